@@ -1,0 +1,44 @@
+"""The errors and the warning that fuseplan raises."""
+
+from typing import Any
+
+
+class FuseplanError(ValueError):
+    """The base of every error that fuseplan raises for bad input."""
+
+
+class ProblemError(FuseplanError):
+    """A problem is malformed. The message names the key, op or tensor."""
+
+
+class ScheduleError(FuseplanError):
+    """A schedule breaks a rule of the cost model, or is not a schedule at all.
+
+    `code` is the rule's name, or `malformed`. `subgraph` is the index of the entry that breaks
+    it, or None if no single entry does. `detail` gives the numbers.
+    """
+
+    def __init__(self, code: str, detail: str, subgraph: int | None = None) -> None:
+        super().__init__(code, detail, subgraph)
+        self.code = code
+        self.detail = detail
+        self.subgraph = subgraph
+
+    def __str__(self) -> str:
+        place = "" if self.subgraph is None else f" in subgraph {self.subgraph}"
+        return f"{self.code}{place}: {self.detail}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.code, self.detail, self.subgraph), self.__dict__
+
+
+class MissingExtraError(FuseplanError, ImportError):
+    """A feature needs an optional dependency. The message says which extra to install."""
+
+
+class FuseplanWarning(UserWarning):
+    """Input was accepted, but may not say what its author meant."""
+
+
+def malformed(detail: str) -> ScheduleError:
+    return ScheduleError("malformed", detail)

@@ -1,0 +1,151 @@
+"""Numbers, lists and keys as users give them, from JSON or from numpy.
+
+`place` names the value in a message, and `error` makes the exception from that message.
+"""
+
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuseplan._base.errors import FuseplanError, FuseplanWarning
+from fuseplan._base.reprs import brief
+
+MakeError = Callable[[str], Exception]
+
+_INT64_END = 2**63
+
+
+def shown(value: object) -> str:
+    """A value as a message quotes it."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return f"the boolean {str(value).lower()}"
+    if isinstance(value, str):
+        return f"the string {brief(value)}"
+    if isinstance(value, float) and math.isnan(value):
+        return "NaN"
+    return brief(value)
+
+
+def _scalar(value: Any) -> Any:
+    return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
+
+
+def _is_real(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool | np.timedelta64)
+
+
+def whole_number(value: Any, place: str, error: MakeError = FuseplanError) -> int:
+    """Takes `128`, `128.0` and numpy's forms of them. Nothing is ever truncated."""
+    if type(value) is int:
+        return value
+    value = _scalar(value)
+    if _is_real(value) and abs(value) < math.inf and int(value) == value:
+        return int(value)
+    raise error(f"{place} is {shown(value)}; it must be a whole number")
+
+
+def real_number(value: Any, place: str, error: MakeError = FuseplanError) -> float:
+    """Any finite number, as a float."""
+    value = _scalar(value)
+    try:
+        if _is_real(value) and math.isfinite(value):
+            return float(value)
+    except OverflowError:
+        pass
+    raise error(f"{place} is {shown(value)}; it must be a finite number")
+
+
+def as_list(values: Any, place: str, error: MakeError = FuseplanError) -> Sequence[Any]:
+    """A list, tuple, range or array as a sequence of plain Python values."""
+    if isinstance(values, np.ndarray) and values.ndim > 0:
+        values = values.tolist()
+    if isinstance(values, Sequence) and not isinstance(values, str | bytes | bytearray):
+        return values
+    raise error(f"{place} is {shown(values)}; it must be a list")
+
+
+def whole_numbers(values: Any, place: str, error: MakeError = FuseplanError) -> tuple[int, ...]:
+    if type(values) is not list and type(values) is not tuple:
+        values = as_list(values, place, error)
+    if set(map(type, values)) <= {int}:
+        return tuple(values)
+    return tuple(whole_number(value, f"{place}[{at}]", error) for at, value in enumerate(values))
+
+
+def int64_array(values: Any, place: str, error: MakeError = FuseplanError) -> NDArray[np.int64]:
+    """Whole numbers of any type, layout and shape as an aligned C-ordered int64 array.
+
+    An array that is in that form already is returned as it is.
+    """
+    if isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
+        raise error(f"{place} has masked entries")
+    if not isinstance(values, np.ndarray) and hasattr(values, "__array__"):
+        values = np.asarray(values)
+    if not isinstance(values, np.ndarray):
+        # As objects, so that numpy neither reads True as 1 nor rounds a large integer.
+        rows = as_list(values, place, error)
+        try:
+            values = np.array(rows, dtype=object)
+        except ValueError:
+            raise error(f"{place} has rows of unequal length") from None
+    array: NDArray[Any] = np.asarray(values)
+    if not _fits_int64(array):
+        for index, value in np.ndenumerate(array):
+            item = place + "".join(f"[{at}]" for at in index)
+            if not -_INT64_END <= whole_number(value, item, error) < _INT64_END:
+                raise error(f"{item} is {shown(value)}, which is out of range")
+    return np.require(array, np.int64, "CA")
+
+
+def _fits_int64(array: NDArray[Any]) -> bool:
+    """A quick test that may say no when the answer is yes."""
+    kind = array.dtype.kind
+    if kind == "i" or array.size == 0:
+        return True
+    if kind == "f":
+        whole = bool((np.floor(array) == array).all())
+    else:
+        whole = kind == "u" or (kind == "O" and set(map(type, array.flat)) == {int})
+    return (
+        whole
+        and array.min(keepdims=True).item() >= -_INT64_END
+        and (array.max(keepdims=True).item() < _INT64_END)
+    )
+
+
+def warn_of_near_misses(data: Mapping[Any, Any], known: Collection[str], what: str) -> None:
+    """Warns of each unknown key that looks like a slip for a known one."""
+    for key in data:
+        if key not in known and (meant := near_miss(key, known)):
+            warnings.warn(
+                f"the {what} has the unknown key {brief(key)}, which is ignored; "
+                f"did you mean {meant!r}?",
+                FuseplanWarning,
+                stacklevel=4,
+            )
+
+
+def near_miss(key: object, known: Collection[str]) -> str | None:
+    from difflib import get_close_matches
+
+    matches = get_close_matches(str(key)[:100].lower(), known, n=1, cutoff=0.8)
+    return matches[0] if matches else None
+
+
+def require_keys(
+    data: Mapping[Any, Any], required: Collection[str], what: str, error: MakeError
+) -> None:
+    missing = [key for key in required if key not in data]
+    if missing:
+        slips = [key for key in data if key not in required and near_miss(key, missing)]
+        hint = f" (it has {', '.join(map(brief, slips[:3]))})" if slips else ""
+        raise error(f"the {what} has no {', '.join(map(repr, missing))}{hint}")

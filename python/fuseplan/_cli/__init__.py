@@ -1,0 +1,5 @@
+"""The `fuseplan` command."""
+
+from fuseplan._cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,82 @@
+"""Runs a command, and turns whatever goes wrong into a message and an exit status."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from fuseplan._base.errors import FuseplanError, MissingExtraError, ProblemError, ScheduleError
+from fuseplan._cli.output import BAD_INPUT, ILLEGAL, print_json, printable
+from fuseplan._cli.parser import UsageError, parse_arguments
+
+# As a shell reports death by SIGINT and SIGPIPE.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs `fuseplan` with `argv`, by default the process's arguments. Returns the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = _run(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except OSError as error:
+        # Standard output itself has failed. Without this, Python would try again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return _BROKEN_PIPE
+        print(f"fuseplan: error: cannot write the output: {error.strerror}", file=sys.stderr)
+        return BAD_INPUT
+    return status
+
+
+def _run(argv: list[str]) -> int:
+    try:
+        args = parse_arguments(argv)
+        status: int = args.run(args)
+    except BrokenPipeError:
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        status, code, message = _diagnosis(error)
+        if code == "internal" and sys.flags.dev_mode:
+            raise
+        usage = error.usage if isinstance(error, UsageError) else ""
+        print(f"{usage}fuseplan: error: {printable(message)}", file=sys.stderr)
+        if "--json" in argv:
+            subgraph = error.subgraph if isinstance(error, ScheduleError) else None
+            details = {"code": code, "subgraph": subgraph, "message": message}
+            print_json({"valid": False, "error": details})
+    return status
+
+
+def _diagnosis(error: BaseException) -> tuple[int, str, str]:
+    """The exit status, the `--json` code and the message."""
+    match error:
+        case ScheduleError():
+            return BAD_INPUT if error.code == "malformed" else ILLEGAL, error.code, str(error)
+        case ProblemError():
+            return BAD_INPUT, "bad_problem", str(error)
+        case MissingExtraError():
+            return BAD_INPUT, "missing_extra", str(error)
+        case FuseplanError():
+            return BAD_INPUT, "bad_input", str(error)
+        case UsageError():
+            return BAD_INPUT, "usage", str(error)
+        case OSError():
+            place = "" if error.filename is None else f"{error.filename}: "
+            return BAD_INPUT, "io", f"{place}{error.strerror or error}"
+        case MemoryError():
+            return BAD_INPUT, "host_memory", "this computer ran out of memory"
+        case KeyboardInterrupt():
+            return _INTERRUPTED, "interrupted", "interrupted"
+    hint = "this is a bug; `python -X dev -m fuseplan ...` shows where"
+    return BAD_INPUT, "internal", f"{type(error).__name__}: {error} ({hint})"
+
+
+def _show_warning(message: Warning | str, *args: object, **kwargs: object) -> None:
+    print(f"fuseplan: warning: {printable(str(message))}", file=sys.stderr)

@@ -1,0 +1,6 @@
+"""One module a command, named after it (`import_.py` is `fuseplan import`).
+
+A module's docstring is its help. It defines `add_arguments(parser)` and `run(args) -> int`, the
+exit status. Every command gets `--json`. A command raises `FuseplanError` or `OSError` and leaves
+the reporting to `app`. All are imported on every run, so none may import an extra at its top.
+"""
