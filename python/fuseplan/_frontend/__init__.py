@@ -1,1 +1,6 @@
-__all__: list[str] = []
+"""The ways in for a user's own model: a graph builder, hardware profiles and ONNX import."""
+
+from fuseplan._frontend.builder import GraphBuilder
+from fuseplan._frontend.profile import HardwareProfile
+
+__all__ = ["GraphBuilder", "HardwareProfile"]
