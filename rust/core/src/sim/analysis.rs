@@ -1,0 +1,337 @@
+//! A subgraph's ops and tensors, their roles, and the rules that an op set and a config must meet.
+
+use super::fault::Fault;
+use super::grid::Tiling;
+use super::needs::{self, Demand, SinkGroup, Use};
+use crate::graph::{Graph, Shape};
+use crate::ids::{OpId, TensorId};
+use crate::problem::Hardware;
+use crate::schedule::Config;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    BoundaryInput,
+    Sink,
+    Ephemeral,
+    /// Left in fast memory by the previous subgraph and not produced here. It may go unread.
+    Resident,
+}
+
+/// A tensor that the subgraph touches or finds resident.
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    pub id: TensorId,
+    pub shape: Shape,
+    pub consumed: bool,
+    pub resident: bool,
+    pub retained: bool,
+    /// An index into the subgraph's ops.
+    pub(crate) producer: Option<u32>,
+    /// The first op to touch it, through which the others are linked.
+    link: u32,
+}
+
+impl Member {
+    pub fn role(&self) -> Role {
+        match (self.producer, self.consumed, self.resident) {
+            (Some(_), true, _) => Role::Ephemeral,
+            (Some(_), false, _) => Role::Sink,
+            (None, _, true) => Role::Resident,
+            (None, _, false) => Role::BoundaryInput,
+        }
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.role() == Role::Sink && !self.retained
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LocalOp {
+    pub id: OpId,
+    pub shape: Shape,
+    /// A MatMul's K; 0 for a Pointwise.
+    pub depth: u32,
+    pub base_cost: f64,
+    /// Where its inputs are in `Analysis::operands`.
+    pub inputs: (u32, u32),
+    /// The first of its outputs among the members.
+    pub output: u32,
+}
+
+/// The MatMul that sets a limit on a config, and its depth.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Limit {
+    pub depth: u32,
+    pub op: OpId,
+}
+
+/// Buffers that an analysis needs only while it is filled. Any graph may use them.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    /// Each tensor's place among the members. Stale entries do no harm: a lookup checks the id.
+    places: Vec<u32>,
+    ranks: Vec<u32>,
+    parents: Vec<u32>,
+    demands: Vec<Demand>,
+}
+
+/// Everything about a subgraph that no config changes. Filling it again reuses its memory.
+#[derive(Clone, Debug)]
+pub struct Analysis {
+    pub(crate) hardware: Hardware,
+    /// In topological order.
+    pub(crate) ops: Vec<LocalOp>,
+    pub(crate) members: Vec<Member>,
+    pub(crate) operands: Vec<u32>,
+    /// Ascending by shape.
+    pub(crate) groups: Vec<SinkGroup>,
+    /// Those of one op or tensor are adjacent.
+    pub(crate) uses: Vec<Use>,
+    /// The distinct heights and widths of the sinks and depths of the MatMul tile ops, ascending.
+    pub(crate) heights: Vec<u32>,
+    pub(crate) widths: Vec<u32>,
+    pub(crate) depths: Vec<u32>,
+    /// The size of the resident and retained tensors.
+    pub(super) pinned: u64,
+    pub(super) shallowest: Option<Limit>,
+    pub(super) deepest: u32,
+    /// The deepest MatMul whose LHS, and whose RHS, a Pointwise here produces.
+    pub(super) prologue: [Limit; 2],
+}
+
+impl Default for Analysis {
+    fn default() -> Self {
+        Self {
+            hardware: Hardware {
+                capacity: 1,
+                bandwidth: 1.0,
+                native_w: 1,
+                native_h: 1,
+                native_k: 1,
+            },
+            ops: Vec::new(),
+            members: Vec::new(),
+            operands: Vec::new(),
+            groups: Vec::new(),
+            uses: Vec::new(),
+            heights: Vec::new(),
+            widths: Vec::new(),
+            depths: Vec::new(),
+            pinned: 0,
+            shallowest: None,
+            deepest: 0,
+            prologue: Default::default(),
+        }
+    }
+}
+
+impl Analysis {
+    /// Analyses `ops`, checking the rules from `bad_ops` to `bad_retain`.
+    ///
+    /// `resident` must be tensors of the graph. `is_stored` says whether an earlier subgraph stored
+    /// a tensor. After a fault, the analysis serves only to describe it.
+    pub fn fill(
+        &mut self,
+        graph: &Graph,
+        ops: impl IntoIterator<Item = i64>,
+        resident: impl IntoIterator<Item = TensorId>,
+        retain: impl IntoIterator<Item = i64>,
+        is_stored: impl Fn(TensorId) -> bool,
+        scratch: &mut Scratch,
+    ) -> Result<(), Fault> {
+        self.hardware = *graph.hardware();
+        sort_ops(graph, ops, &mut scratch.ranks)?;
+        self.collect(graph, scratch)?;
+        for tensor in resident {
+            let place = self.place_of(graph, tensor, 0, &mut scratch.places);
+            self.members[place].resident = true;
+        }
+        let is_missing = |member: &&Member| {
+            member.role() == Role::BoundaryInput
+                && graph.producer(member.id).is_some()
+                && !is_stored(member.id)
+        };
+        if let Some(member) = self.members.iter().find(is_missing) {
+            return Err(Fault::InputUnavailable(member.id));
+        }
+        for id in retain {
+            let place = usize::try_from(id).ok().and_then(|id| scratch.places.get(id));
+            place
+                .and_then(|&place| self.members.get_mut(place as usize))
+                .filter(|member| i64::from(member.id.0) == id && member.producer.is_some())
+                .ok_or(Fault::NotProducedHere(id))?
+                .retained = true;
+        }
+        let pinned = self.members.iter().filter(|member| member.resident || member.retained);
+        self.pinned = pinned.fold(0, |sum, member| member.shape.size().saturating_add(sum));
+        self.find_limits();
+        needs::trace(self, &mut scratch.demands);
+        Ok(())
+    }
+
+    /// In topological order.
+    pub fn ops(&self) -> impl ExactSizeIterator<Item = OpId> {
+        self.ops.iter().map(|op| op.id)
+    }
+
+    pub fn members(&self) -> &[Member] {
+        &self.members
+    }
+
+    pub(crate) fn inputs(&self, op: &LocalOp) -> &[u32] {
+        &self.operands[op.inputs.0 as usize..op.inputs.1 as usize]
+    }
+
+    /// The largest `k` that is legal; without a MatMul there is no limit, and `k` means nothing.
+    pub(super) fn k_limit(&self) -> Option<u32> {
+        self.shallowest.map(|limit| limit.depth.min(self.hardware.native_k))
+    }
+
+    /// The least `w` and `h` that the prologue rule allows at this `k`.
+    #[inline]
+    pub(super) fn least_tile(&self, k: u32) -> [u32; 2] {
+        self.prologue.map(|limit| if k < self.deepest { limit.depth.max(1) } else { 1 })
+    }
+
+    /// Checks the rules `bad_granularity` and `prologue`.
+    #[inline]
+    pub fn tiling(&self, config: Config) -> Result<Tiling, Fault> {
+        let Hardware { native_w, native_h, native_k, .. } = self.hardware;
+        let within = |axis, size: i64, native: u32| match size {
+            ..1 => Err(Fault::NotPositive { axis, size }),
+            _ if size > i64::from(native) => Err(Fault::OverNative { axis, size, native }),
+            _ => Ok(size as u32),
+        };
+        let (w, h) = (within('w', config.w, native_w)?, within('h', config.h, native_h)?);
+        let k = match self.shallowest {
+            None => within('k', config.k.min(1), 1)?,
+            Some(Limit { depth, op }) if config.k > i64::from(depth) => {
+                return Err(Fault::OverDepth { k: config.k, op, depth });
+            }
+            Some(_) => within('k', config.k, native_k)?,
+        };
+        let [least_w, least_h] = self.least_tile(k);
+        if w < least_w || h < least_h {
+            let (axis, size, side) = if w < least_w { ('w', w, 0) } else { ('h', h, 1) };
+            let Limit { depth, op } = self.prologue[side];
+            return Err(Fault::Prologue { axis, size, k, op, depth });
+        }
+        Ok(Tiling { w, h, k })
+    }
+
+    #[inline]
+    fn place_of(&mut self, graph: &Graph, id: TensorId, link: u32, places: &mut [u32]) -> usize {
+        let place = &mut places[id.index()];
+        if self.members.get(*place as usize).is_none_or(|member| member.id != id) {
+            *place = self.members.len() as u32;
+            self.members.push(Member {
+                id,
+                shape: graph.shape(id),
+                consumed: false,
+                resident: false,
+                retained: false,
+                producer: None,
+                link,
+            });
+        }
+        *place as usize
+    }
+
+    /// Lists the ops and their tensors, and checks that they are linked.
+    fn collect(&mut self, graph: &Graph, scratch: &mut Scratch) -> Result<(), Fault> {
+        let Scratch { places, ranks, parents, .. } = scratch;
+        if places.len() < graph.tensor_count() {
+            // Zeroed pages cost nothing until they are touched.
+            *places = vec![0; graph.tensor_count()];
+        }
+        self.ops.clear();
+        self.members.clear();
+        self.operands.clear();
+        parents.clear();
+        let mut pieces = 0;
+        for (local, &rank) in (0..).zip(&*ranks) {
+            let id = graph.topological_order()[rank as usize];
+            parents.push(local);
+            pieces += 1;
+            let start = self.operands.len() as u32;
+            for &tensor in graph.inputs(id) {
+                let place = self.place_of(graph, tensor, local, places);
+                self.operands.push(place as u32);
+                self.members[place].consumed = true;
+                let other = root(parents, self.members[place].link);
+                pieces -= usize::from(other != local);
+                parents[other as usize] = local;
+            }
+            // Producers come before consumers, so every output is a new member.
+            let output = self.members.len() as u32;
+            for &tensor in graph.outputs(id) {
+                let place = self.place_of(graph, tensor, local, places);
+                self.members[place].producer = Some(local);
+            }
+            self.ops.push(LocalOp {
+                id,
+                shape: self.members[output as usize].shape,
+                depth: graph.depth(id).unwrap_or(0),
+                base_cost: graph.base_cost(id),
+                inputs: (start, self.operands.len() as u32),
+                output,
+            });
+        }
+        if pieces == 1 {
+            return Ok(());
+        }
+        let first = root(parents, 0);
+        let apart = (0..self.ops.len()).find(|&op| root(parents, op as u32) != first);
+        Err(Fault::Disconnected(self.ops[0].id, self.ops[apart.unwrap_or(0)].id))
+    }
+
+    fn find_limits(&mut self) {
+        (self.shallowest, self.deepest, self.prologue) = Default::default();
+        for op in self.ops.iter().filter(|op| op.depth > 0) {
+            let limit = Limit { depth: op.depth, op: op.id };
+            if self.shallowest.is_none_or(|least| op.depth < least.depth) {
+                self.shallowest = Some(limit);
+            }
+            self.deepest = self.deepest.max(op.depth);
+            for side in 0..2 {
+                let operand = self.members[self.inputs(op)[side] as usize];
+                let from_pointwise =
+                    operand.producer.is_some_and(|p| self.ops[p as usize].depth == 0);
+                if from_pointwise && op.depth > self.prologue[side].depth {
+                    self.prologue[side] = limit;
+                }
+            }
+        }
+    }
+}
+
+fn sort_ops(
+    graph: &Graph,
+    ops: impl IntoIterator<Item = i64>,
+    ranks: &mut Vec<u32>,
+) -> Result<(), Fault> {
+    let count = graph.op_count();
+    ranks.clear();
+    for id in ops {
+        if !(0..count as i64).contains(&id) {
+            return Err(Fault::UnknownOp { id, count });
+        }
+        ranks.push(graph.rank(OpId(id as u32)));
+    }
+    ranks.sort_unstable();
+    match ranks.windows(2).find(|pair| pair[0] == pair[1]) {
+        Some(pair) => Err(Fault::RepeatedOp(graph.topological_order()[pair[0] as usize])),
+        None if ranks.is_empty() => Err(Fault::NoOps),
+        None => Ok(()),
+    }
+}
+
+/// Union-find with path halving.
+fn root(parents: &mut [u32], mut op: u32) -> u32 {
+    while parents[op as usize] != op {
+        parents[op as usize] = parents[parents[op as usize] as usize];
+        op = parents[op as usize];
+    }
+    op
+}

@@ -1,0 +1,206 @@
+//! Tiles: how many there are, and which of them cost the same in a given order.
+
+use rustc_hash::FxHashMap;
+
+use super::analysis::Analysis;
+use super::fault::Fault;
+use crate::schedule::{Config, Order, Traversal};
+
+/// A config that passed the granularity rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tiling {
+    pub w: u32,
+    pub h: u32,
+    pub k: u32,
+}
+
+impl From<Tiling> for Config {
+    fn from(Tiling { w, h, k }: Tiling) -> Self {
+        Self { w: w.into(), h: h.into(), k: k.into() }
+    }
+}
+
+/// A row and a column.
+pub(crate) type Tile = [u32; 2];
+
+/// `count` tiles that cost what `tile` costs after `previous`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TileClass {
+    pub count: u64,
+    pub tile: Tile,
+    pub previous: Option<Tile>,
+}
+
+impl Analysis {
+    /// The number of tile rows and columns.
+    #[inline]
+    pub fn grid(&self, tiling: Tiling) -> [u32; 2] {
+        let runs = |extents: &[u32], run| extents.last().map_or(1, |all| all.div_ceil(run));
+        [runs(&self.heights, tiling.h), runs(&self.widths, tiling.w)]
+    }
+
+    /// The steps of all tiles, empty ones included.
+    pub fn step_count(&self, tiling: Tiling) -> u128 {
+        let [rows, columns] = self.grid(tiling).map(u128::from);
+        let steps = |depth: u32| u128::from(depth.div_ceil(tiling.k).max(1));
+        if let [group] = self.groups[..] {
+            return rows * columns * steps(group.depth);
+        }
+        // Walks up from the last row, keeping the deepest live group of each band of columns.
+        let mut depths = vec![0; self.widths.len()];
+        let mut total = 0;
+        for (at, group) in self.groups.iter().enumerate().rev() {
+            let mut row_steps = 0;
+            let mut left = 0;
+            for (depth, &width) in depths.iter_mut().zip(&self.widths) {
+                if width <= group.shape.width {
+                    *depth = group.depth.max(*depth);
+                }
+                let right = width.div_ceil(tiling.w);
+                row_steps += u128::from(right - left) * steps(*depth);
+                left = right;
+            }
+            let above = at.checked_sub(1).map_or(0, |at| self.groups[at].shape.height);
+            let band = group.shape.height.div_ceil(tiling.h) - above.div_ceil(tiling.h);
+            total += u128::from(band) * row_steps;
+        }
+        total
+    }
+
+    /// Checks the rule `bad_traversal`. A list that spells out a named order becomes that order,
+    /// so both give the same bits.
+    #[inline]
+    pub(crate) fn checked_order<'a>(
+        &self,
+        tiling: Tiling,
+        order: Order<'a>,
+    ) -> Result<Order<'a>, Fault> {
+        match order {
+            Order::Named(_) => Ok(order),
+            Order::Explicit([]) => Ok(Order::Named(Traversal::Raster)),
+            Order::Explicit(tiles) => checked_list(tiles, self.grid(tiling)),
+        }
+    }
+}
+
+fn checked_list(tiles: &[i64], [rows, columns]: [u32; 2]) -> Result<Order<'_>, Fault> {
+    let count = tiles.len();
+    if count as u64 != u64::from(rows) * u64::from(columns) {
+        return Err(Fault::OrderLength { listed: count, rows, columns });
+    }
+    let spells = |traversal: &Traversal| {
+        (0..).zip(tiles).all(|(position, &tile)| {
+            let (row, column) = traversal.tile_at(position, rows.into(), columns.into());
+            tile as u64 == row * u64::from(columns) + column
+        })
+    };
+    if let Some(traversal) = Traversal::ALL.into_iter().find(spells) {
+        return Ok(Order::Named(traversal));
+    }
+    let mut seen = vec![false; count];
+    for &tile in tiles {
+        let seen = usize::try_from(tile).ok().and_then(|tile| seen.get_mut(tile));
+        if std::mem::replace(seen.ok_or(Fault::UnknownTile { tile, count })?, true) {
+            return Err(Fault::RepeatedTile(tile));
+        }
+    }
+    Ok(Order::Explicit(tiles))
+}
+
+/// Each tile of a checked list, with the one before it.
+pub(crate) fn listed_tiles(
+    tiles: &[i64],
+    columns: u32,
+) -> impl Iterator<Item = (Tile, Option<Tile>)> {
+    let columns = i64::from(columns);
+    let mut previous = None;
+    tiles.iter().map(move |number| {
+        let tile = [(number / columns) as u32, (number % columns) as u32];
+        (tile, previous.replace(tile))
+    })
+}
+
+/// The grid cut into bands of rows, and of columns, within which every sink's slices are alike.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bands {
+    /// For each axis, where the bands start, and then the grid's end.
+    pub edges: [Vec<u32>; 2],
+}
+
+impl Bands {
+    pub fn fill(&mut self, analysis: &Analysis, tiling: Tiling) {
+        let axes = [(&analysis.heights, tiling.h), (&analysis.widths, tiling.w)];
+        for (edges, (extents, run)) in self.edges.iter_mut().zip(axes) {
+            edges.clear();
+            edges.push(0);
+            for edge in extents.iter().flat_map(|extent| [extent / run, extent.div_ceil(run)]) {
+                if edges.last() < Some(&edge) {
+                    edges.push(edge);
+                }
+            }
+        }
+    }
+
+    /// `order` must have been checked.
+    pub fn for_each_class(&self, order: Order<'_>, visit: impl FnMut(TileClass)) {
+        match order {
+            Order::Named(traversal) => self.named_classes(traversal, visit),
+            Order::Explicit(tiles) => self.listed_classes(tiles, visit),
+        }
+    }
+
+    fn named_classes(&self, traversal: Traversal, mut visit: impl FnMut(TileClass)) {
+        let major = usize::from(traversal == Traversal::ColumnSnake);
+        let (lines, along) = (&self.edges[major], &self.edges[1 - major]);
+        let end = along[along.len() - 1] - 1;
+        let snakes = traversal != Traversal::Raster;
+        let tile = |line, at| if major == 0 { [line, at] } else { [at, line] };
+        let mut class = |count: u64, tile, previous| {
+            if count > 0 {
+                visit(TileClass { count, tile, previous });
+            }
+        };
+        for band in lines.windows(2) {
+            let (first, length) = (band[0], u64::from(band[1] - band[0]));
+            // A line's first tile follows the line before: one of another band, then its own by parity.
+            for (line, count) in
+                [(first, 1), (first + 1, length / 2), (first + 2, (length - 1) / 2)]
+            {
+                let start = if snakes && line % 2 == 1 { end } else { 0 };
+                let previous =
+                    line.checked_sub(1).map(|l| tile(l, if snakes { start } else { end }));
+                class(count, tile(line, start), previous);
+            }
+            let backward = if snakes { u64::from(band[1] / 2 - first / 2) } else { 0 };
+            let forward = length - backward;
+            for run in along.windows(2) {
+                let (low, high) = (run[0], run[1] - 1);
+                let here = tile(first, low);
+                class(length * u64::from(high - low), here, Some(tile(first, high)));
+                if low > 0 {
+                    class(forward, here, Some(tile(first, low - 1)));
+                }
+                if high < end {
+                    class(backward, here, Some(tile(first, high + 1)));
+                }
+            }
+        }
+    }
+
+    fn listed_classes(&self, tiles: &[i64], visit: impl FnMut(TileClass)) {
+        let band =
+            |tile: Tile| [0, 1].map(|axis| self.edges[axis].partition_point(|&e| e <= tile[axis]));
+        let mut places = FxHashMap::default();
+        let mut classes = Vec::new();
+        for (tile, previous) in listed_tiles(tiles, self.edges[1][self.edges[1].len() - 1]) {
+            let after =
+                previous.map(|before| (band(before), before[0] == tile[0], before[1] == tile[1]));
+            let place = *places.entry((band(tile), after)).or_insert_with(|| {
+                classes.push(TileClass { count: 0, tile, previous });
+                classes.len() - 1
+            });
+            classes[place].count += 1;
+        }
+        classes.into_iter().for_each(visit);
+    }
+}
