@@ -1,0 +1,143 @@
+"""What each step of a tile needs: its jobs, and the slices that it holds.
+
+Slices and jobs are plain tuples, since a long schedule makes hundreds of millions of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from fuseplan.reference._subgraph import Subgraph, Tile, ceil_div
+
+Kind = Literal["row", "col", "k", "all"]
+
+
+class Part(NamedTuple):
+    """A stretch of one axis: the `number`-th run of `h`, `w` or `k`, or all of it."""
+
+    kind: Kind
+    number: int
+    length: int
+
+
+Slice = tuple[int, Part, Part]
+"""A tensor id, a part of its rows and a part of its columns."""
+
+Job = tuple[int, Part, Part, Part | None]
+"""An op id, the rows and columns of its output and, for a MatMul, a part of its depth."""
+
+
+@lru_cache(maxsize=1 << 10)
+def all_of(extent: int) -> Part:
+    return Part("all", 0, extent)
+
+
+@lru_cache(maxsize=1 << 15)
+def run_of(extent: int, kind: Kind, number: int, run: int) -> Part:
+    """The last run is cut at the edge, and an only run is the whole axis."""
+    if run >= extent:
+        return all_of(extent)
+    return Part(kind, number, min(run, extent - number * run))
+
+
+def size(piece: Slice) -> int:
+    _, rows, columns = piece
+    return rows.length * columns.length
+
+
+def tile_slice(sub: Subgraph, tensor: int, tile: Tile) -> Slice:
+    height, width = sub.shape(tensor)
+    return tensor, run_of(height, "row", tile[0], sub.h), run_of(width, "col", tile[1], sub.w)
+
+
+def job_inputs(sub: Subgraph, job: Job) -> list[Slice]:
+    op_id, rows, columns, depth = job
+    op = sub.ops[op_id]
+    if depth is not None:
+        lhs, rhs = op.input_tensor_ids
+        return [(lhs, rows, depth), (rhs, depth, columns)]
+    height, width = sub.output_shape(op)
+    return [
+        (
+            tensor.id,
+            rows if tensor.height == height else all_of(tensor.height),
+            columns if tensor.width == width else all_of(tensor.width),
+        )
+        for tensor in map(sub.tensors.__getitem__, op.input_tensor_ids)
+    ]
+
+
+def operand_job(sub: Subgraph, piece: Slice) -> Job:
+    """The job that makes a slice of a tensor produced in this subgraph."""
+    tensor, rows, columns = piece
+    op = sub.producer[tensor].id
+    return op, rows, columns, all_of(sub.depth[op]) if op in sub.depth else None
+
+
+def needs_of_steps(sub: Subgraph, tile: Tile) -> Iterator[tuple[set[Job], set[Slice]]]:
+    """The jobs and the held slices of each step of a tile, in turn."""
+    ops = sub.tile_ops(tile)
+    places = [(op, *tile_slice(sub, op.output_tensor_ids[0], tile)[1:]) for op in ops]
+    matmuls = [(op.id, r, c, sub.depth[op.id]) for op, r, c in places if op.id in sub.depth]
+    pointwise = [(op, r, c) for op, r, c in places if op.id not in sub.depth]
+
+    steps = sub.step_count(ops)
+    for s in range(steps):
+        jobs: set[Job] = set()
+        needed: list[Slice] = []
+        for matmul, rows, columns, depth in matmuls:
+            if s * sub.k < depth:
+                job: Job = (matmul, rows, columns, run_of(depth, "k", s, sub.k))
+                jobs.add(job)
+                needed += job_inputs(sub, job)
+        if s == steps - 1:
+            for op, rows, columns in pointwise:
+                job = (op.id, rows, columns, None)
+                jobs.add(job)
+                needed += (p for p in job_inputs(sub, job) if not sub.is_chained(op, p[0]))
+
+        held: set[Slice] = set()
+        # Kept apart from `jobs`: a tile job that is also an operand job does need its chained
+        # inputs, as operands.
+        operand_jobs: set[Job] = set()
+        while needed:
+            piece = needed.pop()
+            if piece[0] in sub.producer:
+                job = operand_job(sub, piece)
+                if job not in operand_jobs:
+                    operand_jobs.add(job)
+                    needed += job_inputs(sub, job)
+            elif piece[0] not in sub.resident:
+                held.add(piece)
+        jobs |= operand_jobs
+        yield jobs, held
+
+
+def whole_inputs(sub: Subgraph) -> set[int]:
+    """The boundary inputs that some step of tile 0 holds entire."""
+    return {
+        tensor
+        for _, held in needs_of_steps(sub, (0, 0))
+        for tensor, rows, columns in held
+        if rows.kind == columns.kind == "all"
+    }
+
+
+def job_cost(sub: Subgraph, job: Job) -> float:
+    op_id, rows, columns, depth = job
+    op = sub.ops[op_id]
+    output = sub.tensors[op.output_tensor_ids[0]]
+    cost = (
+        op.base_cost
+        * _passes(rows, output.height, sub.native_h)
+        * _passes(columns, output.width, sub.native_w)
+    )
+    return cost if depth is None else cost * depth.length / sub.depth[op_id]
+
+
+def _passes(part: Part, extent: int, native: int) -> float:
+    if part.kind in ("row", "col"):
+        return 1
+    return ceil_div(extent, native) * part.length / extent

@@ -1,0 +1,66 @@
+"""The generators as Hypothesis strategies."""
+
+from __future__ import annotations
+
+import operator
+
+from hypothesis import strategies as st
+
+from fuseplan._base import FuseplanError, Graph, Schedule
+from fuseplan.testing._cases import peak_working_set, random_case, random_schedule
+from fuseplan.testing._dice import Dice
+from fuseplan.testing._graphs import random_graph
+
+
+def graphs(*, max_ops: int = 6, max_extent: int = 12) -> st.SearchStrategy[Graph]:
+    """Valid graphs with their hardware. No tensor axis or native size is above `max_extent`."""
+    _check_positive(max_ops=max_ops, max_extent=max_extent)
+
+    @st.composite
+    def graph(draw: st.DrawFn) -> Graph:
+        return random_graph(_dice(draw), max_ops, max_extent)
+
+    return graph()
+
+
+def schedules(graph: Graph, *, legal_only: bool = False) -> st.SearchStrategy[Schedule]:
+    """Schedules for `graph`, legal or not.
+
+    `legal_only` discards those that `fuseplan.reference` refuses, so it needs a graph on which
+    random groups of ops often fit in memory.
+    """
+    if not isinstance(graph, Graph):
+        raise TypeError(f"expected a Graph, not {type(graph).__name__}; try flatmap(schedules)")
+
+    @st.composite
+    def schedule(draw: st.DrawFn) -> Schedule:
+        return random_schedule(_dice(draw), graph, faults=not legal_only)
+
+    return schedule().filter(lambda drawn: not legal_only or _is_legal(graph, drawn))
+
+
+def cases(
+    *, max_ops: int = 6, max_extent: int = 12, legal_only: bool = False
+) -> st.SearchStrategy[tuple[Graph, Schedule]]:
+    """Pairs of a graph and a schedule. Unless `legal_only`, every rule is broken by some."""
+    _check_positive(max_ops=max_ops, max_extent=max_extent)
+
+    @st.composite
+    def case(draw: st.DrawFn) -> tuple[Graph, Schedule]:
+        return random_case(_dice(draw), max_ops, max_extent, faults=not legal_only)
+
+    return case().filter(lambda drawn: not legal_only or _is_legal(*drawn))
+
+
+def _dice(draw: st.DrawFn) -> Dice:
+    return Dice(lambda low, high: draw(st.integers(low, high)) if low < high else low)
+
+
+def _is_legal(graph: Graph, schedule: Schedule) -> bool:
+    return peak_working_set(graph, schedule) is not None
+
+
+def _check_positive(**limits: int) -> None:
+    for name, limit in limits.items():
+        if operator.index(limit) < 1:
+            raise FuseplanError(f"{name} is {limit}; it must be at least 1")
