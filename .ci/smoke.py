@@ -1,0 +1,37 @@
+"""Runs the main job on an installed fuseplan that has no extras: `python smoke.py PROBLEM`."""
+
+import json
+import math
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import fuseplan as fp
+from fuseplan import _native
+
+
+def command(*args: str) -> dict:
+    program = Path(sysconfig.get_path("scripts"), "fuseplan")
+    return json.loads(subprocess.check_output([program, *args, "--json"]))
+
+
+package = Path(fp.__file__).parent
+assert package.is_relative_to(sys.prefix), f"{package} is not the installed copy"
+assert not _native.DEBUG_BUILD
+assert (package / "py.typed").exists()
+assert (package / "_native.pyi").exists()
+
+problem = sys.argv[1]
+with tempfile.TemporaryDirectory() as folder:
+    out = str(Path(folder, "schedule.json"))
+    solved = command("solve", problem, out, "--iterations", "2000")
+    evaluated = command("evaluate", problem, out)
+    checked = fp.reference.evaluate(
+        fp.Graph.from_json_file(problem), fp.Schedule.from_json_file(out)
+    )
+    assert command("explain", problem, out, "--html", str(Path(folder, "page.html")))["subgraphs"]
+assert math.isclose(solved["latency"], evaluated["total_latency"])
+assert math.isclose(solved["latency"], checked.total_latency)
+print(f"solved and evaluated: latency {solved['latency']:,.1f}")

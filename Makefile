@@ -1,0 +1,54 @@
+# Needs Python 3.10 or later and Rust 1.88 or later. Everything is installed into $(VENV).
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+SOURCES := pyproject.toml Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
+BENCHES ?= $(filter-out benches/common.py,$(wildcard benches/*.py))
+
+export PATH := $(BIN):$(PATH)
+export PYO3_PYTHON := $(BIN)/python
+
+# A release build. Without pip's isolation, whose paths change every time, Cargo's cache is reused.
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+BUILD := $(INSTALL) --no-build-isolation --editable
+
+.PHONY: demo test lint bench build dev
+
+demo: build
+	@mkdir -p build
+	$(BIN)/fuseplan solve examples/attention_block.json build/attention_block.schedule.json
+	$(BIN)/fuseplan evaluate examples/attention_block.json build/attention_block.schedule.json
+
+test: dev
+	cargo test --locked --quiet --package fuseplan-core
+	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist worksteal
+
+lint: dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	cargo fmt --all --check
+	cargo clippy --locked --quiet --all-targets -- -D warnings
+	$(BIN)/python -m mypy
+	$(BIN)/python -m mypy.stubtest fuseplan._native
+
+bench: dev
+	@for bench in $(BENCHES); do echo "== $$bench"; $(BIN)/python $$bench || exit; done
+
+build: $(VENV)/.built
+
+dev: $(VENV)/.dev build
+
+$(VENV)/.maturin:
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) 'maturin>=1.9.4,<2'
+	@touch $@
+
+$(VENV)/.built: $(VENV)/.maturin $(SOURCES)
+	@echo "Building fuseplan; the first time takes a minute or two."
+	$(BUILD) .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(VENV)/.built
+	$(BUILD) '.[dev]'
+	@touch $@
