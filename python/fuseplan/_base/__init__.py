@@ -7,9 +7,12 @@ from fuseplan._base.errors import (
     ProblemError,
     ScheduleError,
 )
+from fuseplan._base.evaluation import evaluate, evaluate_batch
 from fuseplan._base.graph import Graph
 from fuseplan._base.models import (
     Action,
+    BatchResult,
+    Best,
     Config,
     HardwareSpec,
     Operation,
@@ -23,10 +26,14 @@ from fuseplan._base.models import (
     TensorRole,
     Traversal,
 )
+from fuseplan._base.packed import PackedSchedules, pack
 from fuseplan._base.schedule import Schedule
+from fuseplan._base.subgraph import Subgraph
 
 __all__ = [
     "Action",
+    "BatchResult",
+    "Best",
     "Config",
     "FuseplanError",
     "FuseplanWarning",
@@ -35,15 +42,20 @@ __all__ = [
     "MissingExtraError",
     "OpType",
     "Operation",
+    "PackedSchedules",
     "ProblemError",
     "Report",
     "Schedule",
     "ScheduleError",
     "ScheduleState",
     "Status",
+    "Subgraph",
     "SubgraphEntry",
     "SubgraphReport",
     "Tensor",
     "TensorRole",
     "Traversal",
+    "evaluate",
+    "evaluate_batch",
+    "pack",
 ]

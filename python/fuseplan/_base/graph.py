@@ -11,7 +11,7 @@ import numpy as np
 from fuseplan._base.errors import ProblemError
 from fuseplan._base.files import StrPath, read_json
 from fuseplan._base.frozen import FrozenDict, Immutable
-from fuseplan._base.models import HardwareSpec, Operation, OpType, Tensor
+from fuseplan._base.models import HardwareSpec, Ids, Operation, OpType, Tensor
 from fuseplan._base.problem_format import (
     HARDWARE_KEYS,
     Columns,
@@ -20,6 +20,7 @@ from fuseplan._base.problem_format import (
     write_problem,
 )
 from fuseplan._base.reprs import brief
+from fuseplan._base.subgraph import Subgraph
 from fuseplan._base.values import whole_number
 from fuseplan._native import NativeGraph
 
@@ -91,6 +92,14 @@ class Graph(Immutable):
             self.__dict__, _native=self._native.with_hardware(spec), hardware=spec
         )
         return graph
+
+    def subgraph(self, ops: Ids, resident: Ids = (), retain: Ids = ()) -> Subgraph:
+        """Analyses a set of ops once, so that pricing it at any config is cheap.
+
+        `resident` is what the subgraph before it retained, and `retain` what it keeps itself.
+        Raises `ScheduleError` with `bad_ops`, `disconnected` or `bad_retain`.
+        """
+        return Subgraph(self, ops, resident, retain)
 
     @property
     def tensor_count(self) -> int:

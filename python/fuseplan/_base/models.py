@@ -5,11 +5,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fuseplan._base.errors import ProblemError, malformed
 from fuseplan._base.reprs import brief_fields
-from fuseplan._base.values import real_number, shown, whole_number, whole_numbers
+from fuseplan._base.values import check_length, real_number, shown, whole_number, whole_numbers
+
+MAX_LISTED_TILES = 2**24
 
 _set = object.__setattr__
 
@@ -247,6 +250,43 @@ class Report:
         return f"<Report: {len(self.subgraphs):,} subgraphs, total latency {self.total_latency!r}>"
 
 
+@dataclass(frozen=True, slots=True)
+class Best:
+    """A subgraph's cheapest legal action, and what it costs.
+
+    `exact` is False if the search ran out of its budget before it ruled out every other config.
+    """
+
+    action: Action
+    latency: float
+    working_set: int
+    exact: bool
+
+
+@dataclass(frozen=True, slots=True, repr=False, eq=False)
+class BatchResult:
+    """Arrays with one entry a row. `status` holds `Status` values.
+
+    A schedule's working set is the largest of its subgraphs'. An illegal row's latency is inf, and
+    its working set is 0, or what it needs if it is out of memory.
+    """
+
+    latency: NDArray[np.float64]
+    working_set: NDArray[np.int64]
+    status: NDArray[np.uint8]
+
+    def __len__(self) -> int:
+        return len(self.status)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, BatchResult):
+            return NotImplemented
+        return all(np.array_equal(getattr(self, f), getattr(other, f)) for f in self.__slots__)
+
+    def __repr__(self) -> str:
+        return f"<BatchResult: {len(self):,} rows, {np.count_nonzero(self.status == 0):,} legal>"
+
+
 def as_op_type(value: Any, place: str) -> OpType:
     if isinstance(value, str) and (op_type := OpType.__members__.get(value.upper())):
         return op_type
@@ -273,6 +313,7 @@ def as_order(order: Any, place: str = "traversal_order") -> Traversal | tuple[in
     if order is None or type(order) is Traversal:
         return order
     if not isinstance(order, str):
+        check_length(order, MAX_LISTED_TILES, place, malformed)
         return whole_numbers(order, place, malformed) or None
     if order.upper() in Traversal.__members__:
         return Traversal[order.upper()]

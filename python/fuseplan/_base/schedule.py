@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 from fuseplan._base.errors import ScheduleError, malformed
 from fuseplan._base.files import StrPath, read_json
 from fuseplan._base.frozen import Immutable
-from fuseplan._base.models import Action, SubgraphEntry, Traversal, as_config, as_ids
+from fuseplan._base.models import Action, SubgraphEntry, Traversal, as_config, as_ids, as_order
 from fuseplan._base.reprs import brief
 from fuseplan._base.values import (
     as_list,
@@ -15,7 +15,6 @@ from fuseplan._base.values import (
     require_keys,
     shown,
     warn_of_near_misses,
-    whole_numbers,
 )
 
 if TYPE_CHECKING:
@@ -152,6 +151,6 @@ def _parallel_lists(data: Any) -> dict[str, Sequence[Any]]:
 
 
 def _order(order: Any, place: str) -> Traversal | tuple[int, ...] | None:
-    if order is None or isinstance(order, Traversal):
-        return order
-    return whole_numbers(order, place, malformed)
+    if isinstance(order, str) and not isinstance(order, Traversal):
+        raise malformed(f"{place} is {shown(order)}; it must be null or a list of tile numbers")
+    return as_order(order, place)

@@ -18,6 +18,7 @@ from fuseplan._base.reprs import brief
 MakeError = Callable[[str], Exception]
 
 _INT64_END = 2**63
+_LONGEST_LIST = 2**26
 
 
 def shown(value: object) -> str:
@@ -67,10 +68,37 @@ def real_number(value: Any, place: str, error: MakeError = FuseplanError) -> flo
 def as_list(values: Any, place: str, error: MakeError = FuseplanError) -> Sequence[Any]:
     """A list, tuple, range or array as a sequence of plain Python values."""
     if isinstance(values, np.ndarray) and values.ndim > 0:
-        values = values.tolist()
+        check_length(values, _LONGEST_LIST, place, error)
+        items: list[Any] = values.tolist()
+        return items
     if isinstance(values, Sequence) and not isinstance(values, str | bytes | bytearray):
+        check_length(values, _LONGEST_LIST, place, error)
         return values
     raise error(f"{place} is {shown(values)}; it must be a list")
+
+
+def check_length(values: Any, limit: int, place: str, error: MakeError = FuseplanError) -> None:
+    """Looks before anything is copied: a range or a broadcast array can be of any length."""
+    if isinstance(values, np.ndarray):
+        too_long = values.size > limit
+    elif isinstance(values, range):
+        too_long = bool(values[limit:])
+    else:
+        too_long = isinstance(values, Sequence) and len(values) > limit
+    if too_long:
+        raise error(f"{place} is too long; the limit is {limit:,} entries")
+
+
+def thread_request(threads: Any) -> int | None:
+    """A `threads` argument: a positive number, or None for all cores."""
+    if threads is None:
+        return None
+    count = whole_number(threads, "threads")
+    if count < 1:
+        raise FuseplanError(
+            f"threads is {brief(count)}; it must be positive, or None for all cores"
+        )
+    return min(count, 2**16)
 
 
 def whole_numbers(values: Any, place: str, error: MakeError = FuseplanError) -> tuple[int, ...]:

@@ -1,9 +1,30 @@
-from typing import Any, final
+from collections.abc import Iterable
+from typing import Any, TypeAlias, final
 
+import numpy as np
 from numpy.typing import NDArray
 
-from fuseplan._base.models import HardwareSpec
+from fuseplan._base.models import (
+    Action,
+    ConfigLike,
+    HardwareSpec,
+    SubgraphReport,
+    Traversal,
+    TraversalLike,
+)
 from fuseplan._base.problem_format import Columns
+
+__all__ = [
+    "DEBUG_BUILD",
+    "VERSION",
+    "NativeGraph",
+    "NativePacked",
+    "NativeSubgraph",
+    "evaluate_schedule",
+]
+
+_Ints: TypeAlias = NDArray[np.int64]
+_Results: TypeAlias = tuple[NDArray[np.float64], _Ints, NDArray[np.uint8]]
 
 VERSION: str
 DEBUG_BUILD: bool
@@ -28,3 +49,42 @@ class NativeGraph:
     def predecessors(self) -> list[tuple[int, ...]]: ...
     def successors(self) -> list[tuple[int, ...]]: ...
     def topological_order(self) -> list[int]: ...
+
+@final
+class NativeSubgraph:
+    def __new__(
+        cls,
+        graph: NativeGraph,
+        ops: tuple[int, ...],
+        resident: tuple[int, ...],
+        retain: tuple[int, ...],
+    ) -> NativeSubgraph: ...
+    def evaluate(self, config: ConfigLike, traversal: TraversalLike, /) -> SubgraphReport: ...
+    def evaluate_configs(
+        self, configs: _Ints, traversal: Traversal | None, threads: int | None
+    ) -> _Results: ...
+    def best(self) -> tuple[Action, float, int, bool] | None: ...
+    def grid(self, config: ConfigLike) -> tuple[int, int]: ...
+    def roles(self) -> list[tuple[int, str]]: ...
+
+@final
+class NativePacked:
+    def __new__(
+        cls,
+        schedule_offsets: _Ints,
+        ops: tuple[_Ints, _Ints],
+        configs: _Ints,
+        retain: tuple[_Ints, _Ints],
+        traversals: _Ints,
+        tiles: tuple[_Ints, _Ints],
+    ) -> NativePacked: ...
+    @staticmethod
+    def of(schedules: Iterable[Iterable[Action]]) -> NativePacked: ...
+    def __len__(self) -> int: ...
+    def array(self, name: str) -> _Ints: ...
+    def actions(self, index: int) -> list[Action]: ...
+    def evaluate(self, graph: NativeGraph, threads: int | None) -> _Results: ...
+
+def evaluate_schedule(
+    graph: NativeGraph, actions: Iterable[Action]
+) -> tuple[float, tuple[SubgraphReport, ...]]: ...

@@ -18,7 +18,7 @@ pub(crate) struct NativeGraph {
     pub(crate) graph: Graph,
 }
 
-type Integers<'py> = PyReadonlyArray1<'py, i64>;
+pub(super) type Integers<'py> = PyReadonlyArray1<'py, i64>;
 
 /// `fuseplan._base.problem_format.Columns`.
 #[derive(FromPyObject)]
