@@ -10,7 +10,9 @@ use super::plan::{MAX_OPS, PipelineError, Plan, check_count};
 pub enum Scheme {
     GPipe,
     /// 1F1B, which is interleaved when there is more than one chunk.
-    OneForwardOneBackward { chunks: NonZeroU32 },
+    OneForwardOneBackward {
+        chunks: NonZeroU32,
+    },
     ZeroBubbleH1,
 }
 

@@ -69,7 +69,9 @@ impl Sampler {
             match draw {
                 Draw::Fixed(time) => time,
                 Draw::Normal(centre, spread) => larger(centre + spread * z, self.minimum),
-                Draw::LogNormal(centre, spread) => larger((centre + spread * z).exp(), self.minimum),
+                Draw::LogNormal(centre, spread) => {
+                    larger((centre + spread * z).exp(), self.minimum)
+                }
             }
         })
     }

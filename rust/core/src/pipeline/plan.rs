@@ -17,7 +17,10 @@ const MAX_DEPENDENCIES: usize = 1 << 23;
 pub enum PipelineError {
     Invalid(String),
     /// Each op of the cycle waits for the next, and the last for the first.
-    Deadlock { message: String, cycle: Vec<Op> },
+    Deadlock {
+        message: String,
+        cycle: Vec<Op>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,8 +96,10 @@ impl Plan {
 
         let mut dependencies = Vec::new();
         for (after, &op) in (0..).zip(&ops).filter(|_| standard) {
-            dependencies.extend(data_flow(op, ranks, chunks).map(|(before, reason)| {
-                Dependency { before: places[&before], after, reason }
+            dependencies.extend(data_flow(op, ranks, chunks).map(|(before, reason)| Dependency {
+                before: places[&before],
+                after,
+                reason,
             }));
         }
         for (at, (before, after, reason)) in stated.into_iter().enumerate() {
@@ -234,7 +239,9 @@ pub(super) fn check_count(what: &str, count: u128, limit: usize) -> Result<(), P
 fn places(ops: &[Op]) -> Result<FxHashMap<Op, u32>, PipelineError> {
     let mut places = FxHashMap::with_capacity_and_hasher(ops.len(), Default::default());
     match (0..).zip(ops).find(|&(at, &op)| places.insert(op, at).is_some()) {
-        Some((_, op)) => Err(PipelineError::Invalid(format!("ranks[{}] lists {op} twice", op.rank))),
+        Some((_, op)) => {
+            Err(PipelineError::Invalid(format!("ranks[{}] lists {op} twice", op.rank)))
+        }
         None => Ok(places),
     }
 }

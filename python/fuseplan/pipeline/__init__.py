@@ -1,0 +1,32 @@
+"""Pipeline-parallel timelines: plans, their simulation, and Monte Carlo over their durations."""
+
+from fuseplan.pipeline import reference
+from fuseplan.pipeline._durations import Durations, Varying
+from fuseplan.pipeline._errors import DeadlockError, PipelineError
+from fuseplan.pipeline._figures import RankFigures
+from fuseplan.pipeline._monte_carlo import Samples, Trials, monte_carlo
+from fuseplan.pipeline._ops import Dependency, Op, OpKind
+from fuseplan.pipeline._plan import Plan, generate
+from fuseplan.pipeline._timeline import TimedOp, Timeline, simulate
+from fuseplan.pipeline._validate import validate
+
+__all__ = [
+    "DeadlockError",
+    "Dependency",
+    "Durations",
+    "Op",
+    "OpKind",
+    "PipelineError",
+    "Plan",
+    "RankFigures",
+    "Samples",
+    "TimedOp",
+    "Timeline",
+    "Trials",
+    "Varying",
+    "generate",
+    "monte_carlo",
+    "reference",
+    "simulate",
+    "validate",
+]
