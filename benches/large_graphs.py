@@ -1,0 +1,63 @@
+"""How deriving, loading and evaluating grow from 100,000 ops to 1,000,000.
+
+The targets for deriving are at most 12 times the time and memory, and under 300 bytes an op.
+"""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import fuseplan as fp
+from common import best_time, require_release_build
+from fuseplan._base.files import write_json
+from fuseplan._cli.output import table
+from fuseplan._native import NativeGraph
+
+SIZES = (100_000, 1_000_000)
+
+
+def problem(shape: str, ops: int) -> dict[str, Any]:
+    """Each op reads tensor 0, and in a chain also the output of the op before it."""
+    return {
+        "widths": [128] * (ops + 1),
+        "heights": [128] * (ops + 1),
+        "inputs": [[op, 0] if shape == "chain" else [0] for op in range(ops)],
+        "outputs": [[op + 1] for op in range(ops)],
+        "base_costs": [100] * ops,
+        "op_types": ["Pointwise"] * ops,
+        "fast_memory_capacity": 10**12,
+        "slow_memory_bandwidth": 20,
+        "native_granularity": [128, 128],
+    }
+
+
+def measure(shape: str, ops: int, folder: Path) -> dict[str, float]:
+    path = folder / "problem.json"
+    write_json(path, problem(shape, ops))
+    graph = fp.Graph.from_json_file(path)
+    columns, config = graph._columns(), fp.Config(64, 64, 1)
+    apart = fp.Schedule(fp.Action([op], config) for op in range(ops))
+    fused = fp.Schedule([fp.Action(range(ops), config)])
+    work = {
+        "derive": lambda: NativeGraph(columns, graph.hardware),
+        "load the file": lambda: fp.Graph.from_json_file(path),
+        "evaluate, an op a subgraph": lambda: fp.evaluate(graph, apart),
+        "evaluate, one subgraph": lambda: fp.evaluate(graph, fused),
+    }
+    figures = {f"{name}, ms": 1e3 * best_time(each, repeats=3) for name, each in work.items()}
+    size = graph._native.heap_bytes
+    return figures | {"tables in Rust, MB": size / 1e6, "tables in Rust, bytes an op": size / ops}
+
+
+def main() -> None:
+    require_release_build()
+    for shape in ("chain", "fan"):
+        with tempfile.TemporaryDirectory() as folder:
+            small, large = (measure(shape, ops, Path(folder)) for ops in SIZES)
+        rows = [[name, small[name], large[name], large[name] / small[name]] for name in small]
+        print()
+        print(table([shape, *(f"{ops:,} ops" for ops in SIZES), "ratio"], rows, left=[shape]))
+
+
+if __name__ == "__main__":
+    main()
