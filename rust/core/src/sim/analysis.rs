@@ -179,6 +179,12 @@ impl Analysis {
         &self.members
     }
 
+    /// Whether an operand of a MatMul here is also produced here.
+    pub fn has_operand_fusion(&self) -> bool {
+        let mut operands = self.ops.iter().filter(|op| op.depth > 0).flat_map(|op| self.inputs(op));
+        operands.any(|&operand| self.members[operand as usize].producer.is_some())
+    }
+
     pub(crate) fn inputs(&self, op: &LocalOp) -> &[u32] {
         &self.operands[op.inputs.0 as usize..op.inputs.1 as usize]
     }

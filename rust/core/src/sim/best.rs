@@ -16,12 +16,14 @@ use crate::schedule::{Config, Order, Traversal};
 const TIE: f64 = 1e-12;
 /// How many prices and floors a search may take: more than a native size of 128 has configs.
 const BUDGET: i64 = 1 << 24;
-const EVEN_BUDGET: i64 = 1 << 17;
+const SHORT_BUDGET: i64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Thoroughness {
     /// The first pass alone, with a few likely `k` where trying all would be slow.
     Even,
+    /// Both passes, but for a millisecond or so at most.
+    Brief,
     Exact,
 }
 
@@ -39,13 +41,13 @@ pub struct Best {
 impl Pricer {
     /// Ties go to fewer steps. `None` if nothing is legal.
     pub fn best(&mut self, analysis: &Analysis, thoroughness: Thoroughness) -> Option<Best> {
-        let is_exact = thoroughness == Thoroughness::Exact;
+        let has_second_pass = thoroughness != Thoroughness::Even;
         let mut search = Search {
             analysis,
             pricer: self,
             total: f64::INFINITY,
             best: None,
-            budget: if is_exact { BUDGET } else { EVEN_BUDGET },
+            budget: if thoroughness == Thoroughness::Exact { BUDGET } else { SHORT_BUDGET },
             unit: if analysis.is_uniform() {
                 analysis.depths.len().max(1)
             } else {
@@ -53,7 +55,7 @@ impl Pricer {
             } as i64,
             orders: &[],
             open: Vec::new(),
-            keeps_open: is_exact,
+            keeps_open: has_second_pass,
         };
         for regime in regimes(analysis) {
             search.enter(regime.least);
@@ -63,7 +65,7 @@ impl Pricer {
             }
         }
         search.second_pass();
-        let exact = is_exact && search.budget >= 0;
+        let exact = has_second_pass && search.budget >= 0;
         search.best.map(|best| Best { exact, ..best })
     }
 

@@ -1,0 +1,149 @@
+//! The price of a group, remembered by its structure, so that repeated layers are priced once.
+
+use rustc_hash::FxHashMap;
+
+use super::group::{Group, Score};
+use crate::graph::Graph;
+use crate::ids::{OpId, TensorId};
+use crate::schedule::Planned;
+use crate::sim::{Analysis, Best, Pricer, Role, Scratch, Thoroughness};
+
+/// The cache starts again past this many entries, which keeps it under about 50 MB a thread.
+const MOST_ENTRIES: usize = 450_000;
+
+#[derive(Clone, Copy, Debug)]
+enum Price {
+    Fits(Best),
+    /// The capacity that it would take; `None` if no config is legal at any.
+    Needs(Option<u64>),
+}
+
+/// Every answer depends on the question alone, so what a thread has cached changes no result.
+pub(super) struct Prices<'a> {
+    pub graph: &'a Graph,
+    operand_fusion: bool,
+    analysis: Analysis,
+    scratch: Scratch,
+    pricer: Pricer,
+    known: FxHashMap<(u64, u64), Price>,
+}
+
+impl<'a> Prices<'a> {
+    pub fn new(graph: &'a Graph, operand_fusion: bool) -> Self {
+        let (analysis, scratch, pricer, known) = Default::default();
+        Self { graph, operand_fusion, analysis, scratch, pricer, known }
+    }
+
+    /// `None` if no capacity would make it legal.
+    pub fn score(
+        &mut self,
+        ops: impl IntoIterator<Item = OpId>,
+        resident: impl IntoIterator<Item = TensorId>,
+        retain: impl IntoIterator<Item = TensorId>,
+    ) -> Option<Score> {
+        self.analyse(ops, resident, retain)?;
+        let ops = self.analysis.ops().len() as f64;
+        match self.price(Thoroughness::Even) {
+            Price::Fits(best) => {
+                let retained = self.analysis.members().iter().filter(|member| member.retained);
+                let complexity = best.steps as f64 + (ops + retained.count() as f64) / 1024.0;
+                Some(Score { misfit: 0.0, latency: best.latency, complexity })
+            }
+            Price::Needs(needed) => {
+                let excess = 1.0 - self.graph.hardware().capacity as f64 / needed? as f64;
+                Some(Score { misfit: 1.0 + excess, latency: 0.0, complexity: ops })
+            }
+        }
+    }
+
+    pub fn group(
+        &mut self,
+        ops: &[OpId],
+        resident: &[TensorId],
+        retain: &[TensorId],
+    ) -> Option<Group> {
+        let score =
+            self.score(ops.iter().copied(), resident.iter().copied(), retain.iter().copied())?;
+        let members = || self.analysis.members().iter();
+        let loads = members().filter(|member| {
+            member.role() == Role::BoundaryInput && self.graph.producer(member.id).is_some()
+        });
+        Some(Group {
+            ops: self.analysis.ops().collect(),
+            retain: members().filter(|member| member.retained).map(|member| member.id).collect(),
+            loads: loads.map(|member| member.id).collect(),
+            stores: members().filter(|member| member.is_stored()).map(|member| member.id).collect(),
+            score,
+        })
+    }
+
+    /// The group with its config, or else the capacity that it needs.
+    pub fn plan(
+        &mut self,
+        group: &Group,
+        resident: &[TensorId],
+        polish: bool,
+    ) -> Result<Planned, u64> {
+        let (ops, retain) = (group.ops.clone(), group.retain.clone());
+        self.analyse(ops.iter().copied(), resident.iter().copied(), retain.iter().copied())
+            .expect("a group was analysed when it was made");
+        let mut best = match self.price(Thoroughness::Even) {
+            Price::Fits(best) => best,
+            Price::Needs(needed) => return Err(needed.unwrap_or(u64::MAX)),
+        };
+        if polish
+            && let Price::Fits(polished) = self.price(Thoroughness::Brief)
+            && polished.latency <= best.latency
+        {
+            best = polished;
+        }
+        let Best { config, traversal, latency, .. } = best;
+        Ok(Planned { ops, config, retain, traversal, latency })
+    }
+
+    fn analyse(
+        &mut self,
+        ops: impl IntoIterator<Item = OpId>,
+        resident: impl IntoIterator<Item = TensorId>,
+        retain: impl IntoIterator<Item = TensorId>,
+    ) -> Option<()> {
+        let ops = ops.into_iter().map(|op| op.0.into());
+        let retain = retain.into_iter().map(|tensor| tensor.0.into());
+        self.analysis.fill(self.graph, ops, resident, retain, |_| true, &mut self.scratch).ok()?;
+        (self.operand_fusion || !self.analysis.has_operand_fusion()).then_some(())
+    }
+
+    fn price(&mut self, thoroughness: Thoroughness) -> Price {
+        if self.known.len() >= MOST_ENTRIES {
+            self.known.clear();
+        }
+        let key = fingerprint(&self.analysis, thoroughness);
+        *self.known.entry(key).or_insert_with(|| {
+            match self.pricer.best(&self.analysis, thoroughness) {
+                Some(best) => Price::Fits(best),
+                None => Price::Needs(self.pricer.least_working_set(&self.analysis)),
+            }
+        })
+    }
+}
+
+/// 128 bits of everything that a price depends on, and no ids.
+fn fingerprint(analysis: &Analysis, thoroughness: Thoroughness) -> (u64, u64) {
+    let mut state = thoroughness as u128;
+    let mut mix = |word: u64| {
+        state = (state ^ u128::from(word)).wrapping_mul(0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645);
+        state = state.rotate_left(64).wrapping_add(0x9e37_79b9_7f4a_7c15);
+    };
+    mix(analysis.ops.len() as u64);
+    for op in &analysis.ops {
+        mix(op.base_cost.to_bits());
+        mix(u64::from(op.depth) << 32 | u64::from(op.inputs.1));
+    }
+    analysis.operands.iter().for_each(|&member| mix(member.into()));
+    for member in &analysis.members {
+        let flags = u64::from(member.resident) << 1 | u64::from(member.retained);
+        mix(flags << 62 | u64::from(member.shape.height) << 31 | u64::from(member.shape.width));
+        mix(member.producer.map_or(u64::MAX, u64::from));
+    }
+    ((state >> 64) as u64, state as u64)
+}

@@ -1,0 +1,130 @@
+//! One round of search: cut the schedule into windows, anneal them on all threads, and join them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rand::Rng;
+
+use super::anneal::{Run, anneal, tune};
+use super::group::{Group, Sequence, resident_at, total};
+use super::mask::WIDTH;
+use super::prices::Prices;
+use super::recombine::recombine;
+use super::shuffle::shuffled;
+use super::state::{Settler, State};
+use super::window::{Lifetimes, Window};
+use crate::graph::Graph;
+use crate::parallel::for_each_task;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Round {
+    /// How many rounds came before. Later ones anneal larger windows, for longer.
+    pub number: u32,
+    /// With fewer windows than this, each is annealed several times over.
+    pub least_tasks: usize,
+    pub most_moves: u64,
+}
+
+impl Round {
+    /// Returns how many moves it tried.
+    pub fn run(
+        self,
+        groups: &mut Sequence,
+        workers: &mut [Prices<'_>],
+        rng: &mut impl Rng,
+        keep_going: &(dyn Fn() -> bool + Sync),
+    ) -> u64 {
+        let graph = workers[0].graph;
+        if self.number > 0 && rng.random_bool(tune("SHUF", 0.6)) {
+            *groups = shuffled(graph, groups, rng);
+        }
+        let largest =
+            (16.0 + tune("GROW", 8.0) * f64::from(self.number)).min(tune("WMAX", 128.0) * 1.3);
+        let size = (12.0 * (largest / 12.0).powf(rng.random())).min(WIDTH as f64) as usize;
+        let moves_per_op =
+            (20.0 + tune("MG", 4.0) * f64::from(self.number)).min(tune("MMAX", 400.0)) as u64;
+
+        let lifetimes = Lifetimes::new(graph, groups);
+        let mut spans = cut(graph, groups, size, rng);
+        if !total(groups).fits() {
+            spans.retain(|span| !total(&groups[span.clone()]).fits());
+        }
+        let windows: Vec<_> = spans
+            .into_iter()
+            .take_while(|_| keep_going())
+            .filter_map(|span| Window::new(graph, groups, span, &lifetimes))
+            .collect();
+        let replicas = self.least_tasks.div_ceil(windows.len().max(1));
+        let mut left = self.most_moves;
+        let mut tasks: Vec<(&Window, Run, Option<State>)> = Vec::new();
+        for window in windows.iter().flat_map(|window| std::iter::repeat_n(window, replicas)) {
+            let moves = (moves_per_op * u64::from(window.leading.count_ones())).min(left);
+            left -= moves;
+            tasks.push((window, Run { seed: rng.random(), moves }, None));
+        }
+
+        // Longest first, so that the threads finish together.
+        let mut queue: Vec<_> = tasks.iter_mut().filter(|task| task.1.moves > 0).collect();
+        queue.sort_by_key(|task| std::cmp::Reverse(task.1.moves));
+        let threads = workers.len().min(queue.len().max(1));
+        let work = |prices: &mut Prices<'_>,
+                    (window, run, found): &mut (&Window, Run, Option<State>)| {
+            if keep_going() {
+                *found = anneal(&mut Settler::new(window, prices), *run, keep_going);
+            }
+        };
+        for_each_task(&mut workers[..threads], queue.into_iter(), work, &mut || true);
+
+        let mut joined = Vec::with_capacity(groups.len());
+        let mut done = 0;
+        for (window, tasks) in windows.iter().zip(tasks.chunks_mut(replicas)) {
+            let mut settler = Settler::new(window, &mut workers[0]);
+            let best =
+                tasks.iter_mut().filter_map(|task| task.2.take()).reduce(|mut best, other| {
+                    recombine(&mut settler, &mut best, &other);
+                    best
+                });
+            if let Some(best) =
+                best.filter(|best| best.score.beats(total(&groups[window.span.clone()])))
+            {
+                joined.extend_from_slice(&groups[done..window.span.start]);
+                joined.extend(window.groups(&best, &mut workers[0]));
+                done = window.span.end;
+            }
+        }
+        joined.extend_from_slice(&groups[done..]);
+        *groups = joined;
+        // A round without windows must still count, or a search by iterations would never end.
+        (self.most_moves - left).max(moves_per_op * graph.op_count() as u64).min(self.most_moves)
+    }
+}
+
+/// Spans of about `size` values, but of a few groups at least where they fit.
+fn cut(graph: &Graph, groups: &[Arc<Group>], size: usize, rng: &mut impl Rng) -> Vec<Range<usize>> {
+    const LEAST_GROUPS: usize = 3;
+    let mut counted_in = vec![usize::MAX; graph.tensor_count()];
+    let mut spans = Vec::new();
+    // A shorter first span moves all the cuts.
+    let is_whole = graph.op_count() <= size;
+    let mut wanted = if is_whole { (WIDTH, 1) } else { (rng.random_range(1..=size), 1) };
+    let mut start = 0;
+    while start < groups.len() {
+        let (mut end, mut values) = (start, resident_at(groups, start).len());
+        while end < groups.len() && (values < wanted.0 || end - start < wanted.1) {
+            let is_new = |t: usize, counted_in: &mut [usize]| {
+                std::mem::replace(&mut counted_in[t], start) != start
+            };
+            values +=
+                groups[end].outputs(graph).filter(|t| is_new(t.index(), &mut counted_in)).count();
+            if values > WIDTH {
+                break;
+            }
+            end += 1;
+        }
+        if end > start {
+            spans.push(start..end);
+        }
+        (start, wanted) = (end.max(start + 1), (size, LEAST_GROUPS));
+    }
+    spans
+}

@@ -1,0 +1,209 @@
+//! A window's schedule, and how any edit of it is made legal again and priced.
+//!
+//! A move only says which ops run together and which tensors should be retained. Settling then
+//! recomputes whatever is not available, drops whatever is not needed, and splits groups that fell
+//! apart. Only groups that changed are priced again.
+
+use rustc_hash::FxHashMap;
+
+use super::group::Score;
+use super::mask::{Mask, reach, union_of};
+use super::prices::Prices;
+use super::window::Window;
+
+/// One group. Edit `made` through [`Slot::set`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Slot {
+    pub made: Mask,
+    consumed: Mask,
+    pub resident: Mask,
+    pub retain: Mask,
+    pub score: Score,
+    /// Whether `made` has been checked to be connected, and `consumed` matches it.
+    is_derived: bool,
+    is_priced: bool,
+}
+
+impl Slot {
+    pub fn new(made: Mask) -> Self {
+        Self { made, ..Self::default() }
+    }
+
+    /// `consumed` is kept current, because later edits of the same move order groups by it.
+    pub fn set(&mut self, window: &Window, made: Mask) {
+        (self.made, self.consumed) = (made, union_of(&window.inputs, made));
+        (self.is_derived, self.is_priced) = (false, false);
+    }
+
+    pub fn needs(&self) -> Mask {
+        self.consumed & !self.made
+    }
+
+    pub fn sinks(&self) -> Mask {
+        self.made & !self.consumed
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct State {
+    pub slots: Vec<Slot>,
+    /// The values to retain wherever the next group reads them.
+    pub keep: Mask,
+    pub score: Score,
+}
+
+impl Clone for State {
+    fn clone(&self) -> Self {
+        Self { slots: self.slots.clone(), ..*self }
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        self.slots.clone_from(&source.slots);
+        (self.keep, self.score) = (source.keep, source.score);
+    }
+}
+
+impl State {
+    pub fn new(slots: Vec<Slot>, keep: Mask) -> Self {
+        Self { slots, keep, score: Score::default() }
+    }
+}
+
+/// Settles the states of one window.
+pub(super) struct Settler<'a, 'graph> {
+    pub window: &'a Window,
+    prices: &'a mut Prices<'graph>,
+    known: FxHashMap<[Mask; 3], Option<Score>>,
+    /// For each slot, what it is the first to store.
+    first_stores: Vec<Mask>,
+    /// How many groups it had to analyse.
+    pub misses: u64,
+}
+
+impl<'a, 'graph> Settler<'a, 'graph> {
+    pub fn new(window: &'a Window, prices: &'a mut Prices<'graph>) -> Self {
+        Self { window, prices, known: FxHashMap::default(), first_stores: Vec::new(), misses: 0 }
+    }
+
+    /// The window's own schedule, settled.
+    pub fn start(&mut self) -> Option<State> {
+        let mut state = self.window.start.clone();
+        state.slots.iter_mut().for_each(|slot| slot.set(self.window, slot.made));
+        self.settle(&mut state, true).map(|()| state)
+    }
+
+    /// `None` if the state cannot be made legal; groups that do not fit pass if `may_misfit`.
+    pub fn settle(&mut self, state: &mut State, may_misfit: bool) -> Option<()> {
+        // Splitting can part a retained tensor from its reader, whose recomputation can join the pieces.
+        const ATTEMPTS: usize = 4;
+        self.split(state);
+        for _ in 0..ATTEMPTS {
+            self.supply(state)?;
+            self.trim(state);
+            if !self.split(state) {
+                return self.price(state, may_misfit);
+            }
+        }
+        None
+    }
+
+    /// Splits each edited group into its connected pieces. Returns whether any had several.
+    fn split(&self, state: &mut State) -> bool {
+        let (mut at, mut any) = (0, false);
+        while let Some(slot) = state.slots.get_mut(at) {
+            at += 1;
+            if slot.is_derived {
+                continue;
+            }
+            let all = slot.made;
+            let piece = reach(&self.window.linked, all & all.wrapping_neg(), all);
+            if piece != all {
+                let mut rest = Slot::default();
+                rest.set(self.window, all & !piece);
+                slot.set(self.window, piece);
+                state.slots.insert(at, rest);
+                any = true;
+            }
+            state.slots[at - 1].is_derived = true;
+        }
+        any
+    }
+
+    /// Going forwards, adds to each group the producers of what it could not get otherwise.
+    fn supply(&mut self, state: &mut State) -> Option<()> {
+        let window = self.window;
+        let (mut stored, mut at_hand) = (window.stored, window.resident);
+        let count = state.slots.len();
+        self.first_stores.clear();
+        for (at, slot) in state.slots.iter_mut().enumerate() {
+            let retained = if at + 1 == count { window.retained } else { 0 };
+            loop {
+                let missing = slot.needs() & !stored & !at_hand | retained & !slot.made;
+                if missing == 0 {
+                    break;
+                } else if missing & !window.producible != 0 {
+                    return None;
+                }
+                slot.set(window, slot.made | union_of(&window.outputs, missing));
+            }
+            let stores = slot.sinks() & !retained;
+            self.first_stores.push(stores & !stored);
+            stored |= stores;
+            at_hand = slot.made & state.keep;
+        }
+        (window.required & !stored == 0).then_some(())
+    }
+
+    /// Going backwards, drops the ops whose outputs nothing needs, and decides what is retained.
+    fn trim(&self, state: &mut State) {
+        let window = self.window;
+        let (mut loaded, mut read_next, mut keep) =
+            (window.required, window.retained, window.retained);
+        for (slot, first_stores) in state.slots.iter_mut().zip(&self.first_stores).rev() {
+            let handed = slot.made & read_next & keep;
+            let stores = first_stores & (loaded | read_next & !handed);
+            let wanted = stores | handed;
+            if wanted == 0 {
+                slot.made = 0;
+                continue;
+            }
+            if slot.sinks() & !wanted != 0 {
+                let live = reach(&window.upstream, wanted, slot.made);
+                if live != slot.made {
+                    slot.set(window, live);
+                }
+            }
+            let retain = handed & !stores;
+            slot.is_priced &= slot.retain == retain;
+            slot.retain = retain;
+            loaded |= read_next & !retain;
+            (read_next, keep) = (slot.needs(), state.keep);
+        }
+        state.slots.retain(|slot| slot.made != 0);
+    }
+
+    fn price(&mut self, state: &mut State, may_misfit: bool) -> Option<()> {
+        let window = self.window;
+        let mut resident = window.resident;
+        (state.score, state.keep) = Default::default();
+        for slot in &mut state.slots {
+            if !slot.is_priced || slot.resident != resident {
+                let price =
+                    self.known.entry([slot.made, resident, slot.retain]).or_insert_with(|| {
+                        self.misses += 1;
+                        self.prices.score(
+                            window.ops(slot.made),
+                            window.tensors(resident),
+                            window.tensors(slot.retain),
+                        )
+                    });
+                slot.score = price.filter(|score| may_misfit || score.fits())?;
+                (slot.resident, slot.is_priced) = (resident, true);
+            }
+            resident = slot.retain;
+            state.keep |= slot.retain;
+            state.score = state.score + slot.score;
+        }
+        Some(())
+    }
+}

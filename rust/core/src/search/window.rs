@@ -1,0 +1,160 @@
+//! A run of groups as a problem of its own, small enough for sets of tensors to be machine words.
+//!
+//! Its *values* are the tensors that it produces or finds resident. A set of ops is written as the
+//! values that they produce. Its duties to the rest of the schedule are fixed, so windows that do
+//! not overlap can be improved at the same time.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::group::{Group, Sequence, resident_at};
+use super::mask::{Mask, WIDTH, bit, members};
+use super::prices::Prices;
+use super::state::{Slot, State};
+use crate::graph::Graph;
+use crate::ids::{OpId, TensorId};
+
+pub(super) struct Window {
+    pub span: Range<usize>,
+    /// Ascending by id.
+    tensors: Vec<TensorId>,
+    producers: Vec<OpId>,
+    /// For each value: the outputs of its op, and what that op reads.
+    pub outputs: Vec<Mask>,
+    pub inputs: Vec<Mask>,
+    /// For each value: the ops that its op needs, that need its op, and that share any tensor with it.
+    pub upstream: Vec<Mask>,
+    pub downstream: Vec<Mask>,
+    pub linked: Vec<Mask>,
+    /// The values that can be produced here, and the first output of each op.
+    pub producible: Mask,
+    pub leading: Mask,
+    /// The values that are smaller than fast memory.
+    pub retainable: Mask,
+    /// In slow memory at the start, and at the end.
+    pub stored: Mask,
+    pub required: Mask,
+    /// In fast memory at the start, and at the end.
+    pub resident: Mask,
+    pub retained: Mask,
+    pub start: State,
+}
+
+/// For each tensor, the first group that stores it and the last that loads it.
+pub(super) struct Lifetimes {
+    pub first_store: Vec<usize>,
+    last_load: Vec<usize>,
+}
+
+impl Lifetimes {
+    pub fn new(graph: &Graph, groups: &[Arc<Group>]) -> Self {
+        let mut first_store = vec![usize::MAX; graph.tensor_count()];
+        let mut last_load = vec![0; graph.tensor_count()];
+        for (position, group) in groups.iter().enumerate() {
+            for tensor in &group.stores {
+                first_store[tensor.index()] = first_store[tensor.index()].min(position);
+            }
+            group.loads.iter().for_each(|tensor| last_load[tensor.index()] = position);
+        }
+        graph.graph_outputs().iter().for_each(|tensor| last_load[tensor.index()] = usize::MAX);
+        Self { first_store, last_load }
+    }
+}
+
+impl Window {
+    /// `None` if the span has too many values.
+    pub fn new(
+        graph: &Graph,
+        all: &[Arc<Group>],
+        span: Range<usize>,
+        lifetimes: &Lifetimes,
+    ) -> Option<Self> {
+        let (groups, resident) = (&all[span.clone()], resident_at(all, span.start));
+        let mut tensors: Vec<_> = groups.iter().flat_map(|group| group.outputs(graph)).collect();
+        tensors.extend(resident);
+        tensors.sort_unstable();
+        tensors.dedup();
+        if tensors.len() > WIDTH {
+            return None;
+        }
+        let mask = |list: &[TensorId]| -> Mask {
+            list.iter()
+                .filter_map(|tensor| tensors.binary_search(tensor).ok())
+                .fold(0, |m, at| m | bit(at))
+        };
+        let mask_where = |test: &dyn Fn(TensorId) -> bool| -> Mask {
+            (0..tensors.len()).filter(|&at| test(tensors[at])).fold(0, |m, at| m | bit(at))
+        };
+        let producers: Vec<_> =
+            tensors.iter().filter_map(|&tensor| graph.producer(tensor)).collect();
+        let outputs: Vec<_> = producers.iter().map(|&op| mask(graph.outputs(op))).collect();
+        let inputs: Vec<_> = producers.iter().map(|&op| mask(graph.inputs(op))).collect();
+        let made = |group: &Group| group.ops.iter().fold(0, |m, &op| m | mask(graph.outputs(op)));
+        let slots: Vec<_> = groups.iter().map(|group| Slot::new(made(group))).collect();
+        let producible = slots.iter().fold(0, |all, slot| all | slot.made);
+        let leading =
+            members(producible).fold(0, |all, at| all | outputs[at] & outputs[at].wrapping_neg());
+
+        let ops_of = |values: Mask| super::mask::union_of(&outputs, values & producible);
+        let upstream: Vec<_> =
+            (0..tensors.len()).map(|at| outputs[at] | ops_of(inputs[at])).collect();
+        let mut downstream = vec![0; tensors.len()];
+        for at in members(producible) {
+            members(upstream[at]).for_each(|before| downstream[before] |= bit(at));
+        }
+        let mut linked: Vec<_> =
+            std::iter::zip(&upstream, &downstream).map(|(up, down)| up | down).collect();
+        let mut reads: Vec<_> = members(leading)
+            .flat_map(|at| graph.inputs(producers[at]).iter().map(move |&tensor| (tensor, at)))
+            .collect();
+        reads.sort_unstable();
+        for readers in reads.chunk_by(|one, next| one.0 == next.0) {
+            let siblings = readers.iter().fold(0, |all, &(_, at)| all | outputs[at]);
+            members(siblings).for_each(|at| linked[at] |= siblings);
+        }
+
+        let Lifetimes { first_store, last_load } = lifetimes;
+        let loaded = groups.iter().fold(0, |all, group| all | mask(&group.loads));
+        let keep = groups.iter().fold(0, |all, group| all | mask(&group.retain));
+        Some(Self {
+            retainable: mask_where(&|tensor| graph.size(tensor) <= graph.hardware().capacity),
+            // Only what it loads now is sure to stay stored while earlier windows change.
+            stored: loaded & mask_where(&|tensor| first_store[tensor.index()] < span.start),
+            required: mask_where(&|tensor| {
+                span.contains(&first_store[tensor.index()]) && last_load[tensor.index()] >= span.end
+            }),
+            resident: mask(resident),
+            retained: mask(resident_at(all, span.end)),
+            start: State::new(slots, keep),
+            span,
+            tensors,
+            producers,
+            outputs,
+            inputs,
+            upstream,
+            downstream,
+            linked,
+            producible,
+            leading,
+        })
+    }
+
+    pub fn ops(&self, made: Mask) -> impl Iterator<Item = OpId> {
+        members(made & self.leading).map(|at| self.producers[at])
+    }
+
+    pub fn tensors(&self, values: Mask) -> impl Iterator<Item = TensorId> {
+        members(values).map(|at| self.tensors[at])
+    }
+
+    /// A settled state as groups of the whole schedule.
+    pub fn groups(&self, state: &State, prices: &mut Prices<'_>) -> Sequence {
+        let group = |slot: &Slot| {
+            let ops: Vec<_> = self.ops(slot.made).collect();
+            let [resident, retain] =
+                [slot.resident, slot.retain].map(|m| self.tensors(m).collect::<Vec<_>>());
+            Arc::new(prices.group(&ops, &resident, &retain).expect("a settled slot has a price"))
+        };
+        state.slots.iter().map(group).collect()
+    }
+}
