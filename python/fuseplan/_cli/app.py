@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from fuseplan._base.errors import FuseplanError, MissingExtraError, ProblemError, ScheduleError
 from fuseplan._cli.output import BAD_INPUT, ILLEGAL, print_json, printable
 from fuseplan._cli.parser import UsageError, parse_arguments
+from fuseplan._search import NoScheduleError
 
 # As a shell reports death by SIGINT and SIGPIPE.
 _INTERRUPTED = 130
@@ -59,6 +60,8 @@ def _diagnosis(error: BaseException) -> tuple[int, str, str]:
     match error:
         case ScheduleError():
             return BAD_INPUT if error.code == "malformed" else ILLEGAL, error.code, str(error)
+        case NoScheduleError():
+            return ILLEGAL, "no_schedule", str(error)
         case ProblemError():
             return BAD_INPUT, "bad_problem", str(error)
         case MissingExtraError():

@@ -1,1 +1,14 @@
-__all__: list[str] = []
+"""The solver, its baselines and its lower bound."""
+
+from fuseplan._search.baselines import greedy_schedule, lower_bound, unfused_schedule
+from fuseplan._search.solution import NoScheduleError, Solution
+from fuseplan._search.solve import solve
+
+__all__ = [
+    "NoScheduleError",
+    "Solution",
+    "greedy_schedule",
+    "lower_bound",
+    "solve",
+    "unfused_schedule",
+]

@@ -94,11 +94,16 @@ pub enum Baseline {
     Greedy { operand_fusion: bool },
 }
 
-pub fn baseline(graph: &Graph, baseline: Baseline) -> Result<Vec<Planned>, NoSchedule> {
+/// Once `keep_going` answers false, it fuses no more and settles for quicker configs.
+pub fn baseline(
+    graph: &Graph,
+    baseline: Baseline,
+    keep_going: &dyn Fn() -> bool,
+) -> Result<Vec<Planned>, NoSchedule> {
     let mut prices = Prices::new(graph, baseline == Baseline::Greedy { operand_fusion: true });
     let mut groups = unfused(&mut prices);
     if baseline != Baseline::Unfused {
-        groups = fuse_greedily(&mut prices, groups, &|| true);
+        groups = fuse_greedily(&mut prices, groups, keep_going);
     }
-    planned(&mut prices, &groups, &|| true)
+    planned(&mut prices, &groups, keep_going)
 }
