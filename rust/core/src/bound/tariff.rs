@@ -1,0 +1,40 @@
+//! Linear prices for compute and traffic that never add up to more than a subgraph's latency.
+
+/// How the inputs that use one load divide its price.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// Equally among all that could use it.
+    ByCount,
+    /// By the part of the capacity that each MatMul takes for its accumulator and other operand.
+    ByRoom,
+}
+
+/// A step's `max(compute, traffic)` is at least `λ·compute + (1 − λ)·traffic`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tariff {
+    /// λ before a tile's last step.
+    pub early: f64,
+    /// λ in a tile's last step, at least `early`.
+    pub last: f64,
+    pub sharing: Sharing,
+}
+
+impl Tariff {
+    pub const TRAFFIC: Self = Self { early: 0.0, last: 0.0, sharing: Sharing::ByCount };
+
+    /// Traffic alone, traffic but for each tile's last step, and compute alone. Every tariff is a
+    /// mix of these.
+    pub fn corners(sharing: Sharing) -> [Self; 3] {
+        [(0.0, 0.0), (0.0, 1.0), (1.0, 1.0)].map(|(early, last)| Self { early, last, sharing })
+    }
+
+    pub fn towards(self, other: Self, fraction: f64) -> Self {
+        let mix = |from: f64, to: f64| from + fraction * (to - from);
+        Self { early: mix(self.early, other.early), last: mix(self.last, other.last), ..self }
+    }
+
+    /// The weight of traffic of which at most `in_last_step` (a fraction) falls in last steps.
+    pub fn traffic(&self, in_last_step: f64) -> f64 {
+        1.0 - self.early - (self.last - self.early) * in_last_step
+    }
+}
