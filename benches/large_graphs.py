@@ -4,6 +4,7 @@ The targets for deriving are at most 12 times the time and memory, and under 300
 """
 
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,10 @@ def measure(shape: str, ops: int, folder: Path) -> dict[str, float]:
         "evaluate, an op a subgraph": lambda: fp.evaluate(graph, apart),
         "evaluate, one subgraph": lambda: fp.evaluate(graph, fused),
     }
-    figures = {f"{name}, ms": 1e3 * best_time(each, repeats=3) for name, each in work.items()}
+    figures = {
+        f"{name}, ms": 1e3 * best_time(each, repeats=3, clock=time.process_time)
+        for name, each in work.items()
+    }
     size = graph._native.heap_bytes
     return figures | {"tables in Rust, MB": size / 1e6, "tables in Rust, bytes an op": size / ops}
 

@@ -4,9 +4,11 @@ The cases are ops [0] and [0, 1] of contest problems 1, 5 and 9, cut out as prob
 so that one subgraph is a whole legal schedule. Configs are drawn evenly from all the legal ones.
 """
 
+import time
 import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +23,9 @@ BASELINE_BESTS = 9e3
 
 ROWS = 2**17
 LARGE_BATCH_REPEATS = 16
+
+# Work on one thread is timed by its CPU time, which other processes disturb less.
+cpu_time = partial(best_time, clock=time.process_time)
 
 
 @dataclass
@@ -66,24 +71,24 @@ def packed(case: Case, repeats: int = 1) -> fp.PackedSchedules:
 def config_rate(case: Case) -> float:
     """In the slowest of the three orders."""
     return ROWS / max(
-        best_time(lambda order=order: case.subgraph.evaluate_configs(case.configs, order, 1))
+        cpu_time(lambda order=order: case.subgraph.evaluate_configs(case.configs, order, 1))
         for order in fp.Traversal
     )
 
 
 def analysis_rate(case: Case) -> float:
     schedules = packed(case)
-    return ROWS / best_time(lambda: fp.evaluate_batch(case.graph, schedules, threads=1))
+    return ROWS / cpu_time(lambda: fp.evaluate_batch(case.graph, schedules, threads=1))
 
 
 def best_rate(case: Case) -> float:
-    return 1 / best_time(lambda: case.graph.subgraph(case.ops).best())
+    return 1 / cpu_time(lambda: case.graph.subgraph(case.ops).best())
 
 
 def call_seconds(case: Case) -> float:
     names = {"sub": case.subgraph, "config": fp.Config(*case.configs[0]), "fp": fp}
     timer = timeit.Timer(
-        "sub.evaluate(config, order)", "order = fp.Traversal.ROW_SNAKE", globals=names
+        "sub.evaluate(config, order)", "order = fp.Traversal.ROW_SNAKE", time.process_time, names
     )
     return min(timer.repeat(7, 50_000)) / 50_000
 
@@ -91,7 +96,7 @@ def call_seconds(case: Case) -> float:
 def reference_rate(case: Case) -> float:
     """At the legal config with the largest steps, where the reference is at its quickest."""
     schedule = [fp.Action(case.ops, case.configs[case.configs.prod(axis=1).argmax()])]
-    return 1 / best_time(lambda: fp.reference.evaluate(case.graph, schedule), repeats=2)
+    return 1 / cpu_time(lambda: fp.reference.evaluate(case.graph, schedule), repeats=2)
 
 
 def print_rates(all_cases: list[Case]) -> None:
@@ -135,7 +140,7 @@ def print_growth_with_steps(case: Case) -> None:
     for graph in (case.graph, fp.Graph.from_json(data | larger)):
         subgraph = graph.subgraph(case.ops)
         assert not subgraph.evaluate_configs(case.configs).status.any()
-        seconds.append(best_time(lambda s=subgraph: s.evaluate_configs(case.configs, threads=1)))
+        seconds.append(cpu_time(lambda s=subgraph: s.evaluate_configs(case.configs, threads=1)))
     print(
         "\nEvery extent times 100, so a million times the steps (target: under 1.5 times as long)"
     )
