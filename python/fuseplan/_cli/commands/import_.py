@@ -1,0 +1,60 @@
+"""Turn an ONNX model into a problem file.
+
+Prints which nodes were mapped exactly, which were approximated and which were dropped.
+"""
+
+import argparse
+import os
+
+from fuseplan._base import FuseplanError
+from fuseplan._base.files import check_writable, write_json
+from fuseplan._cli.output import DONE, print_json, printable
+from fuseplan._frontend import HardwareProfile, from_onnx
+from fuseplan._frontend.profile import DEFAULT
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL.onnx", help="its external data is not needed")
+    parser.add_argument("out", metavar="OUT", help="the problem file to write")
+    parser.add_argument(
+        "--dim",
+        metavar="NAME=N",
+        type=_binding,
+        action="extend",
+        nargs="+",
+        default=[],
+        help="the size of a symbolic dimension; every one needs a size",
+    )
+    parser.add_argument(
+        "--hardware",
+        metavar="NAME_OR_FILE",
+        help=f"a hardware profile's file, or one of {', '.join(HardwareProfile.names())} "
+        f"(default: {DEFAULT})",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    dims: dict[str, int] = {}
+    for name, size in args.dim:
+        if dims.setdefault(name, size) != size:
+            raise FuseplanError(f"--dim gives {name!r} two sizes, {dims[name]} and {size}")
+    check_writable(args.out)
+    for read in filter(None, (args.model, args.hardware)):
+        if os.path.isfile(read) and os.path.isfile(args.out) and os.path.samefile(read, args.out):
+            raise FuseplanError(f"OUT is the same file as {read}, which would be lost")
+    if args.out.lower().endswith(".onnx"):
+        raise FuseplanError(f"OUT is {args.out}, but it is to hold JSON; are the two swapped?")
+    imported = from_onnx(args.model, dims, args.hardware)
+    write_json(args.out, imported.graph.to_json())
+    if args.json:
+        print_json(imported.report)
+    else:
+        print(printable(f"{imported}\n\nwrote {args.out}"))
+    return DONE
+
+
+def _binding(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name.strip() or not size.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=N, such as sequence_length=128")
+    return name.strip(), int(size)

@@ -1,0 +1,105 @@
+"""`from_onnx` and its result. The work is in `importer`, which needs the `onnx` extra."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from fuseplan._base import Graph, OpType, ProblemError
+from fuseplan._base.extras import require
+from fuseplan._base.files import StrPath
+from fuseplan._frontend.profile import HardwareLike, HardwareProfile, as_profile
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Tally = Mapping[str, Mapping[str, int]]
+
+
+@dataclass(frozen=True, repr=False)
+class OnnxImport:
+    """An imported graph, and what became of the model's nodes. `print` it for the report.
+
+    `exact`, `approximated` and `dropped` each map a treatment, in words, to the number of nodes
+    of each ONNX op type that got it. Every node is counted once. `layout_ops` of the graph's ops
+    stand for no node: they copy data from one 2-D layout to another.
+    """
+
+    graph: Graph
+    profile: HardwareProfile
+    exact: Tally
+    approximated: Tally
+    dropped: Tally
+    layout_ops: int
+
+    @property
+    def matmul_macs(self) -> int:
+        """The multiply-accumulates of the graph's MatMuls."""
+        tensors = self.graph.tensors
+        return sum(
+            tensors[op.output_tensor_ids[0]].size * tensors[op.input_tensor_ids[0]].width
+            for op in self.graph.operations
+            if op.op_type is OpType.MATMUL
+        )
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """Everything but the graph, as `fuseplan import --json` prints it."""
+        return {
+            "ops": self.graph.op_count,
+            "tensors": self.graph.tensor_count,
+            "matmuls": sum(op.op_type is OpType.MATMUL for op in self.graph.operations),
+            "matmul_macs": self.matmul_macs,
+            "layout_ops": self.layout_ops,
+            "hardware": self.profile.to_json(),
+            **{
+                kind: {how: dict(counts) for how, counts in getattr(self, kind).items()}
+                for kind in _KINDS
+            },
+        }
+
+    def __str__(self) -> str:
+        report = self.report
+        lines = [
+            "{ops:,} ops on {tensors:,} tensors; {matmuls:,} MatMuls do {matmul_macs:,} "
+            "multiply-accumulates".format(**report),
+            f"{self.layout_ops:,} of the ops only copy data between 2-D layouts",
+            f"hardware: {self.profile.name}; latencies are in microseconds",
+        ]
+        for kind in _KINDS:
+            total = sum(sum(counts.values()) for counts in report[kind].values())
+            lines += ["", f"{kind}: {total:,} node{'s' * (total != 1)}"]
+            for how, counts in report[kind].items():
+                lines += [f"  {how}", "    " + ", ".join(f"{n:,} {op}" for op, n in counts.items())]
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<OnnxImport: {self.graph.op_count:,} ops, {self.matmul_macs:,} MatMul MACs>"
+
+
+_KINDS = ("exact", "approximated", "dropped")
+
+
+def from_onnx(
+    path: StrPath | ModelProto,
+    dims: Mapping[str, int] | None = None,
+    hardware: HardwareLike = None,
+) -> OnnxImport:
+    """Imports an ONNX file, or a loaded model. Needs the `onnx` extra, and no weights' values.
+
+    `dims` gives a size to each symbolic dimension of the model's inputs. `hardware` is a
+    `HardwareProfile`, a shipped one's name or a file. What cannot be imported raises
+    `ProblemError`, which names the node.
+    """
+    require("onnx", extra="onnx", feature="ONNX import")
+    from fuseplan._frontend.importer.convert import convert
+
+    profile = as_profile(hardware)
+    try:
+        return convert(path, {} if dims is None else dims, profile)
+    except ProblemError as error:
+        if not isinstance(path, str | os.PathLike):
+            raise
+        raise ProblemError(f"{os.fspath(path)}: {error}") from None
