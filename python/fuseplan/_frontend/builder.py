@@ -30,6 +30,12 @@ class GraphBuilder:
     def __repr__(self) -> str:
         return f"GraphBuilder({self.op_count} ops, hardware={self._profile.name!r})"
 
+    def __copy__(self) -> GraphBuilder:
+        twin = GraphBuilder(self._profile)
+        twin._tensors, twin._operations = list(self._tensors), list(self._operations)
+        twin._outputs, twin._layer = dict(self._outputs), self._layer
+        return twin
+
     @property
     def profile(self) -> HardwareProfile:
         return self._profile

@@ -16,14 +16,15 @@ from fuseplan._frontend.profile import DEFAULT
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL.onnx", help="its external data is not needed")
     parser.add_argument("out", metavar="OUT", help="the problem file to write")
+    # The later words of `--dim a=1 b=2`. With nargs="+", --dim would swallow MODEL and OUT too.
+    parser.add_argument("more_dims", nargs="*", default=[], type=_binding, help=argparse.SUPPRESS)
     parser.add_argument(
         "--dim",
         metavar="NAME=N",
         type=_binding,
-        action="extend",
-        nargs="+",
+        action="append",
         default=[],
-        help="the size of a symbolic dimension; every one needs a size",
+        help="the size of a symbolic dimension; give one for each",
     )
     parser.add_argument(
         "--hardware",
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     dims: dict[str, int] = {}
-    for name, size in args.dim:
+    for name, size in args.dim + args.more_dims:
         if dims.setdefault(name, size) != size:
             raise FuseplanError(f"--dim gives {name!r} two sizes, {dims[name]} and {size}")
     check_writable(args.out)

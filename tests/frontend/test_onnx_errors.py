@@ -1,0 +1,159 @@
+"""The import command, and what it and `from_onnx` refuse."""
+
+import random
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import fuseplan as fp
+from frontend import onnx_models
+from frontend.helpers import fits_unfused, profile
+from frontend.onnx_models import Model
+from support import run_cli, run_python, save_json
+
+
+@pytest.fixture
+def decoder(tmp_path):
+    path = tmp_path / "decoder.onnx"
+    path.write_bytes(onnx_models.decoder().SerializeToString())
+    return path
+
+
+def test_the_command_writes_the_graph_and_reports(decoder, tmp_path):
+    out, chip = tmp_path / "out.json", save_json(tmp_path / "chip.json", profile().to_json())
+    expected = fp.from_onnx(decoder, {"batch": 1, "tokens": 9}, profile())
+    arguments = ("import", decoder, out, "--dim", "batch=1", "tokens=9")
+    run = run_cli(*arguments, "--hardware", chip, "--json")
+    assert (run.status, run.json) == (0, expected.report)
+    assert fp.Graph.from_json_file(out) == expected.graph
+    assert run.json["ops"] == expected.graph.op_count
+    text = run_cli("import", "--dim", "batch=1", "--dim", "tokens=9", decoder, out).stdout
+    for word in (f"{expected.matmul_macs:,}", "exact:", "approximated:", "dropped:", "6 MatMul"):
+        assert word in text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "unbound symbolic dimensions: 'batch', 'tokens'"),
+        (["--dim", "batch=1", "--dim", "token=8"], "'tokens'; the model has no 'token'"),
+        (["--dim", "batch"], "'batch' is not NAME=N"),
+        (["--dim", "batch=-1"], "is not NAME=N"),
+        (["--dim", "batch=1", "--dim", "batch=2"], "two sizes"),
+        (["--dim", "batch=0", "--dim", "tokens=8"], "node '/h.0/"),
+        (["--dim", "batch=1", "--dim", f"tokens={10**30}"], "it must be from 1 to"),
+        (["--dim", "batch=100000", "--dim", "tokens=2"], "the limit is 65,536"),
+        (["--hardware", "tpu"], "neither a file nor one of"),
+    ],
+)
+def test_a_failed_import_leaves_out_alone(decoder, tmp_path, options, message):
+    out = tmp_path / "out.json"
+    out.write_text("earlier work")
+    run = run_cli("import", decoder, out, *options)
+    assert run.status == 2
+    assert message in run.stderr
+    assert out.read_text() == "earlier work"
+
+
+def test_the_model_is_never_overwritten(decoder, tmp_path):
+    before, unnamed = decoder.read_bytes(), tmp_path / "model"
+    unnamed.write_bytes(before)
+    assert "same file" in run_cli("import", unnamed, unnamed).stderr
+    assert "swapped" in run_cli("import", unnamed, decoder).stderr
+    assert decoder.read_bytes() == unnamed.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b'{"widths": [1]}',
+        b"PK\x03\x04 a checkpoint",
+        b"\x08\x07",
+        b"version https://git-lfs.github.com/spec/v1\n",
+        onnx_models.mlp().SerializeToString()[:150],
+    ],
+    ids=["empty", "json", "zip", "other protobuf", "pointer", "cut"],
+)
+def test_a_file_that_is_not_onnx(tmp_path, content):
+    (tmp_path / "model.onnx").write_bytes(content)
+    with pytest.raises(fp.ProblemError, match=r"model\.onnx: not an ONNX model"):
+        fp.from_onnx(tmp_path / "model.onnx")
+
+
+def branch(m, x):
+    body = helper.make_graph([], "body", [], [helper.make_empty_tensor_value_info(x)])
+    return m.If(m.input("flag", kind=TensorProto.BOOL), then_branch=body, else_branch=body)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (branch, r"node 'If_0' \(If\): control flow"),
+        (lambda m, x: m.Det(x), r"node 'Det_0' \(Det\): this op cannot be mapped"),
+        (lambda m, x: m.Magic(x), r"node 'Magic_0' \(Magic\): opset 21 has no such op"),
+        (lambda m, x: m.FastGelu(x, domain="com.microsoft"), "'FastGelu_0'.*'com.microsoft'"),
+        (lambda m, x: m.NonZero(x), "'NonZero_0'.*depends on values"),
+        (lambda m, x: m.MatMul(x, m.weight(5, 3)), r"'MatMul_0'.*shapes \[4, 4\], \[5, 3\]"),
+        (lambda m, x: m.Reshape(x, [5, 3]), "'Reshape_0'"),
+        (lambda m, x: m.Add(x, "ghost"), "'Add_0'.*reads 'ghost'"),
+        (lambda m, x: m.Dropout(x, outputs=2)[1], "'Dropout_0'.*optional output"),
+        (lambda m, x: m.ReduceSum(m.input("long", 2, 5000), [1]), "'ReduceSum_0'.*room for 5,001"),
+        (lambda m, x: m.Shape(x), "nothing to schedule"),
+    ],
+)
+def test_what_cannot_be_imported_names_the_node(write, message):
+    m = Model()
+    with pytest.raises(fp.ProblemError, match=message):
+        fp.from_onnx(m.done(write(m, m.input("x", 4, 4))), hardware=profile())
+
+
+def test_axes_without_a_name_and_names_without_an_axis():
+    m = Model()
+    model = m.done(m.Relu(m.input("x", None, 4)))
+    with pytest.raises(fp.ProblemError, match=r"dimensions: 'x\.0'"):
+        fp.from_onnx(model)
+    with pytest.warns(fp.FuseplanWarning, match="no dimension 'batch'"):
+        graph = fp.from_onnx(model, {"x.0": np.int64(3), "batch": 1}).graph
+    assert graph.tensors[0].height == 3
+
+
+def test_a_shape_that_is_kept_as_external_data(tmp_path):
+    m = Model()
+    m.weights.append(numpy_helper.from_array(np.array([2, 8]), "target"))
+    model = m.done(m.MatMul(m.Reshape(m.input("x", 4, 4), "target"), m.input("y", 8, 3)))
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="data.bin", size_threshold=0)
+    assert fp.from_onnx(path).matmul_macs == 48
+    (tmp_path / "data.bin").unlink()
+    with pytest.raises(fp.ProblemError, match="external data is missing"):
+        fp.from_onnx(path)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("build", [onnx_models.decoder, onnx_models.residual_conv])
+def test_damaged_files_import_or_are_refused(tmp_path, build):
+    clean, draw, path = build().SerializeToString(), random.Random(0), tmp_path / "model.onnx"
+    refused = 0
+    for _ in range(80):
+        damaged = bytearray(clean)
+        damaged[draw.randrange(len(clean))] = draw.choice([0, 1, 2, 3, 5, 127, 255])
+        path.write_bytes(damaged)
+        try:
+            graph = fp.from_onnx(path, {"batch": 1, "tokens": 4, "side": 8}).graph
+        except fp.ProblemError:
+            refused += 1
+        else:
+            assert fits_unfused(graph)
+    assert 0 < refused < 80
+
+
+def test_onnx_is_an_extra(decoder, monkeypatch):
+    loaded = run_python("-c", "import sys, fuseplan; print('onnx' in sys.modules)")
+    assert loaded.stdout.strip() == "False"
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(fp.MissingExtraError, match=r"fuseplan\[onnx\]"):
+        fp.from_onnx(decoder)

@@ -1,0 +1,111 @@
+"""Whole models: hand-built ones in two opsets, and real exports."""
+
+import copy
+import pickle
+from pathlib import Path
+
+import onnx
+import pytest
+from huggingface_hub import hf_hub_download
+
+import fuseplan as fp
+from frontend import onnx_models
+from frontend.helpers import fits_unfused, matmuls, profile, shapes
+
+each_opset = pytest.mark.parametrize("opset", [onnx_models.OLD, onnx_models.CURRENT])
+
+
+@each_opset
+def test_mlp(opset):
+    imported = fp.from_onnx(onnx_models.mlp(opset), {"batch": 7})
+    graph = imported.graph
+    assert matmuls(graph) == [(7, 20, 48), (7, 48, 10)]
+    assert imported.layout_ops == 0
+    weights = [(1, 10), (1, 48), (20, 48), (48, 10)]
+    assert shapes(graph, graph.graph_input_tensor_ids) == sorted([(7, 20), *weights])
+    assert shapes(graph, graph.graph_output_tensor_ids) == [(7, 10)]
+    assert fits_unfused(graph)
+
+
+@each_opset
+@pytest.mark.parametrize(("batch", "tokens"), [(1, 1), (1, 12), (3, 17), (1, 700)])
+def test_decoder_block(opset, batch, tokens):
+    dims = {"batch": batch, "tokens": tokens}
+    imported = fp.from_onnx(onnx_models.decoder(opset), dims, profile())
+    graph, rows = imported.graph, batch * tokens
+    projections = [(rows, 48, 144), (rows, 48, 48), (rows, 48, 192), (rows, 192, 48)]
+    heads = [(tokens, 12, tokens), (tokens, tokens, 12)] * 4 * batch
+    assert sorted(matmuls(graph)) == sorted(projections + heads)
+    assert imported.matmul_macs == rows * 48 * (12 * 48 + 2 * tokens)
+    inputs = shapes(graph, graph.graph_input_tensor_ids)
+    assert (rows, 48) in inputs
+    assert (1000, 48) not in inputs
+    assert tokens == 1 or inputs.count((tokens, tokens)) == 1, "the heads share one mask"
+    assert shapes(graph, graph.graph_output_tensor_ids) == [(rows, 48)]
+    assert {op.layer for op in graph.operations} == {"h.0"}
+    assert fits_unfused(graph)
+
+
+@each_opset
+@pytest.mark.parametrize(("batch", "side"), [(1, 8), (2, 10), (5, 16), (1, 96)])
+def test_residual_conv_block(opset, batch, side):
+    """The last two would not fit without unrolling the batch and cutting the image into bands."""
+    dims = {"batch": batch, "side": side}
+    imported = fp.from_onnx(onnx_models.residual_conv(opset), dims, profile())
+    per_image = side**2 * 27 * 16 + (side // 2) ** 2 * 16 * 16 * (9 + 9 + 1) + 16 * 10
+    assert imported.matmul_macs == batch * per_image
+    assert shapes(imported.graph, imported.graph.graph_output_tensor_ids) == [(batch, 10)]
+    assert fits_unfused(imported.graph)
+
+
+def test_the_report_counts_every_node_once():
+    model = onnx_models.decoder()
+    imported = fp.from_onnx(model, {"batch": 1, "tokens": 8})
+    totals = {
+        kind: {op: n for counts in imported.report[kind].values() for op, n in counts.items()}
+        for kind in ("exact", "approximated", "dropped")
+    }
+    assert sum(sum(counts.values()) for counts in totals.values()) == len(model.graph.node)
+    assert totals["exact"]["MatMul"] == 6
+    assert totals["approximated"] == {
+        "Gather": 1,
+        "LayerNormalization": 2,
+        "Softmax": 1,
+        "Split": 1,
+    }
+    assert totals["dropped"]["Shape"] == 2
+    assert imported == pickle.loads(pickle.dumps(imported)) == copy.deepcopy(imported)
+    assert len(repr(imported)) < 80
+
+
+def test_the_resnet_50_that_onnx_ships():
+    path = Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx"
+    if not path.exists():
+        pytest.skip("this build of onnx has no test models")
+    imported = fp.from_onnx(path, hardware="small")
+    assert imported.matmul_macs == 4_089_184_256
+    assert fits_unfused(imported.graph)
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    try:
+        return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    except OSError as error:
+        pytest.skip(f"the model hub is out of reach: {type(error).__name__}")
+
+
+def test_minilm_from_model_to_report(minilm):
+    imported = fp.from_onnx(minilm, dims={"batch_size": 1, "sequence_length": 128})
+    graph = imported.graph
+    assert imported.matmul_macs == 1_434_451_968
+    layers = {f"encoder/layer.{at}" for at in range(6)} | {"embeddings"}
+    assert {op.layer for op in graph.operations} == layers | {None}
+    assert fits_unfused(graph)
+
+
+@pytest.mark.parametrize(("batch", "tokens"), [(1, 77), (2, 511)])
+def test_minilm_at_ragged_lengths(minilm, batch, tokens):
+    imported = fp.from_onnx(minilm, {"batch_size": batch, "sequence_length": tokens}, "small")
+    assert imported.matmul_macs == 6 * batch * tokens * 384 * (12 * 384 + 2 * tokens)
+    assert fits_unfused(imported.graph)

@@ -1,0 +1,215 @@
+"""How single ops and short chains are mapped."""
+
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import TensorProto, helper
+
+import fuseplan as fp
+from frontend.helpers import fits_unfused, macs, matmuls, profile, shape, shapes, unfused_latency
+from frontend.onnx_models import Model
+
+
+def imported(write, *input_shapes, opset=21, hardware=None):
+    """The graph of `write(model, *inputs)`. Each input is computed, so its layout is fixed."""
+    m = Model(opset)
+    made = write(m, *(m.Relu(m.input(f"x{at}", *size)) for at, size in enumerate(input_shapes)))
+    graph = fp.from_onnx(m.done(*[made] if isinstance(made, str) else made), {}, hardware).graph
+    assert fits_unfused(graph)
+    return graph
+
+
+def stored(graph):
+    return sum(graph.tensors[tensor].size for tensor in graph.graph_output_tensor_ids)
+
+
+def ancestors(graph, tensor):
+    op = graph.tensor_producer.get(tensor)
+    inputs = () if op is None else graph.operations[op].input_tensor_ids
+    return {tensor}.union(*(ancestors(graph, each) for each in inputs))
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "expected"),
+    [
+        ((2, 3, 5, 7), (7, 11), [(30, 7, 11)]),
+        ((2, 3, 5, 7), (1, 1, 7, 11), [(30, 7, 11)]),
+        ((2, 3, 5, 7), (3, 7, 11), [(5, 7, 11)] * 6),
+        ((5, 7), (4, 7, 11), [(5, 7, 11)] * 4),
+        ((7,), (7, 11), [(1, 7, 11)]),
+        ((2, 5, 7), (7,), [(10, 7, 1)]),
+    ],
+)
+def test_matmuls_flatten_or_unroll(left, right, expected):
+    assert matmuls(imported(lambda m, a, b: m.MatMul(a, b), left, right)) == expected
+
+
+def test_each_query_head_meets_its_own_key_head():
+    def scores(m, queries, keys):
+        queries = m.Transpose(m.Reshape(queries, [5, 6, 4]), perm=(1, 0, 2))
+        keys = m.Transpose(m.Reshape(keys, [5, 2, 1, 4]), perm=(1, 2, 3, 0))
+        return m.MatMul(queries, m.Reshape(m.Expand(keys, [2, 3, 4, 5]), [6, 4, 5]))
+
+    graph = imported(scores, (5, 24), (5, 8))
+    query_heads, key_heads = (
+        op.output_tensor_ids for op in graph.operations if len(op.output_tensor_ids) > 1
+    )
+    products = [op for op in graph.operations if op.op_type is fp.OpType.MATMUL]
+    assert [op.input_tensor_ids[0] for op in products] == list(query_heads)
+    met = [ancestors(graph, op.input_tensor_ids[1]).intersection(key_heads) for op in products]
+    assert met == [{key_heads[at // 3]} for at in range(6)]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda m, x: m.MatMul(m.Reshape(x, [24, 10]), m.Transpose(m.weight(3, 10))),
+        lambda m, x: m.MatMul(m.Transpose(x, perm=(1, 0, 2)), m.weight(10, 3)),
+        lambda m, x: m.MatMul(m.Transpose(m.Reshape(x, [24, 10])), m.weight(24, 3)),
+        lambda m, x: m.Relu(m.Dropout(m.Cast(m.Transpose(x), to=TensorProto.FLOAT))),
+    ],
+)
+def test_views_that_the_2d_layout_allows_add_no_op(write):
+    assert imported(write, (4, 6, 10)).op_count == 2
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(st.data())
+def test_no_chain_of_views_loses_data_or_fails_to_fit(data):
+    size, m = [12, 10, 18], Model()
+    x = m.Relu(m.input("x", *size))
+    for _ in range(data.draw(st.integers(1, 4))):
+        order = data.draw(st.permutations(range(len(size))))
+        primes = data.draw(st.permutations([2, 2, 2, 2, 3, 3, 3, 5]))
+        low, high = data.draw(st.integers(0, 3)), data.draw(st.integers(4, 7))
+        size = [math.prod(part) for part in (primes[:low], primes[low:high], primes[high:])]
+        x = m.Reshape(m.Transpose(x, perm=order), size)
+        x = data.draw(st.sampled_from([m.Identity, m.Relu, m.Softmax]))(x)
+    y = m.MatMul(x, m.weight(*size[: data.draw(st.integers(0, 1))], size[2], 7))
+    graph = fp.from_onnx(m.done(y), hardware=profile()).graph
+    assert macs(graph) == 12 * 10 * 18 * 7
+    assert stored(graph) == size[0] * size[1] * 7
+    assert fits_unfused(graph)
+    for op in graph.operations:
+        reads, writes = (
+            sum(graph.tensors[tensor].size for tensor in tensors)
+            for tensors in (op.input_tensor_ids, op.output_tensor_ids)
+        )
+        if op.name.endswith((".split", ".concat")):
+            assert reads == writes
+        elif op.name.endswith(".cut"):
+            assert reads <= writes
+
+
+@pytest.mark.parametrize("axes", [[0], [1], [2], [0, 2], [0, 1, 2]])
+def test_a_reduction_pays_for_all_that_it_reads(axes):
+    instant_memory = profile(bytes_per_second=1e20, scratchpad_bytes=2000)
+    graph = imported(lambda m, x: m.ReduceSum(x, axes), (6, 20, 48), hardware=instant_memory)
+    relu = 6 * 20 * 48 / 4
+    assert unfused_latency(graph) >= 2 * relu * (1 - 1e-9)
+    assert stored(graph) == math.prod(n for at, n in enumerate((6, 20, 48)) if at not in axes)
+
+
+@pytest.mark.parametrize(("opset", "statistics"), [(11, (4, 1)), (13, (4, 10))])
+def test_softmax_follows_its_opset(opset, statistics):
+    graph = imported(lambda m, x: m.Softmax(x, axis=1), (4, 6, 10), opset=opset)
+    assert statistics in [shape(graph, t) for t in graph.operations[-1].input_tensor_ids]
+
+
+def test_an_output_that_is_also_consumed_is_stored():
+    graph = imported(lambda m, x: [x, m.ReduceMax(x, [1])], (4, 6))
+    assert shapes(graph, graph.graph_output_tensor_ids) == [(4, 1), (4, 6)]
+    assert graph.operations[-1].base_cost == 0
+
+
+def test_sibling_slices_share_one_split_and_unused_parts_are_not_stored():
+    def halves(m, x):
+        return m.Mul(m.Slice(x, [0], [4], [1]), m.Slice(x, [-4], [99], [1]))
+
+    graph = imported(halves, (5, 12))
+    assert [len(op.output_tensor_ids) for op in graph.operations] == [1, 2, 1]
+    assert stored(graph) == 20
+
+
+IMAGE = (2, 8, 6, 6)
+CASES = {
+    "grouped conv": (lambda m, x: m.Conv(x, m.weight(6, 4, 3, 3), group=2), 2 * 16 * 6 * 36, 192),
+    "depthwise conv": (lambda m, x: m.Conv(x, m.weight(8, 1, 3, 3), m.weight(8), group=8), 0, 256),
+    "transposed conv": (
+        lambda m, x: m.ConvTranspose(x, m.weight(8, 3, 2, 2), strides=[2, 2]),
+        2 * 36 * 8 * 12,
+        2 * 3 * 144,
+    ),
+    "einsum": (lambda m, x: m.Einsum(x, x, equation="b...id,b...jd->b...ji"), 16 * 216, 576),
+    "outer product": (lambda m, x: m.Einsum(x, m.weight(3), equation="abcd,e->ae"), 0, 6),
+    "resize": (lambda m, x: m.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="linear"), 0, 4 * 576),
+    "pad": (lambda m, x: m.Pad(x, [0, 0, 1, 1, 0, 0, 1, 1]), 0, 16 * 64),
+    "tile": (lambda m, x: m.Tile(x, [1, 2, 1, 3]), 0, 6 * 576),
+    "pixel shuffle": (lambda m, x: m.Relu(m.DepthToSpace(x, blocksize=2)), 0, 576),
+    "space to depth": (lambda m, x: m.Relu(m.SpaceToDepth(x, blocksize=3)), 0, 576),
+    "concat": (lambda m, x: m.Concat(m.weight(2, 1, 6, 6), x, axis=1), 0, 2 * 9 * 36),
+    "uneven split": (lambda m, x: m.Split(x, [5, 2, 1], axis=1, outputs=3), 0, 576),
+    "strided slice": (lambda m, x: m.Slice(x, [0], [6], [3], [2]), 0, 288),
+    "one token": (lambda m, x: m.Gather(x, -1, axis=1), 0, 72),
+    "some tokens": (lambda m, x: m.Gather(x, [[0, 3], [2, 2]], axis=1), 0, 288),
+    "chosen token": (lambda m, x: m.Gather(x, m.ArgMax(m.ReduceSum(x, [0, 2, 3]))), 0, 8 * 288),
+    "top k": (lambda m, x: m.TopK(x, [2], outputs=2), 0, 2 * 192),
+    "group norm": (
+        lambda m, x: m.GroupNormalization(x, m.weight(8), m.weight(8), num_groups=2),
+        0,
+        576,
+    ),
+    "instance norm": (lambda m, x: m.InstanceNormalization(x, m.weight(8), m.weight(8)), 0, 576),
+    "hard swish": (lambda m, x: m.HardSwish(m.Clip(x, "", 6.0)), 0, 576),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_macs_and_stored_elements(case):
+    write, expected_macs, expected_stored = CASES[case]
+    graph = imported(write, IMAGE, hardware=profile())
+    assert (macs(graph), stored(graph)) == (expected_macs, expected_stored)
+    relu = graph.operations[0].output_tensor_ids[0]
+    assert all(relu in ancestors(graph, tensor) for tensor in graph.graph_output_tensor_ids)
+
+
+def test_the_attention_op_with_shared_heads_and_a_cache():
+    def attend(m, query, key, value):
+        query = m.RotaryEmbedding(query, m.weight(1, 3, 4), m.weight(1, 3, 4), num_heads=4)
+        cache = [m.input(name, 1, 2, 10, 8) for name in ("past_key", "past_value")]
+        heads = {"q_num_heads": 4, "kv_num_heads": 2}
+        return m.Attention(query, key, value, "", *cache, outputs=3, is_causal=1, **heads)
+
+    graph = imported(attend, (1, 3, 32), (1, 3, 16), (1, 3, 16), opset=23)
+    assert sorted(matmuls(graph)) == [(3, 8, 13)] * 4 + [(3, 13, 8)] * 4
+    assert stored(graph) == 3 * 32 + 2 * 13 * 16
+
+
+def test_an_empty_cache():
+    m = Model()
+    keys = m.Concat(m.input("cache", "past", 8), m.Relu(m.input("x", "new", 8)), axis=0)
+    model = m.done(m.MatMul(m.input("weights", 2, "past + new"), keys))
+    assert matmuls(fp.from_onnx(model, {"past": 0, "new": 5}).graph) == [(2, 5, 8)]
+    assert matmuls(fp.from_onnx(model, {"past": 4, "new": 5}).graph) == [(2, 9, 8)]
+
+
+def test_local_functions_are_inlined():
+    m = Model()
+    model = m.done(m.Square(m.input("x", 4, 4), domain="mine"))
+    body = [helper.make_node("MatMul", ["a", "a"], ["b"])]
+    model.functions.append(
+        helper.make_function("mine", "Square", ["a"], ["b"], body, model.opset_import)
+    )
+    model.opset_import.append(helper.make_opsetid("mine", 1))
+    assert fp.from_onnx(model).matmul_macs == 64
+
+
+def test_layers_come_from_weights_where_nodes_have_no_scope():
+    m = Model()
+    x = m.input("x", 4, 4)
+    for name in ("stem.weight", "blocks.0.fc.weight", "blocks.1.fc.weight"):
+        x = m.Relu(m.MatMul(x, m.weight(4, 4, name=name)))
+    layers = [op.layer for op in fp.from_onnx(m.done(x)).graph.operations]
+    assert layers == ["stem"] * 2 + ["blocks.0"] * 2 + ["blocks.1"] * 2
