@@ -7,6 +7,7 @@ from fuseplan.pipeline._figures import RankFigures
 from fuseplan.pipeline._monte_carlo import Samples, Trials, monte_carlo
 from fuseplan.pipeline._ops import Dependency, Op, OpKind
 from fuseplan.pipeline._plan import Plan, generate
+from fuseplan.pipeline._stages import SolvedStages, Stage, cut_stages, solve_stages
 from fuseplan.pipeline._timeline import TimedOp, Timeline, simulate
 from fuseplan.pipeline._validate import validate
 
@@ -20,13 +21,17 @@ __all__ = [
     "Plan",
     "RankFigures",
     "Samples",
+    "SolvedStages",
+    "Stage",
     "TimedOp",
     "Timeline",
     "Trials",
     "Varying",
+    "cut_stages",
     "generate",
     "monte_carlo",
     "reference",
     "simulate",
+    "solve_stages",
     "validate",
 ]

@@ -1,7 +1,6 @@
 //! The frozen class behind `fuseplan.pipeline.Plan`.
 
 use std::num::NonZeroU32;
-use std::time::{Duration, Instant};
 
 use fuseplan_core::pipeline::{self, Distribution, Kind, Op, Plan, Reason, Sampler, Scheme};
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1};
@@ -9,10 +8,10 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::pipeline_error;
+use crate::simulate::signals::interruptible;
 
 /// Fewer ops are simulated sooner than a contended GIL comes back.
 const OPS_WORTH_DETACHING: usize = 50_000;
-const TIME_BETWEEN_SIGNAL_CHECKS: Duration = Duration::from_millis(50);
 
 /// Kind, rank, microbatch and chunk.
 type PlainOp = (usize, u32, u32, u32);
@@ -157,7 +156,7 @@ impl NativePlan {
         draws: Draws<'py>,
         trial: u64,
     ) -> PyResult<Array<'py, f64>> {
-        Ok(PyArray1::from_iter(py, self.sampler(&draws)?.durations(trial)))
+        Ok(self.sampler(&draws)?.durations(trial).into_pyarray(py))
     }
 
     /// Fills `figures`, which nothing else may be using, with a row for each trial.
@@ -175,18 +174,8 @@ impl NativePlan {
         if !figures.len().is_multiple_of(self.figure_count()) {
             return Err(PyValueError::new_err("expected whole rows of figures"));
         }
-        py.detach(|| {
-            let (mut signals, mut checked) = (Ok(()), Instant::now());
-            let mut keep_going = || {
-                if checked.elapsed() >= TIME_BETWEEN_SIGNAL_CHECKS {
-                    signals = Python::attach(|py| py.check_signals());
-                    checked = Instant::now();
-                }
-                signals.is_ok()
-            };
-            let plan = &self.plan;
-            pipeline::monte_carlo(plan, &sampler, &transfers, figures, threads, &mut keep_going);
-            signals
+        interruptible(py, |keep_going| {
+            pipeline::monte_carlo(&self.plan, &sampler, &transfers, figures, threads, keep_going);
         })
     }
 }

@@ -1,6 +1,8 @@
 //! Many runs with random durations. A trial depends only on the seed and its own number, so the
 //! way that trials are shared among threads and lanes cannot show in the result.
 
+use std::array::from_fn;
+
 use rand::{Rng, RngCore, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_xoshiro::{SplitMix64, Xoshiro256PlusPlus};
@@ -61,19 +63,26 @@ impl Sampler {
     }
 
     /// The durations of one trial, one for each op.
-    pub fn durations(&self, trial: u64) -> impl Iterator<Item = f64> {
-        let mut rng = Xoshiro256PlusPlus::seed_from_u64(self.first_key.wrapping_add(trial));
-        self.draws.iter().map(move |&draw| {
+    pub fn durations(&self, trial: u64) -> Vec<f64> {
+        let mut times = vec![[0.0]; self.draws.len()];
+        self.fill(trial, &mut times);
+        times.into_flattened()
+    }
+
+    /// Gives each op its durations in `N` trials from `first` on.
+    fn fill<const N: usize>(&self, first: u64, times: &mut [[f64; N]]) {
+        let key = |lane| self.first_key.wrapping_add(first).wrapping_add(lane as u64);
+        let mut rngs: [_; N] = from_fn(|lane| Xoshiro256PlusPlus::seed_from_u64(key(lane)));
+        for (times, &draw) in times.iter_mut().zip(&self.draws) {
             // Fixed ops draw too, so that changing one op leaves the luck of the others alone.
-            let z: f64 = rng.sample(StandardNormal);
-            match draw {
-                Draw::Fixed(time) => time,
-                Draw::Normal(centre, spread) => larger(centre + spread * z, self.minimum),
-                Draw::LogNormal(centre, spread) => {
-                    larger((centre + spread * z).exp(), self.minimum)
-                }
-            }
-        })
+            let z: [f64; N] = from_fn(|lane| rngs[lane].sample(StandardNormal));
+            let clamped = |time| larger(time, self.minimum);
+            *times = match draw {
+                Draw::Fixed(time) => [time; N],
+                Draw::Normal(centre, spread) => z.map(|z| clamped(centre + spread * z)),
+                Draw::LogNormal(centre, spread) => z.map(|z| clamped((centre + spread * z).exp())),
+            };
+        }
     }
 }
 
@@ -98,10 +107,7 @@ pub fn monte_carlo(
     let work = |engine: &mut Engine<LANES>, (task, rows): (usize, &mut [f64])| {
         let firsts = (task * trials_per_task..).step_by(LANES);
         for (first, rows) in firsts.zip(rows.chunks_mut(LANES * row_len)) {
-            for lane in 0..LANES {
-                let durations = sampler.durations((first + lane) as u64);
-                engine.times.iter_mut().zip(durations).for_each(|(op, time)| op[lane] = time);
-            }
+            sampler.fill(first as u64, &mut engine.times);
             engine.run(&program);
             for (lane, row) in rows.chunks_mut(row_len).enumerate() {
                 engine.write_figures(lane, row);

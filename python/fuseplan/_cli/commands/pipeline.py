@@ -1,0 +1,232 @@
+"""Simulate a pipeline-parallel run, with times that you give or from a problem cut into stages."""
+
+import argparse
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from fuseplan import pipeline as pl
+from fuseplan._base import FuseplanWarning, Graph
+from fuseplan._base.files import check_writable
+from fuseplan._cli.output import DONE, number, print_json, table
+from fuseplan.pipeline._checks import not_negative
+from fuseplan.pipeline._monte_carlo import DISTRIBUTIONS, STATISTICS
+from fuseplan.pipeline._plan import SCHEDULES
+from fuseplan.pipeline._stages import BACKWARD_RATIO, WEIGHT_SHARE, checked_rates
+
+_SHAPE = ("stages", "microbatches", "schedule")
+_TIMES = ("forward", "backward", "weight")
+_RATES = ("link_bandwidth", "backward_ratio", "weight_share")
+_LIMITS = ("time_limit", "iterations")
+_DRAWS = ("relative_std", "distribution", "minimum")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("problem", metavar="PROBLEM", nargs="?", help="a problem's JSON file")
+
+    add = parser.add_argument_group("the plan").add_argument
+    add("--stages", type=int, metavar="P", help="the number of ranks")
+    add("--microbatches", type=int, metavar="M")
+    add("--schedule", type=str.lower, choices=SCHEDULES)
+    add("--chunks", type=int, metavar="V", help="chunks a rank, for interleaved (default 2)")
+    add("--plan", metavar="FILE", help="your own plan, in place of the four options above")
+
+    about = "One rank's time for one microbatch, split evenly among its chunks; A,B,... by rank."
+    add = parser.add_argument_group("times, without a PROBLEM", about).add_argument
+    add("--forward", type=_times, metavar="F")
+    add("--backward", type=_times, metavar="B")
+    add("--weight", type=_times, metavar="W", help="an op of its own in zb-h1, else added to B")
+    add("--transfer", type=float, metavar="T", help="the time from rank to rank (default 0)")
+
+    add = parser.add_argument_group("times, from a PROBLEM").add_argument
+    add("--link-bandwidth", type=float, metavar="X", help="default: that of slow memory")
+    about = f"backward time over forward time (default {BACKWARD_RATIO:g})"
+    add("--backward-ratio", type=float, metavar="X", help=about)
+    about = f"the weight gradient's share of backward time (default {WEIGHT_SHARE:g})"
+    add("--weight-share", type=float, metavar="X", help=about)
+    add("--time-limit", type=float, metavar="S", help="seconds of search for each stage")
+    add("--iterations", type=int, metavar="N", help="steps of search for each stage")
+
+    add = parser.add_argument_group("Monte Carlo").add_argument
+    add("--trials", type=int, metavar="N")
+    add(
+        "--relative-std",
+        type=float,
+        metavar="X",
+        help="each time's standard deviation over its mean",
+    )
+    add("--distribution", type=str.lower, choices=DISTRIBUTIONS, help="default: normal")
+    add("--minimum", type=float, metavar="T", help="the least that a draw can be (default 0)")
+
+    add = parser.add_argument
+    about = "one op's time, such as F3@2=5; may be repeated"
+    add("--override", type=_override, action="append", metavar="OP=T", help=about)
+    add("--seed", type=int, metavar="N", help="for the search and the trials (default 0)")
+    add("--threads", type=int, metavar="N", help="default: all cores")
+    add("--trace", metavar="FILE", help="write a Chrome trace of the run at mean times")
+    add("--save-plan", metavar="FILE", help="write the plan, to edit it for --plan")
+
+
+def run(args: argparse.Namespace) -> int:
+    _check_options(args)
+    for path in _given(args, "trace", "save_plan").values():
+        check_writable(path)
+    if args.plan is None:
+        plan = pl.generate(args.schedule, args.stages, args.microbatches, chunks=args.chunks)
+    else:
+        plan = pl.Plan.from_json_file(args.plan)
+    overrides = dict(args.override or ())
+    draws = _given(args, *_DRAWS, "seed", "threads")
+
+    solved = None
+    if args.problem is None:
+        durations = _stated_durations(args, plan)
+    else:
+        graph = Graph.from_json_file(args.problem)
+        # The search can be long, so try the options that are needed after it first.
+        checked_rates(graph, **_given(args, *_RATES))
+        rehearsal = 1 if args.trials is None else min(args.trials, 1)
+        pl.monte_carlo(plan, pl.Durations(0, 0, overrides=overrides), rehearsal, **draws)
+        options = _given(args, *_LIMITS, "seed", "threads")
+        solved = pl.solve_stages(graph, plan.rank_count * plan.chunks, **options)
+        durations = solved.durations(**_given(args, *_RATES))
+    durations = replace(durations, overrides=overrides)
+
+    timeline, trials = pl.simulate(plan, durations), None
+    if args.trials is not None:
+        trials = pl.monte_carlo(plan, durations, args.trials, **draws)
+    if args.trace is not None:
+        timeline.write_trace(args.trace)
+    if args.save_plan is not None:
+        plan.to_json_file(args.save_plan)
+
+    stages = _stage_rows(plan, solved, durations) if solved else []
+    if args.json:
+        report = {"schedule": args.schedule, "microbatches": plan.microbatches}
+        report |= {"chunks": plan.chunks, **timeline.to_json()}
+        report |= {"stages": stages} if stages else {}
+        report |= {"monte_carlo": trials.to_json()} if trials else {}
+        print_json(report)
+    else:
+        if stages:
+            _print_stages(stages)
+        _print_timeline(args.schedule or "The plan", timeline)
+        if trials:
+            _print_trials(trials)
+    return DONE
+
+
+def _times(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number, or a list A,B,...") from None
+
+
+def _override(text: str) -> tuple[pl.Op, float]:
+    name, _, time = text.partition("=")
+    try:
+        return pl.Op.parse(name), float(time)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like F3@2=5 or B3c1@2=0.5") from None
+
+
+def _given(args: argparse.Namespace, *keys: str) -> dict[str, Any]:
+    return {key: getattr(args, key) for key in keys if getattr(args, key) is not None}
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    """An option that would do nothing is an error, since the result would not be what was meant."""
+
+    def refuse(keys: tuple[str, ...], why: str) -> None:
+        for key in _given(args, *keys):
+            raise pl.PipelineError(f"--{key.replace('_', '-')} {why}")
+
+    if args.plan is not None:
+        refuse((*_SHAPE, "chunks"), "does not go with --plan, whose file decides it")
+    elif missing := [f"--{key}" for key in _SHAPE if getattr(args, key) is None]:
+        raise pl.PipelineError(f"give {' and '.join(missing)}, or your own plan with --plan")
+    if args.problem is not None:
+        why = "does not go with a PROBLEM, which gives the times"
+        refuse((*_TIMES, "transfer"), f"{why}; see --backward-ratio and --link-bandwidth")
+    else:
+        refuse((*_RATES, *_LIMITS), "needs a PROBLEM")
+    if args.trials is None:
+        refuse(_DRAWS, "needs --trials")
+    elif args.relative_std is None:
+        warnings.warn("without --relative-std, all trials are equal", FuseplanWarning, stacklevel=1)
+
+
+def _stated_durations(args: argparse.Namespace, plan: pl.Plan) -> pl.Durations:
+    is_forward_only = plan.op_count == plan.rank_count * plan.chunks * plan.microbatches
+    if args.forward is None or (args.backward is None and not is_forward_only):
+        raise pl.PipelineError("give a PROBLEM, or the times with --forward and --backward")
+
+    def by_stage(key: str) -> list[float]:
+        times = [not_negative(time, f"--{key}") for time in getattr(args, key) or [0.0]]
+        if len(times) not in (1, plan.rank_count):
+            raise pl.PipelineError(
+                f"--{key} has {len(times)} times; give one, or one for each of the "
+                f"{plan.rank_count:,} ranks"
+            )
+        return [time / plan.chunks for time in times] * (
+            plan.rank_count // len(times) * plan.chunks
+        )
+
+    return pl.Durations(*map(by_stage, _TIMES), **_given(args, "transfer"))
+
+
+def _stage_rows(
+    plan: pl.Plan, solved: pl.SolvedStages, durations: pl.Durations
+) -> list[dict[str, Any]]:
+    times = {key: getattr(durations, key) for key in (*_TIMES, "transfer")}
+    # The last stage sends nothing, and nor does a lone rank to itself.
+    times["transfer"] = [*times["transfer"], 0.0] if plan.rank_count > 1 else [0.0] * plan.chunks
+    return [
+        {
+            "rank": at % plan.rank_count,
+            "chunk": at // plan.rank_count,
+            "ops": stage.op_ids,
+            "estimate": stage.estimate,
+            **{key: values[at] for key, values in times.items()},
+            "sent_elements": stage.sent_elements,
+        }
+        for at, stage in enumerate(solved.stages)
+    ]
+
+
+def _print_stages(stages: list[dict[str, Any]]) -> None:
+    headers = ["stage", *(key.replace("_", " ") for key in stages[0])]
+    rows = ([at, *(stage | {"ops": len(stage["ops"])}).values()] for at, stage in enumerate(stages))
+    print(table(headers, rows), end="\n\n")
+
+
+def _print_timeline(name: str, timeline: pl.Timeline) -> None:
+    headers = ["rank", "compute", "wait", "drain", "utilisation", "peak live microbatches"]
+    rows = []
+    for at, rank in enumerate(timeline.ranks):
+        times = rank.compute_time, rank.wait_time, rank.drain_time
+        rows.append([at, *times, f"{rank.utilisation:.1%}", rank.peak_live_microbatches])
+    plan, path = timeline.plan, timeline.critical_path
+    kinds = (f"{kind.value} {number(time)}" for kind, time in timeline.time_by_kind.items() if time)
+    print(table(headers, rows), end="\n\n")
+    print(
+        f"{name} (ranks {plan.rank_count:,}, microbatches {plan.microbatches:,}, chunks "
+        f"{plan.chunks:,}): makespan {number(timeline.makespan)}, "
+        f"bubble {timeline.bubble_share:.1%}.\n"
+        f"Time by op type: {', '.join(kinds) or 'none'}.\n"
+        f"Critical path: {len(path):,} ops, from {path[0]} to {path[-1]}."
+    )
+
+
+def _print_trials(trials: pl.Trials) -> None:
+    def row(name: str, samples: pl.Samples, scale: float = 1) -> list[object]:
+        return [name, *(getattr(samples, key) * scale for key in STATISTICS[1:])]
+
+    rows = [row("makespan", trials.makespan), row("bubble, %", trials.bubble_share, 100)]
+    for at, rank in enumerate(trials.ranks):
+        rows.append(row(f"rank {at} compute", rank.compute_time))
+        rows.append(row(f"rank {at} wait", rank.wait_time))
+        rows.append(row(f"rank {at} utilisation, %", rank.utilisation, 100))
+    title = f"{trials.makespan.count:,} trials"
+    print(f"\n{table([title, *STATISTICS[1:]], rows, left=[title])}")
