@@ -38,6 +38,12 @@ def test_a_file_as_people_save_it(tmp_path):
         pl.Plan.from_json({"ranks": RANKS, "dependancies": []})
 
 
+def test_only_activations_and_gradients_take_transfer_time():
+    for reason, makespan in [(" Activation", 7), ("gradient", 7), ("barrier", 2)]:
+        plan = pl.Plan([["F0"], ["F0"]], [("F0@1", "F0@0", reason)], standard_dependencies=False)
+        assert pl.simulate(plan, pl.Durations(1, 0, transfer=5)).makespan == makespan
+
+
 def test_a_forward_only_plan():
     timeline = pl.simulate(pl.Plan([["F0", "F1", "F2"]] * 2), pl.Durations(1, 5, 5))
     assert timeline.makespan == 4

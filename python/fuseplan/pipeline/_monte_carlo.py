@@ -29,13 +29,14 @@ class Samples(Immutable):
     values: Floats
 
     def __init__(self, values: Floats) -> None:
-        self.__dict__["values"] = np.broadcast_to(values, values.shape)
+        self.__dict__["values"] = values.view()
+        self.values.flags.writeable = False
 
     @cached_property
     def _statistics(self) -> dict[str, float]:
         ordered = np.sort(self.values)
         least, most = ordered[0], ordered[-1]
-        percentiles = np.percentile(ordered, [50, 90, 95, 99])
+        percentiles = [_percentile(ordered, percent) for percent in (50, 90, 95, 99)]
         # Measured from the least, equal values have exactly that mean and no deviation.
         ordered -= least
         std = ordered.std(ddof=1) if self.count > 1 else 0
@@ -194,6 +195,13 @@ def checked_run(
         raise PipelineError(f"{op} has a variance but a mean of 0, which no log-normal has")
     minimum, seed = not_negative(minimum, "minimum"), whole(seed, "seed", least=0, most=2**64 - 1)
     return trials, Draws(means, variances, log_normal, minimum, seed), transfers
+
+
+def _percentile(ordered: Floats, percent: int) -> float:
+    """As `np.percentile`, whose overhead would outlast the trials themselves on many ranks."""
+    at, hundredths = divmod((len(ordered) - 1) * percent, 100)
+    low, high = ordered.item(at), ordered.item(at + (hundredths > 0))
+    return low + (high - low) * hundredths / 100
 
 
 def _replay(plan: Plan, draws: Draws, transfers: Floats, trial: int) -> Timeline:

@@ -14,7 +14,7 @@ from fuseplan._base.values import as_list, require_keys, shown, warn_of_near_mis
 from fuseplan._native import MAX_PLAN_OPS, NativePlan
 from fuseplan.pipeline._checks import one_of, whole
 from fuseplan.pipeline._errors import PipelineError
-from fuseplan.pipeline._ops import KINDS, Dependency, Op, as_op
+from fuseplan.pipeline._ops import DATA_REASONS, KINDS, Dependency, Op, as_op
 
 SCHEDULES = ("gpipe", "1f1b", "interleaved", "zb-h1")
 _FILE_VERSION = 1
@@ -207,6 +207,8 @@ def _dependency(item: object, place: str) -> Dependency:
         raise PipelineError(f"{place}.reason is {shown(reason)}; it must be text")
     # Half a surrogate pair is legal in JSON, but not in Rust.
     reason = reason.encode("utf-8", "backslashreplace").decode()
+    if reason.strip().lower() in DATA_REASONS:
+        reason = reason.strip().lower()
     return Dependency(as_op(before, f"{place}.before"), as_op(after, f"{place}.after"), reason)
 
 
