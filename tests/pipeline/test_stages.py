@@ -107,5 +107,23 @@ def test_errors():
         pl.cut_stages(graph, 0)
     with pytest.raises(pl.PipelineError, match="link_bandwidth is 0"):
         pl.solve_stages(graph, 2, iterations=10).durations(link_bandwidth=0)
-    with pytest.raises(fp.NoScheduleError, match=r"^stage 0"):
-        pl.solve_stages(fp.Graph.from_json(two_matmuls(fast_memory_capacity=1)), 2, iterations=10)
+
+
+def test_a_stage_that_cannot_fit_names_the_op_in_the_whole_graph():
+    # Op 1 reads an input that differs from its output on both axes, so must hold it whole.
+    graph = chain([[0], [1]], [50, 50], widths=[99, 99, 10], heights=[99, 99, 10])
+    with pytest.raises(fp.NoScheduleError, match=r"^stage 1, whose op 0 is op 1 of") as caught:
+        pl.solve_stages(graph, 2)
+    assert caught.value.op == 1
+
+
+def test_by_default_a_run_repeats():
+    graph = fp.generate.graph("transformer", ops=10)
+    assert pl.solve_stages(graph, 2, threads=1) == pl.solve_stages(graph, 2, threads=2)
+
+
+def test_an_interrupted_search_gives_no_times(monkeypatch):
+    stopped = fp.Solution(fp.Schedule(), 1, 0, "interrupted", 0)
+    monkeypatch.setattr("fuseplan.pipeline._stages.solve", lambda *args: stopped)
+    with pytest.raises(KeyboardInterrupt):
+        pl.solve_stages(SKIP, 2)

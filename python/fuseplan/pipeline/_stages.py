@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from fuseplan._base.graph import Graph, native_graph
 from fuseplan._base.models import Operation, OpType
-from fuseplan._base.reprs import brief, brief_fields
+from fuseplan._base.problem_format import LABEL_KEYS
+from fuseplan._base.reprs import brief_fields
 from fuseplan._native import cut_stages as native_cut
 from fuseplan._search import NoScheduleError, Solution, solve
 from fuseplan.pipeline._checks import not_negative, whole
@@ -15,7 +16,7 @@ from fuseplan.pipeline._errors import PipelineError
 
 BACKWARD_RATIO = 2.0
 WEIGHT_SHARE = 0.5
-_LABEL_KEYS = ("tensor_names", "op_names", "tensor_layers", "op_layers")
+ITERATIONS_PER_OP = 1000
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -103,34 +104,40 @@ def solve_stages(
 ) -> SolvedStages:
     """Cuts `graph` into `count` stages (ranks × chunks) and solves each.
 
-    The options go to `fuseplan.solve`, so the limits are for one stage. Stages that differ only in
-    their names are solved once.
+    The options go to `fuseplan.solve`, so the limits are for one stage. With neither limit, a stage
+    gets 1,000 iterations for each op, so that a run repeats. Stages that differ only in their names
+    are solved once.
     """
     stages = cut_stages(graph, count)
     solved: dict[str, Solution] = {}
     solutions = []
     for at, stage in enumerate(stages):
         problem = stage.graph.to_json()
-        key = json.dumps([problem[key] for key in problem if key not in _LABEL_KEYS])
+        key = json.dumps([problem[key] for key in problem if key not in LABEL_KEYS])
         if key not in solved:
+            is_limited = time_limit is not None or iterations is not None
+            moves = iterations if is_limited else ITERATIONS_PER_OP * stage.graph.op_count
             try:
-                solved[key] = solve(
-                    stage.graph,
-                    time_limit=time_limit,
-                    iterations=iterations,
-                    seed=seed,
-                    threads=threads,
-                )
+                solved[key] = solve(stage.graph, time_limit, moves, seed, threads)
             except NoScheduleError as error:
-                raise NoScheduleError(
-                    f"stage {at}, whose own ops 0, 1, ... are the problem's "
-                    f"{brief(stage.op_ids)}: {error}"
-                ) from None
+                raise _in_whole_graph(error, at, stage) from None
             # A search that Ctrl-C stops returns its best so far, which is no fair stage time.
             if solved[key].stop_reason == "interrupted":
                 raise KeyboardInterrupt
         solutions.append(solved[key])
     return SolvedStages(stages, tuple(solutions))
+
+
+def _in_whole_graph(error: NoScheduleError, at: int, stage: Stage) -> NoScheduleError:
+    if error.op < len(stage.op_ids):
+        op = stage.op_ids[error.op]
+        which = f"op {op} of the whole graph"
+    else:
+        copied = stage.graph.get_op(error.op).input_tensor_ids[0]
+        op = stage.op_ids[stage.graph.tensor_producer[copied]]
+        which = f"the copy that sends on an output of op {op} of the whole graph"
+    message = f"stage {at}, whose op {error.op} is {which}: {error}"
+    return NoScheduleError(message, op, error.capacity, error.proved)
 
 
 def _stage(

@@ -12,7 +12,7 @@ from fuseplan._cli.output import DONE, number, print_json, table
 from fuseplan.pipeline._checks import not_negative
 from fuseplan.pipeline._monte_carlo import DISTRIBUTIONS, STATISTICS
 from fuseplan.pipeline._plan import SCHEDULES
-from fuseplan.pipeline._stages import BACKWARD_RATIO, WEIGHT_SHARE, checked_rates
+from fuseplan.pipeline._stages import BACKWARD_RATIO, ITERATIONS_PER_OP, WEIGHT_SHARE, checked_rates
 
 _SHAPE = ("stages", "microbatches", "schedule")
 _TIMES = ("forward", "backward", "weight")
@@ -45,7 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = f"the weight gradient's share of backward time (default {WEIGHT_SHARE:g})"
     add("--weight-share", type=float, metavar="X", help=about)
     add("--time-limit", type=float, metavar="S", help="seconds of search for each stage")
-    add("--iterations", type=int, metavar="N", help="steps of search for each stage")
+    about = f"moves of search for each stage (default {ITERATIONS_PER_OP:,} for each op)"
+    add("--iterations", type=int, metavar="N", help=about)
 
     add = parser.add_argument_group("Monte Carlo").add_argument
     add("--trials", type=int, metavar="N")
