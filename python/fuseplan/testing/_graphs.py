@@ -10,8 +10,6 @@ from fuseplan.testing._dice import Dice
 Shape = tuple[int, int]
 """Height and width."""
 
-_AMPLE_CAPACITY = 1 << 60
-
 
 def random_graph(dice: Dice, max_ops: int, max_extent: int) -> Graph:
     draft = _Draft(dice, max_extent)
@@ -48,7 +46,9 @@ def renumbered(graph: Graph, op_ids: list[int], tensor_ids: list[int]) -> Graph:
 
 
 def _random_hardware(dice: Dice, max_extent: int) -> HardwareSpec:
-    capacity = dice.between(1, 4 * max_extent**2) if dice.one_in(8) else _AMPLE_CAPACITY
+    # Ample as a rule, yet small enough for an evaluator that counts in 32 bits.
+    ample = max(1_000_000, 1000 * max_extent**2)
+    capacity = dice.between(1, 4 * max_extent**2) if dice.one_in(8) else ample
     native = tuple(dice.between(1, max_extent) for _ in range(dice.pick((2, 3))))
     return HardwareSpec(capacity, dice.pick((1, 2, 3, 10, 0.5)), native)
 
