@@ -1,4 +1,4 @@
-//! Gives each op one consumer to answer to, so that nothing is charged twice.
+//! Says which consumers pay for each op, so that nothing is charged twice.
 
 use super::meter::{Meter, Stopped};
 use super::reach::Reach;
@@ -16,6 +16,7 @@ pub struct Readers {
     /// How many inputs of ops it is.
     pub uses: u32,
     may_be_whole: bool,
+    best: Option<Edge>,
 }
 
 impl Readers {
@@ -28,11 +29,31 @@ impl Readers {
     }
 }
 
+/// Which inputs of other ops pay for an op, in equal parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Payers {
+    /// One, which makes the graph a true forest.
+    One,
+    /// One for each output that is read.
+    OnePerOutput,
+}
+
+/// An input of an op, ordered by how well it suits as a payer: a MatMul pays most for an input,
+/// and a long path to an output keeps the trees thin. Any choice is sound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Edge {
+    is_matmul: bool,
+    path: u32,
+    op: OpId,
+    slot: u32,
+}
+
 pub struct Forest<'a> {
     pub graph: &'a Graph,
-    pub reach: Reach<'a>,
-    /// The consumer, and the place among its inputs, that each op answers to.
-    parents: Vec<Option<(OpId, u32)>>,
+    pub reach: &'a Reach<'a>,
+    payers: Payers,
+    /// For each op, its best payer and the number of them.
+    ops: Vec<(Option<Edge>, u32)>,
     readers: Vec<Readers>,
     /// The most MatMul tile ops that a piece with this root could hold.
     tile_matmuls: Vec<u32>,
@@ -40,30 +61,54 @@ pub struct Forest<'a> {
 }
 
 impl<'a> Forest<'a> {
-    pub fn new(graph: &'a Graph, meter: &mut Meter) -> Result<Self, Stopped> {
+    pub fn new(
+        graph: &'a Graph,
+        reach: &'a Reach<'a>,
+        payers: Payers,
+        meter: &mut Meter,
+    ) -> Result<Self, Stopped> {
         let mut forest = Self {
             graph,
-            reach: Reach::new(graph, meter)?,
-            parents: choose_parents(graph, meter)?,
+            reach,
+            payers,
+            ops: vec![(None, 0); graph.op_count()],
             readers: vec![Readers::default(); graph.tensor_count()],
             tile_matmuls: vec![0; graph.op_count()],
             skips: Skips::default(),
         };
+        for &op in graph.topological_order().iter().rev() {
+            meter.spend(1 + graph.inputs(op).len())?;
+            forest.offer_to_pay(op);
+        }
         for &op in graph.topological_order() {
+            let mut matmuls = u32::from(graph.depth(op).is_some());
             for slot in 0..graph.inputs(op).len() {
                 meter.spend(2)?;
                 forest.count_reader(op, slot);
+                if let Some(child) = forest.child(op, slot) {
+                    forest.ops[child.index()].1 += 1;
+                    let chained = graph.depth(op).is_none()
+                        && graph.output_shape(child) == graph.output_shape(op);
+                    let more = if chained { forest.tile_matmuls(child) } else { 0 };
+                    matmuls = matmuls.saturating_add(more);
+                }
             }
-            forest.tile_matmuls[op.index()] += u32::from(graph.depth(op).is_some());
-            if let Some(parent) = forest.parent(op)
-                && graph.depth(parent).is_none()
-                && graph.output_shape(parent) == graph.output_shape(op)
-            {
-                forest.tile_matmuls[parent.index()] += forest.tile_matmuls[op.index()];
-            }
+            forest.tile_matmuls[op.index()] = matmuls;
         }
         forest.skips = Skips::new(&forest, meter)?;
         Ok(forest)
+    }
+
+    fn offer_to_pay(&mut self, op: OpId) {
+        let path = self.ops[op.index()].0.map_or(0, |edge| edge.path + 1);
+        let is_matmul = self.graph.depth(op).is_some();
+        for (slot, &tensor) in (0..).zip(self.graph.inputs(op)) {
+            let Some(producer) = self.graph.producer(tensor) else { continue };
+            for best in [&mut self.ops[producer.index()].0, &mut self.readers[tensor.index()].best]
+            {
+                *best = (*best).max(Some(Edge { is_matmul, path, op, slot }));
+            }
+        }
     }
 
     fn count_reader(&mut self, op: OpId, slot: usize) {
@@ -80,8 +125,8 @@ impl<'a> Forest<'a> {
         }
     }
 
-    /// The roles in which this input takes no share of a load: its producer answers to another
-    /// consumer, and it might be resident or made on the spot.
+    /// The roles in which this input takes no share of a load: others pay for its producer, and
+    /// it might be resident or made on the spot.
     pub fn uncharged(&self, op: OpId, slot: usize) -> Roles {
         let tensor = self.graph.inputs(op)[slot];
         if self.graph.producer(tensor).is_none() || self.child(op, slot).is_some() {
@@ -93,14 +138,30 @@ impl<'a> Forest<'a> {
         }
     }
 
-    /// The producer of this input, if it answers to it.
+    /// The producer of this input, if the input pays for it.
     pub fn child(&self, op: OpId, slot: usize) -> Option<OpId> {
-        let producer = self.graph.producer(self.graph.inputs(op)[slot]);
-        producer.filter(|producer| self.parents[producer.index()] == Some((op, slot as u32)))
+        let tensor = self.graph.inputs(op)[slot];
+        let producer = self.graph.producer(tensor)?;
+        let payer = match self.payers {
+            Payers::One => self.ops[producer.index()].0?,
+            Payers::OnePerOutput => self.readers(tensor).best?,
+        };
+        (payer.op == op && payer.slot as usize == slot).then_some(producer)
     }
 
+    pub fn payer_count(&self, op: OpId) -> u32 {
+        self.ops[op.index()].1
+    }
+
+    /// Whether some op has several payers.
+    pub fn forks(&self) -> bool {
+        self.ops.iter().any(|&(_, payers)| payers > 1)
+    }
+
+    /// The op's payer, if it has exactly one.
     pub fn parent(&self, op: OpId) -> Option<OpId> {
-        self.parents[op.index()].map(|(parent, _)| parent)
+        let (best, count) = self.ops[op.index()];
+        best.filter(|_| count == 1).map(|edge| edge.op)
     }
 
     pub fn readers(&self, tensor: TensorId) -> &Readers {
@@ -122,28 +183,9 @@ impl<'a> Forest<'a> {
         let graph = self.graph;
         let is_root = |tensor| {
             let producer = graph.producer(tensor);
-            producer.is_some_and(|op| self.parent(op).is_none() && graph.outputs(op)[0] == tensor)
+            producer.is_some_and(|op| self.payer_count(op) == 0 && graph.outputs(op)[0] == tensor)
         };
         let others = graph.graph_outputs().iter().filter(|&&tensor| !is_root(tensor));
         others.fold(0.0, |sum, &tensor| sum + graph.size(tensor) as f64)
     }
-}
-
-/// Any choice is sound. A MatMul pays most for an input, and a long path keeps the trees thin.
-fn choose_parents(graph: &Graph, meter: &mut Meter) -> Result<Vec<Option<(OpId, u32)>>, Stopped> {
-    let mut parents = vec![None; graph.op_count()];
-    let mut merits = vec![(false, 0u32); graph.op_count()];
-    for &op in graph.topological_order().iter().rev() {
-        meter.spend(1)?;
-        let merit = (graph.depth(op).is_some(), merits[op.index()].1 + 1);
-        for (slot, &tensor) in graph.inputs(op).iter().enumerate() {
-            if let Some(producer) = graph.producer(tensor).map(OpId::index)
-                && merit > merits[producer]
-            {
-                merits[producer] = merit;
-                parents[producer] = Some((op, slot as u32));
-            }
-        }
-    }
-    Ok(parents)
 }

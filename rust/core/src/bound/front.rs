@@ -28,6 +28,18 @@ impl Front {
         front
     }
 
+    /// One of `parts` equal parts of each point.
+    pub fn divided(self, parts: u32) -> Self {
+        if parts == 1 {
+            return self;
+        }
+        let mut part = Self::default();
+        for Point { memory, cost } in self.points() {
+            part.insert(Point { memory: memory / u64::from(parts), cost: cost / f64::from(parts) });
+        }
+        part
+    }
+
     /// Infinite for an empty front.
     pub fn least_cost(&self) -> f64 {
         self.points().last().map_or(f64::INFINITY, |point| point.cost)

@@ -2,7 +2,7 @@
 
 const WORK_BETWEEN_POLLS: u64 = 2048;
 
-/// The caller has asked to stop.
+/// The caller has asked to stop, or the budget is spent.
 #[derive(Clone, Copy, Debug)]
 pub struct Stopped;
 

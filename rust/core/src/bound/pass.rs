@@ -7,22 +7,23 @@ use super::role::Role;
 use super::root::{Exit, Root, all_tiles};
 use super::tariff::Tariff;
 use super::tiles::Sweeps;
-use super::zones::Standing;
+use super::zones::{self, Standing};
 use crate::ids::OpId;
 
 /// A bound on the whole schedule, with about `work` spent on telling tile sizes apart. Each zone
 /// pays the dearest of `tariffs`.
 pub fn bound(
     forest: &Forest,
-    standings: &[Standing],
     tariffs: &[Tariff],
     work: u64,
     meter: &mut Meter,
 ) -> Result<f64, Stopped> {
     let graph = forest.graph;
     let mut ledgers: Vec<Ledger> = tariffs.iter().copied().map(Ledger::new).collect();
-    let weight = tariffs.iter().map(|tariff| tariff.traffic(1.0)).fold(1.0, f64::min);
-    let mut total = weight * forest.other_outputs() / graph.hardware().bandwidth;
+    let standings = if tariffs.len() > 1 { zones::standings(forest, meter)? } else { Vec::new() };
+    let others = forest.other_outputs();
+    let mut total =
+        tariffs.iter().map(|tariff| tariff.price(others, graph)).fold(f64::INFINITY, f64::min);
     let mut work_left = work;
     for (rank, &op) in graph.topological_order().iter().enumerate() {
         for ledger in &mut ledgers {
@@ -31,9 +32,10 @@ pub fn bound(
         // Most roots need far less than an equal share, so each may take a few.
         let allowance = work_left.min(4 * work_left / (graph.op_count() - rank) as u64);
         let start = meter.used();
-        add_exits(forest, &mut ledgers, op, standings[op.index()], allowance, meter)?;
+        let standing = standings.get(op.index()).copied().unwrap_or(Standing::Loose);
+        add_exits(forest, &mut ledgers, op, standing, allowance, meter)?;
         work_left = work_left.saturating_sub(meter.used() - start);
-        if forest.parent(op).is_none() {
+        if forest.payer_count(op) == 0 {
             // A tree's root is a barrier or loose, so the ledgers agree.
             total += ledgers[0].exits[rank].stored;
         }
@@ -74,7 +76,7 @@ fn add_floors(
     meter: &mut Meter,
 ) -> Result<(), Stopped> {
     let capacity = forest.graph.hardware().capacity;
-    let limits = Limits { inputs: capacity, sink_part: 0, visits: 0 };
+    let limits = Limits { room: capacity, inputs: capacity, sink_part: 0, visits: 0 };
     for role in Role::all() {
         if !forest.reach.of(op).roles.contains(role) {
             ledger.floors.push([]);

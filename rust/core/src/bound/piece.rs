@@ -73,6 +73,8 @@ impl Supply {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// The room for all inputs and accumulators.
+    pub room: u64,
     /// The most room that the inputs may take, each counted in full however many share it.
     pub inputs: u64,
     /// The part of the piece's output tile that each of its MatMul tile ops may call its own.
@@ -195,14 +197,14 @@ impl<'a> Walk<'a> {
         let mut supply = Supply::default();
         if forest.uncharged(job.op, slot).contains(role) {
             let moved = forest.skips.least_moved(forest, job.op, tensor, role);
-            let cost = ledger.tariff.traffic(1.0) * moved / graph.hardware().bandwidth;
+            let cost = ledger.tariff.price(moved, graph);
             let source = Source::unheld(Point { memory: 0, cost });
             supply.boundary[0] = forest.reach.can_supply(job.op, slot, role).then_some(source);
             return supply;
         }
 
         let child = forest.child(job.op, slot);
-        let exits = child.map(|child| ledger.exits[graph.rank(child) as usize]);
+        let exits = child.map(|child| self.part_of_exits(child, tensor));
         let stored = exits.map_or(0.0, |exits| exits.stored);
         let whole = role != Role::WHOLE && forest.whole_by_others(job.op, tensor);
         supply.boundary = [
@@ -213,7 +215,11 @@ impl<'a> Walk<'a> {
         .map(|source| source.filter(|source| source.point.memory <= room));
 
         if let Some(child) = child.filter(|_| self.may_fuse(job, slot, role)) {
-            supply.made = Front::within(ledger.floor(graph.rank(child), role), room);
+            // Other payers may be in this piece too, so each takes only its part of the room.
+            let parts = forest.payer_count(child);
+            let room = room.saturating_add(1).saturating_mul(parts.into()) - 1;
+            let room = room.min(self.limits.room);
+            supply.made = Front::within(ledger.floor(graph.rank(child), role), room).divided(parts);
             let beaten = |made: &Point| {
                 let mut boundary = supply.boundary.iter().flatten();
                 boundary.any(|b| b.point.memory <= made.memory && b.point.cost <= made.cost)
@@ -222,10 +228,20 @@ impl<'a> Walk<'a> {
             let matters = ledger.tariff.sharing == Sharing::ByRoom
                 || !supply.made.points().iter().all(beaten);
             if affordable && matters && !supply.made.points().is_empty() {
-                supply.made = self.make(child, role, room);
+                supply.made = self.make(child, role, room).divided(parts);
             }
         }
         supply
+    }
+
+    /// What one payer owes for a child whose output `tensor` comes from an earlier subgraph.
+    fn part_of_exits(&self, child: OpId, tensor: TensorId) -> Exits {
+        let graph = self.forest.graph;
+        let Exits { stored, retained } = self.ledger.exits[graph.rank(child) as usize];
+        let part = 1.0 / f64::from(self.forest.payer_count(child));
+        // Each output is stored by itself, so its payer owes all of that.
+        let store = self.ledger.tariff.price((1.0 - part) * graph.size(tensor) as f64, graph);
+        Exits { stored: part * stored + store, retained: part * retained }
     }
 
     fn may_fuse(&self, job: Job, slot: usize, role: Role) -> bool {

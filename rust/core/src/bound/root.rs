@@ -79,7 +79,7 @@ impl Root<'_> {
         let graph = self.forest.graph;
         let retained = self.exit == Exit::Retained;
         let fits = graph.output_shape(self.op).size() <= graph.hardware().capacity;
-        if retained && !(fits && self.forest.parent(self.op).is_some()) {
+        if retained && !(fits && self.forest.payer_count(self.op) > 0) {
             return Ok(f64::INFINITY);
         }
         // Only a sink is stored, but an ephemeral in any role may be retained.
@@ -131,7 +131,7 @@ impl Root<'_> {
     fn store(&self, ledger: &Ledger) -> f64 {
         let graph = self.forest.graph;
         let moved = if self.exit == Exit::Stored { graph.output_shape(self.op).size() } else { 0 };
-        ledger.tariff.traffic(1.0) * moved as f64 / graph.hardware().bandwidth
+        ledger.tariff.price(moved as f64, graph)
     }
 
     fn floor(&self, role: Role, tiles: &Tiles) -> f64 {
@@ -149,7 +149,7 @@ impl Root<'_> {
         let (room, inputs) = self.room(role, tiles);
         let matmuls = self.forest.tile_matmuls(self.op).max(1);
         let sink_part = tiles.smallest().size() / u64::from(matmuls);
-        let limits = Limits { inputs, sink_part, visits: VISITS };
+        let limits = Limits { room, inputs, sink_part, visits: VISITS };
         let orders = if role == Role::TILE { tiles.extreme_sweeps() } else { [Sweeps::ONCE; 2] };
         let mut dearest = 0.0;
         for ledger in self.ledgers {

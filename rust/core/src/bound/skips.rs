@@ -54,7 +54,8 @@ impl Skips {
             let Place { mut number, breaks, .. } = places[op.index()];
             for slot in 0..graph.inputs(op).len() {
                 meter.spend(1)?;
-                let Some(child) = forest.child(op, slot) else { continue };
+                let child = forest.child(op, slot).filter(|&child| forest.parent(child).is_some());
+                let Some(child) = child else { continue };
                 let fuses = forest.reach.demands(op, slot).meets(forest.reach.fusable(op, slot));
                 let place = &mut places[child.index()];
                 (place.number, place.breaks) = (number + 1, breaks + u32::from(!fuses));

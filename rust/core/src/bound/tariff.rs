@@ -1,5 +1,7 @@
 //! Linear prices for compute and traffic that never add up to more than a subgraph's latency.
 
+use crate::graph::Graph;
+
 /// How the inputs that use one load divide its price.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sharing {
@@ -31,6 +33,11 @@ impl Tariff {
     pub fn towards(self, other: Self, fraction: f64) -> Self {
         let mix = |from: f64, to: f64| from + fraction * (to - from);
         Self { early: mix(self.early, other.early), last: mix(self.last, other.last), ..self }
+    }
+
+    /// The price of moving `elements` in any step.
+    pub fn price(&self, elements: f64, graph: &Graph) -> f64 {
+        self.traffic(1.0) * elements / graph.hardware().bandwidth
     }
 
     /// The weight of traffic of which at most `in_last_step` (a fraction) falls in last steps.

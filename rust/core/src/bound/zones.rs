@@ -18,6 +18,10 @@ pub enum Standing {
 
 pub fn standings(forest: &Forest, meter: &mut Meter) -> Result<Vec<Standing>, Stopped> {
     let graph = forest.graph;
+    let mut standings = vec![Standing::Loose; graph.op_count()];
+    if forest.forks() {
+        return Ok(standings);
+    }
     let spine = spine(forest, meter)?;
 
     // The rank of the last spine op that must be stored before each op can run at all.
@@ -37,7 +41,6 @@ pub fn standings(forest: &Forest, meter: &mut Meter) -> Result<Vec<Standing>, St
     // For each spine op, the earliest gate of the zoned ops on its side branches.
     let mut opens = vec![u32::MAX; graph.op_count()];
     let mut joins: Vec<Option<OpId>> = vec![None; graph.op_count()];
-    let mut standings = vec![Standing::Loose; graph.op_count()];
     for &op in graph.topological_order().iter().rev() {
         meter.spend(1)?;
         let join = forest.parent(op).and_then(|parent| joins[parent.index()]);

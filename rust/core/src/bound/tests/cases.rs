@@ -2,6 +2,7 @@
 
 use super::graphs::Draft;
 use super::*;
+use crate::problem::OpType;
 
 const NATIVE: [i64; 2] = [128, 128];
 /// The elements of a 512×512 tensor. Bandwidth is 1 throughout.
@@ -49,7 +50,7 @@ fn siblings_share_an_input_only_as_far_as_their_accumulators_fit() {
     let draft = from_square(|draft, x| (0..4).fold(x, |_, _| draft.linear(x, 512, 0.0)));
     assert_close(full(&draft.on(70_000, 1.0, &NATIVE)), (4.0 + 4.0 * 5.0) * SQUARE);
     let tight = draft.on(17_000, 1.0, &NATIVE);
-    let by_count = pass(&tight, &[Tariff::TRAFFIC], AMPLE_WORK);
+    let by_count = pass(&tight, Payers::One, &[Tariff::TRAFFIC], AMPLE_WORK);
     assert_close(by_count, (4.0 + 4.0 * 5.0) * SQUARE);
     assert!((33.0 * SQUARE..=36.0 * SQUARE).contains(&full(&tight)));
 }
@@ -74,6 +75,16 @@ fn a_skip_connection_is_fetched_again() {
         draft.pointwise(&[update, active], 0.0)
     });
     assert_close(full(&draft.on(20_000, 1.0, &NATIVE)), (9.0 + 9.0 + 1.0) * SQUARE);
+}
+
+#[test]
+fn each_output_of_an_op_is_stored_and_loaded() {
+    let draft = from_square(|draft, x| {
+        let halves = [draft.tensor(512, 512), draft.tensor(512, 512)];
+        draft.op(OpType::Pointwise, &[x], &halves, 0.0);
+        draft.matmul(halves[0], halves[1], 0.0)
+    });
+    assert_close(full(&draft.on(20_000, 1.0, &NATIVE)), (3.0 + 9.0) * SQUARE);
 }
 
 #[test]

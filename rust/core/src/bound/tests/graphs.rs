@@ -22,7 +22,7 @@ impl Draft {
         (self.problem.heights[tensor as usize], self.problem.widths[tensor as usize])
     }
 
-    fn op(&mut self, kind: OpType, inputs: &[i64], outputs: &[i64], cost: f64) {
+    pub fn op(&mut self, kind: OpType, inputs: &[i64], outputs: &[i64], cost: f64) {
         self.problem.op_types.push(kind);
         self.problem.inputs.push(inputs.iter().copied());
         self.problem.outputs.push(outputs.iter().copied());
@@ -65,12 +65,17 @@ pub fn tiny(rng: &mut impl Rng, most_ops: usize) -> Graph {
     let mut latest = draft.tensor(extents[0], extents[extents.len() - 1]);
     for _ in 0..rng.random_range(1..=most_ops) {
         let count = draft.problem.widths.len() as i64;
-        let first = if rng.random_bool(0.6) { latest } else { rng.random_range(0..count) };
+        let first = if rng.random_bool(0.6) {
+            latest
+        } else {
+            rng.random_range(0..count).max(rng.random_range(0..count))
+        };
         let (height, width) = draft.shape(first);
         let [extent, other] = [(); 2].map(|()| *extents.choose(rng).unwrap());
         let cost = (dearest * rng.random::<f64>().powi(2)).round();
         let (kind, side) = (rng.random_bool(matmuls), rng.random_range(0..6));
-        let (reshaped, outputs) = (rng.random_bool(0.15), if rng.random_bool(0.1) { 2 } else { 1 });
+        let (reshaped, outputs) =
+            (rng.random_bool(0.15), if rng.random_bool(0.25) { 2 } else { 1 });
         let mut like = |draft: &mut Draft, shape| {
             let old: Vec<_> = (0..count).filter(|&tensor| draft.shape(tensor) == shape).collect();
             let old = old.choose(rng).copied().filter(|_| rng.random_bool(reuse));
