@@ -36,8 +36,9 @@ def test_optional_keys_and_numpy_values():
         schedule = fp.Schedule.from_json(data)
         assert (list(schedule), schedule.claimed_latencies) == ([FUSED], None)
     assert fp.Schedule.from_json(full).claimed_latencies == (6915.2,)
-    with pytest.warns(fp.FuseplanWarning, match="did you mean 'traversal_orders'"):
+    with pytest.warns(fp.FuseplanWarning, match="did you mean 'traversal_orders'") as caught:
         assert list(fp.Schedule.from_json(bare | {"traversal_order": [[0]]})) == [FUSED]
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(

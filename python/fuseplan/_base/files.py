@@ -5,14 +5,16 @@ import errno
 import json
 import os
 import stat
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-from fuseplan._base.errors import FuseplanError
+from fuseplan._base.errors import FuseplanError, ScheduleError
 from fuseplan._base.json_text import parse_json
 from fuseplan._base.values import MakeError
 
 StrPath = str | os.PathLike[str]
+
+_T = TypeVar("_T")
 
 MAX_FILE_BYTES = 512 * 2**20
 
@@ -34,6 +36,16 @@ def read_json(path: StrPath, error: MakeError = FuseplanError) -> Any:
     if size > MAX_FILE_BYTES:
         raise error_in_file(f"the file is too large; the limit is {MAX_FILE_BYTES >> 20} MiB")
     return parse_json(bytes(data), error_in_file)
+
+
+def read_json_as(path: StrPath, build: Callable[[Any], _T], error: MakeError) -> _T:
+    """`build` of a JSON file's value, with the path in front of every complaint."""
+    data = read_json(path, error)
+    try:
+        return build(data)
+    except FuseplanError as fault:
+        message = fault.detail if isinstance(fault, ScheduleError) else fault
+        raise error(f"{os.fspath(path)}: {message}") from None
 
 
 def check_writable(path: StrPath) -> None:

@@ -1,7 +1,6 @@
 """`Graph`: an immutable problem, held in Rust."""
 
 import operator
-import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
@@ -9,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fuseplan._base.errors import ProblemError
-from fuseplan._base.files import StrPath, read_json
+from fuseplan._base.files import StrPath, read_json_as
 from fuseplan._base.frozen import FrozenDict, Immutable
 from fuseplan._base.models import HardwareSpec, Ids, Operation, OpType, Tensor
 from fuseplan._base.problem_format import (
@@ -74,11 +73,7 @@ class Graph(Immutable):
 
     @classmethod
     def from_json_file(cls, path: StrPath) -> "Graph":
-        data = read_json(path, ProblemError)
-        try:
-            return cls.from_json(data)
-        except ProblemError as error:
-            raise ProblemError(f"{os.fspath(path)}: {error}") from None
+        return read_json_as(path, cls.from_json, ProblemError)
 
     def to_json(self) -> dict[str, Any]:
         """The dict form of the problem file."""
@@ -175,7 +170,9 @@ class Graph(Immutable):
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         arrays, hardware, labels = state
-        self._derive(Columns(*(np.require(a, requirements="CA") for a in arrays)), hardware, labels)
+        # Out-of-band pickles may hand back buffers that are not aligned.
+        aligned = (np.require(array, requirements="A") for array in arrays)
+        self._derive(Columns(*aligned), hardware, labels)
 
     def __copy__(self) -> "Graph":
         return self

@@ -1,11 +1,10 @@
 """`Schedule`: a sequence of actions, and its file form."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from fuseplan._base.errors import ScheduleError, malformed
-from fuseplan._base.files import StrPath, read_json
+from fuseplan._base.errors import malformed
+from fuseplan._base.files import StrPath, read_json_as
 from fuseplan._base.frozen import Immutable
 from fuseplan._base.models import Action, SubgraphEntry, Traversal, as_config, as_ids, as_order
 from fuseplan._base.reprs import brief
@@ -70,11 +69,7 @@ class Schedule(Immutable, Sequence[Action]):
 
     @classmethod
     def from_json_file(cls, path: StrPath) -> "Schedule":
-        data = read_json(path, malformed)
-        try:
-            return cls.from_json(data)
-        except ScheduleError as error:
-            raise malformed(f"{os.fspath(path)}: {error.detail}") from None
+        return read_json_as(path, cls.from_json, malformed)
 
     def to_json(self, graph: "Graph") -> dict[str, Any]:
         """The dict form of the schedule file, with our latencies and every snake as a tile list.

@@ -5,6 +5,7 @@
 
 import math
 import numbers
+import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -131,7 +132,7 @@ def int64_array(values: Any, place: str, error: MakeError = FuseplanError) -> ND
             item = place + "".join(f"[{at}]" for at in index)
             if not -_INT64_END <= whole_number(value, item, error) < _INT64_END:
                 raise error(f"{item} is {shown(value)}, which is out of range")
-    return np.require(array, np.int64, "CA")
+    return np.require(array, np.int64, ["C", "A"])
 
 
 def _fits_int64(array: NDArray[Any]) -> bool:
@@ -158,8 +159,16 @@ def warn_of_near_misses(data: Mapping[Any, Any], known: Collection[str], what: s
                 f"the {what} has the unknown key {brief(key)}, which is ignored; "
                 f"did you mean {meant!r}?",
                 FuseplanWarning,
-                stacklevel=4,
+                stacklevel=_first_frame_outside(),
             )
+
+
+def _first_frame_outside() -> int:
+    """The `stacklevel` that points the caller's warning at the user's own line."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("fuseplan."):
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 def near_miss(key: object, known: Collection[str]) -> str | None:

@@ -40,7 +40,7 @@ def table(
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     pads = [str.ljust if header in left else str.rjust for header in headers]
     return "\n".join(
-        "  ".join(pad(*cell) for pad, *cell in zip(pads, line, widths, strict=True)).rstrip()
+        "  ".join(pad(cell, n) for pad, cell, n in zip(pads, line, widths, strict=True)).rstrip()
         for line in lines
     )
 

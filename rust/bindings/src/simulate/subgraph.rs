@@ -21,6 +21,9 @@ thread_local! {
     static SCRATCH: RefCell<Scratch> = RefCell::default();
 }
 
+/// The fields of `Best`.
+type BestFields<'py> = (Bound<'py, PyAny>, f64, u64, bool);
+
 #[pyclass(frozen, module = "fuseplan._native")]
 pub(super) struct NativeSubgraph {
     subgraph: Subgraph,
@@ -80,8 +83,7 @@ impl NativeSubgraph {
         batch::run(traversal.py(), &batch, threads)
     }
 
-    /// The fields of `Best`.
-    fn best<'py>(&self, py: Python<'py>) -> PyResult<Option<(Bound<'py, PyAny>, f64, u64, bool)>> {
+    fn best<'py>(&self, py: Python<'py>) -> PyResult<Option<BestFields<'py>>> {
         let search = || self.subgraph.best();
         let Some(best) = (if self.has_long_search { py.detach(search) } else { search() }) else {
             return Ok(None);
