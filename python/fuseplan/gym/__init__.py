@@ -1,0 +1,18 @@
+"""Scheduling as a Gymnasium environment. Importing this registers `fuseplan/Schedule-v0`."""
+
+from fuseplan._base.extras import require as _require
+
+_gymnasium = _require("gymnasium", extra="gym", feature="fuseplan.gym")
+
+from fuseplan._native import ACTION_FEATURES, OP_FEATURES, STATE_FEATURES  # noqa: E402
+from fuseplan.gym._env import ScheduleEnv  # noqa: E402
+
+__all__ = ["ACTION_FEATURES", "OP_FEATURES", "STATE_FEATURES", "ScheduleEnv"]
+
+# The environment checks the order of calls itself. With no wrapper, `action_masks` is in reach.
+_gymnasium.register(
+    "fuseplan/Schedule-v0",
+    entry_point="fuseplan.gym:ScheduleEnv",
+    order_enforce=False,
+    disable_env_checker=True,
+)

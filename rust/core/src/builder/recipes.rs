@@ -1,0 +1,164 @@
+//! For each op, a group that fits in memory and stores the op's outputs.
+//!
+//! Nearly always the op alone will do. A Pointwise that needs the whole of a large input fits only
+//! if that input is ephemeral, so its recipe also holds ancestors. An op may have no recipe and
+//! still run, inside those of its descendants. A recipe's boundary inputs come from ops that have
+//! recipes, so running recipes in topological order finishes any schedule with nothing resident.
+
+use std::collections::BTreeMap;
+
+use super::prices::{Group, Workspace};
+use super::progress::Progress;
+use crate::graph::Graph;
+use crate::ids::{OpId, TensorId};
+use crate::sim::Tiling;
+
+const MOST_OPS: usize = 512;
+/// How many ops the search may analyse for one recipe, and for all beyond a share for each op.
+const BUDGET: usize = 1 << 18;
+const TOTAL_BUDGET: usize = 1 << 22;
+const BUDGET_PER_OP: usize = 64;
+
+#[derive(Debug)]
+pub(super) struct Recipes {
+    has_recipe: Vec<bool>,
+    /// The ancestors in each recipe that has any, ascending.
+    ancestors: BTreeMap<OpId, Vec<OpId>>,
+    is_complete: bool,
+}
+
+impl Recipes {
+    /// Tensors for which `is_stored` holds need no recipe.
+    pub fn find(graph: &Graph, is_stored: impl Fn(TensorId) -> bool) -> Self {
+        let has_recipe = vec![false; graph.op_count()];
+        let mut recipes = Self { has_recipe, ancestors: BTreeMap::new(), is_complete: true };
+        let budget = TOTAL_BUDGET + BUDGET_PER_OP * graph.op_count();
+        let mut search = Search { graph, workspace: Workspace::default(), budget };
+        for &op in graph.topological_order() {
+            let can_load = |tensor, producer| recipes.has(producer) || is_stored(tensor);
+            if let Some(mut ops) = search.recipe(op, can_load) {
+                recipes.has_recipe[op.index()] = true;
+                if ops.len() > 1 {
+                    ops.swap_remove(0);
+                    ops.sort_unstable();
+                    recipes.ancestors.insert(op, ops);
+                }
+            } else if graph.outputs(op).iter().any(|&t| graph.is_graph_output(t) && !is_stored(t)) {
+                recipes.is_complete = false;
+                break;
+            }
+        }
+        recipes
+    }
+
+    /// Whether every graph output can be stored.
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    #[inline]
+    pub fn has(&self, op: OpId) -> bool {
+        self.has_recipe[op.index()]
+    }
+
+    #[inline]
+    pub fn is_fused(&self, op: OpId) -> bool {
+        self.ancestors.contains_key(&op)
+    }
+
+    /// The op's recipe, or just the op if it has none.
+    #[inline]
+    pub fn ops_for(&self, op: OpId) -> impl Iterator<Item = OpId> {
+        self.ancestors.get(&op).into_iter().flatten().copied().chain([op])
+    }
+
+    /// The pending ops that may depend on what has been run, in topological order.
+    pub fn waiting_ops(&self, graph: &Graph, progress: &Progress) -> Vec<OpId> {
+        let mut ops: Vec<_> = progress.open_ops(graph).collect();
+        if !self.ancestors.is_empty() {
+            ops.extend(self.ancestors.keys().filter(|&&op| progress.is_pending(graph, op)));
+            ops.sort_unstable_by_key(|&op| graph.rank(op));
+            ops.dedup();
+        }
+        ops
+    }
+}
+
+/// Adds to `ops` what `ops_for` gives for `root` and, repeatedly, for the producer of each input
+/// that cannot be loaded. `None` if that would take them past `most`.
+pub(super) fn gather<Ops: IntoIterator<Item = OpId>>(
+    graph: &Graph,
+    mut ops: Vec<OpId>,
+    root: OpId,
+    most: usize,
+    ops_for: impl Fn(OpId) -> Ops,
+    can_load: impl Fn(TensorId, OpId) -> bool,
+) -> Option<Vec<OpId>> {
+    let add = |ops: &mut Vec<OpId>, op| {
+        for member in ops_for(op) {
+            if !ops.contains(&member) {
+                ops.push(member);
+            }
+        }
+        (ops.len() <= most).then_some(())
+    };
+    let mut next = ops.len();
+    add(&mut ops, root)?;
+    while let Some(&op) = ops.get(next) {
+        next += 1;
+        for &tensor in graph.inputs(op) {
+            if let Some(producer) = graph.producer(tensor)
+                && !can_load(tensor, producer)
+                && !ops.contains(&producer)
+            {
+                add(&mut ops, producer)?;
+            }
+        }
+    }
+    Some(ops)
+}
+
+struct Search<'a> {
+    graph: &'a Graph,
+    workspace: Workspace,
+    budget: usize,
+}
+
+impl Search<'_> {
+    /// Branches on the input that takes most room: its producer is fused, or it stays an input.
+    /// `op` comes first in the result.
+    fn recipe(&mut self, op: OpId, can_load: impl Fn(TensorId, OpId) -> bool) -> Option<Vec<OpId>> {
+        let (graph, capacity) = (self.graph, self.graph.hardware().capacity);
+        let fused = |ops, op| gather(graph, ops, op, MOST_OPS, |op| [op], &can_load);
+        let mut stack = vec![(fused(Vec::new(), op)?, Vec::new())];
+        let reserve = self.budget.saturating_sub(BUDGET);
+        while let Some((ops, kept)) = stack.pop() {
+            self.budget = self.budget.saturating_sub(ops.len());
+            self.workspace.analyse(graph, Group::plain(&ops)).ok()?;
+            let Workspace { analysis, pricer, .. } = &mut self.workspace;
+            match pricer.least_working_set(analysis) {
+                Some(least) if least <= capacity => return Some(ops),
+                _ if self.budget <= reserve => return None,
+                // Fusing more never mends a broken prologue rule.
+                None => continue,
+                Some(_) => {}
+            }
+            let (mut settled, mut largest) = (0u64, None);
+            for occupant in analysis.occupants_at(Tiling { w: 1, h: 1, k: 1 }) {
+                match graph.producer(occupant.tensor) {
+                    Some(producer) if !kept.contains(&occupant.tensor) => {
+                        if largest.is_none() && !ops.contains(&producer) {
+                            largest = Some((occupant.tensor, producer));
+                        }
+                    }
+                    _ => settled = settled.saturating_add(occupant.size),
+                }
+            }
+            if let Some((tensor, producer)) = largest.filter(|_| settled <= capacity) {
+                stack.push((ops.clone(), [&kept[..], &[tensor]].concat()));
+                stack.extend(fused(ops, producer).map(|ops| (ops, kept)));
+            }
+        }
+        None
+    }
+}
