@@ -13,6 +13,7 @@ def test_an_action_stores_plain_tuples():
     action = fp.Action(np.array([1, 0], np.uint8), np.array([8.0, 4, 2]), {np.int64(3)}, range(2))
     assert action == fp.Action((1, 0), fp.Config(8, 4, 2), (3,), (0, 1))
     assert {type(n) for n in (*action.operation_ids, action.config.w)} == {int}
+    assert fp.Action(iter([1, 0]), (8, 4, 2), {3: None}.keys(), [0, 1]) == action
     assert fp.Action([0], (1, 1, 1), [], []).traversal_order is None
     assert fp.Action([0], (1, 1, 1), [], "row_snake").traversal_order is fp.Traversal.ROW_SNAKE
     with pytest.raises(fp.ScheduleError, match=r"h is 1\.5"):

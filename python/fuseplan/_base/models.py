@@ -1,7 +1,7 @@
 """The plain values that problems, schedules and reports are made of."""
 
 import enum
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,7 +61,7 @@ class Status(enum.IntEnum):
     OUTPUT_NOT_STORED = 10
 
 
-Ids = Collection[int] | NDArray[Any]
+Ids = Iterable[int] | NDArray[Any]
 TraversalLike = Traversal | str | Sequence[int] | NDArray[Any] | None
 
 
@@ -295,8 +295,11 @@ def as_op_type(value: Any, place: str) -> OpType:
 
 def as_ids(ids: Any, place: str) -> tuple[int, ...]:
     """Op or tensor ids whose order means nothing, so that a set will do."""
-    if isinstance(ids, set | frozenset):
-        return tuple(sorted(whole_numbers(list(ids), place, malformed)))
+    if type(ids) is not list and type(ids) is not tuple:
+        if isinstance(ids, Set):
+            return tuple(sorted(whole_numbers(list(ids), place, malformed)))
+        if isinstance(ids, Iterator):
+            ids = list(ids)
     return whole_numbers(ids, place, malformed)
 
 
