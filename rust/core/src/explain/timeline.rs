@@ -1,0 +1,152 @@
+//! A schedule's steps in the order in which they run, gathered into a bounded number of spans.
+
+use std::ops::Range;
+
+use super::time::{Clock, Time};
+use super::{Priced, for_each_subgraph};
+use crate::graph::Graph;
+use crate::schedule::{Action, Order, ScheduleError, Traversal};
+use crate::sim::grid::Tile;
+
+/// Some steps of one tile, or all the steps of several.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Span {
+    /// Places in the order of the visits.
+    pub tiles: Range<u64>,
+    /// The row and column of the first.
+    pub first_tile: [u32; 2],
+    /// `None` for all of them.
+    pub steps: Option<Range<u32>>,
+    pub time: Time,
+}
+
+/// Each subgraph's spans: at least one each, and otherwise no more than `most` in all.
+pub fn timeline(
+    graph: &Graph,
+    actions: &[Action<'_>],
+    most: u32,
+) -> Result<Vec<Vec<Span>>, ScheduleError> {
+    let mut steps = Vec::new();
+    for_each_subgraph(graph, actions, |one| steps.push(one.analysis.step_count(one.tiling)))?;
+    let shares = fair_shares(&steps, most);
+    let mut spans = Vec::with_capacity(actions.len());
+    for_each_subgraph(graph, actions, |priced| {
+        let (steps, most) = (steps[spans.len()], shares[spans.len()]);
+        let tiles = priced.tile_count();
+        let most_runs = (2 * priced.analysis.depths.len() as u64 + 1).min(priced.most_steps().into());
+        spans.push(match priced.order {
+            _ if steps <= most.into() => priced.spans_of_steps(true),
+            _ if tiles.saturating_mul(most_runs) <= most.into() => priced.spans_of_steps(false),
+            Order::Named(traversal) => priced.spans_of_named(traversal, most),
+            Order::Explicit(tiles) => priced.spans_of_listed(tiles, most),
+        });
+    })?;
+    Ok(spans)
+}
+
+/// Equal shares of `total`, where what the small ones do not want goes to the others.
+fn fair_shares(wanted: &[u128], mut total: u32) -> Vec<u32> {
+    let mut order: Vec<_> = (0..wanted.len()).collect();
+    order.sort_by_key(|&at| wanted[at]);
+    let mut shares = vec![0; wanted.len()];
+    for (served, &at) in order.iter().enumerate() {
+        let even = u128::from(total) / (wanted.len() - served) as u128;
+        shares[at] = wanted[at].min(even).max(1) as u32;
+        total = total.saturating_sub(shares[at]);
+    }
+    shares
+}
+
+impl Priced<'_> {
+    fn tile_count(&self) -> u64 {
+        self.analysis.grid(self.tiling).map(u64::from).iter().product()
+    }
+
+    fn tile_at(&self, position: u64) -> Tile {
+        let [rows, columns] = self.analysis.grid(self.tiling).map(u64::from);
+        let (row, column) = match self.order {
+            Order::Named(traversal) => traversal.tile_at(position, rows, columns),
+            Order::Explicit(tiles) => {
+                Traversal::Raster.tile_at(tiles[position as usize] as u64, rows, columns)
+            }
+        };
+        [row as u32, column as u32]
+    }
+
+    fn empty_span(&self, tiles: Range<u64>) -> Span {
+        Span { first_tile: self.tile_at(tiles.start), tiles, steps: None, time: Time::default() }
+    }
+
+    /// A span for each step, or for each run of equal steps.
+    fn spans_of_steps(self, singly: bool) -> Vec<Span> {
+        let (mut clock, mut spans, mut previous) = (Clock::new(self), Vec::new(), None);
+        for position in 0..self.tile_count() {
+            let (tile, mut done) = (self.tile_at(position), 0);
+            clock.for_each_run((tile, previous.replace(tile)), |count, work| {
+                let length = if singly { 1 } else { count };
+                for _ in 0..count / length {
+                    let mut span = self.empty_span(position..position + 1);
+                    span.steps = Some(done..done + length);
+                    span.time.add(length.into(), work, self.analysis.hardware.bandwidth);
+                    spans.push(span);
+                    done += length;
+                }
+            });
+        }
+        spans
+    }
+
+    /// Spans of whole lines, or of parts of one. With the bands cut at their edges too, no class
+    /// of tiles lies in two spans.
+    fn spans_of_named(self, traversal: Traversal, most: u32) -> Vec<Span> {
+        let outer = usize::from(traversal == Traversal::ColumnSnake);
+        let grid = self.analysis.grid(self.tiling);
+        let (lines, length) = (grid[outer], grid[1 - outer]);
+        let (lines_each, length_each) = (lines.div_ceil(most), length.div_ceil((most / lines).max(1)));
+        let pieces = length.div_ceil(length_each);
+
+        let mut bands = self.bands();
+        for (axis, each) in [(outer, lines_each), (1 - outer, length_each)] {
+            let edges = &mut bands.edges[axis];
+            edges.extend((0..grid[axis]).step_by(each as usize));
+            edges.sort_unstable();
+            edges.dedup();
+        }
+
+        let mut spans = Vec::new();
+        for line in (0..lines).step_by(lines_each as usize) {
+            let last_line = (line + lines_each).min(lines) - 1;
+            let is_backward = traversal != Traversal::Raster && line % 2 == 1;
+            for piece in 0..pieces {
+                let (low, high) = (piece * length_each, ((piece + 1) * length_each).min(length));
+                let (from, to) = if is_backward { (length - high, length - low) } else { (low, high) };
+                let position = |line, at| u64::from(line) * u64::from(length) + u64::from(at);
+                spans.push(self.empty_span(position(line, from)..position(last_line, to)));
+            }
+        }
+        let mut clock = Clock::new(self);
+        bands.for_each_class(self.order, |class| {
+            let at = class.tile[outer] / lines_each * pieces + class.tile[1 - outer] / length_each;
+            clock.add_class(class, &mut spans[at as usize].time);
+        });
+        spans.sort_unstable_by_key(|span| span.tiles.start);
+        spans
+    }
+
+    fn spans_of_listed(self, tiles: &[i64], most: u32) -> Vec<Span> {
+        let (mut clock, bands) = (Clock::new(self), self.bands());
+        let each = tiles.len().div_ceil(most as usize);
+        let span = |start: usize| {
+            let end = (start + each).min(tiles.len());
+            let mut span = self.empty_span(start as u64..end as u64);
+            // The tile before comes along for what it leaves behind, and is not counted.
+            bands.for_each_class(Order::Explicit(&tiles[start.saturating_sub(1)..end]), |class| {
+                if start == 0 || class.previous.is_some() {
+                    clock.add_class(class, &mut span.time);
+                }
+            });
+            span
+        };
+        (0..tiles.len()).step_by(each).map(span).collect()
+    }
+}
