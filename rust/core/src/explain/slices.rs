@@ -86,7 +86,6 @@ struct Account {
     accumulates: bool,
     /// In a tile's first step or in each, and in the last of several.
     paid: [Slice; 2],
-    compute: f64,
 }
 
 impl Priced<'_> {
@@ -157,11 +156,14 @@ impl Priced<'_> {
                 let slice = &mut account.paid[usize::from(charge == Charge::Last)];
                 slice.count += u128::from(class.count) * u128::from(self.steps_over(depth));
                 slice.elements += u128::from(class.count) * work.moved as u128 * u128::from(length);
-                account.compute += class.count as f64 * work.compute * f64::from(depth);
+                if let Some(Source::Job(op)) = term.source {
+                    let each = work.compute * f64::from(depth) / analysis.hardware.bandwidth;
+                    ledger.compute[op as usize] += class.count as f64 * each;
+                }
             });
         });
 
-        for Account { source, paid: [mut first, mut last], compute, .. } in accounts {
+        for Account { source, paid: [mut first, mut last], .. } in accounts {
             if first.level == Level::Epilogue {
                 // Where a tile has one step, the last is also the first.
                 last.count += std::mem::take(&mut first.count);
@@ -171,10 +173,7 @@ impl Priced<'_> {
             }
             let slices = match source {
                 Source::Load(member) => &mut ledger.loads[member as usize],
-                Source::Job(op) => {
-                    ledger.compute[op as usize] += compute / analysis.hardware.bandwidth;
-                    &mut ledger.jobs[op as usize]
-                }
+                Source::Job(op) => &mut ledger.jobs[op as usize],
             };
             slices.extend([first, last].into_iter().filter(|slice| slice.count > 0));
         }
@@ -203,7 +202,6 @@ impl Priced<'_> {
             source: item.source,
             accumulates: item.uses[0].stepped,
             paid: [slice(self.steps_over(depth), level), slice(self.most_steps(), Level::Epilogue)],
-            compute: 0.0,
         }
     }
 

@@ -25,6 +25,20 @@ pub struct SubgraphFigures {
     pub tensors: Vec<TensorFigures>,
 }
 
+impl SubgraphFigures {
+    pub fn padding(&self) -> f64 {
+        self.ops.iter().map(|op| op.padding).sum()
+    }
+
+    pub fn recomputed(&self) -> f64 {
+        self.ops.iter().map(|op| op.recomputed).sum()
+    }
+
+    pub fn ephemeral_size(&self) -> u128 {
+        self.tensors.iter().map(|tensor| u128::from(tensor.ephemeral_size)).sum()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct OpFigures {
     pub id: OpId,

@@ -1,0 +1,100 @@
+"""Show where a schedule's time and memory go.
+
+Prints a summary and the slowest subgraph in detail, or else the answer to --why-not or --compare.
+"""
+
+import argparse
+import json
+import os
+import re
+from itertools import chain
+
+from fuseplan._base import FuseplanError, Graph, Schedule
+from fuseplan._base.files import check_writable, write_atomically
+from fuseplan._cli.output import DONE, print_json
+from fuseplan._explain import Comparison, FusionVerdict, compare, explain, to_dot, why_not_fused
+
+_FILES = {
+    "html": "write the report as one page that needs no network",
+    "trace": "write a timeline that opens in Perfetto",
+    "plan": "write the fused plan and the tensors' lifetimes as JSON",
+    "dot": "write the graph and its subgraphs for Graphviz",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("problem", metavar="PROBLEM", help="the problem's JSON file")
+    parser.add_argument("schedule", metavar="SCHEDULE", help="the schedule's JSON file")
+    parser.add_argument(
+        "--subgraphs",
+        metavar="LIST",
+        type=_ranges,
+        help="the subgraphs to show in full, also on the page: 3, 0,4-7 or all",
+    )
+    parser.add_argument(
+        "--why-not",
+        nargs=2,
+        metavar=("OP_A", "OP_B"),
+        help="say why two ops, given by name or id, are not fused",
+    )
+    parser.add_argument("--compare", metavar="OTHER", help="show how a second schedule differs")
+    for option, about in _FILES.items():
+        parser.add_argument(f"--{option}", metavar="FILE", help=about)
+
+
+def run(args: argparse.Namespace) -> int:
+    _check_outputs(args)
+    graph = Graph.from_json_file(args.problem)
+    schedule = Schedule.from_json_file(args.schedule)
+    explanation = explain(graph, schedule)
+    chosen = None
+    if args.subgraphs is not None:
+        ranges = args.subgraphs or [range(len(schedule))]
+        chosen = [subgraph.index for subgraph in explanation._chosen(chain(*ranges)) or ()]
+    answers: dict[str, FusionVerdict | Comparison] = {}
+    if args.why_not:
+        answers["why_not"] = why_not_fused(graph, schedule, *args.why_not)
+    if args.compare is not None:
+        answers["comparison"] = compare(graph, schedule, Schedule.from_json_file(args.compare))
+
+    if args.html:
+        explanation.write_html(args.html, subgraphs=chosen, title=os.path.basename(args.problem))
+    if args.trace:
+        explanation.write_trace(args.trace)
+    if args.plan:
+        write_atomically(args.plan, json.dumps(explanation.plan()) + "\n")
+    if args.dot:
+        write_atomically(args.dot, to_dot(graph, schedule))
+
+    if args.json:
+        extras = {key: answer.to_json() for key, answer in answers.items()}
+        print_json({"valid": True, **explanation.to_json(), **extras})
+        return DONE
+    parts = [str(answer) for answer in answers.values()]
+    if chosen is not None or not answers:
+        parts.insert(0, explanation.to_text(subgraphs=chosen))
+    print("\n\n".join(parts))
+    return DONE
+
+
+def _ranges(text: str) -> list[range]:
+    """None of them stands for `all`."""
+    ranges = []
+    for part in [] if text == "all" else text.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*", part)
+        if not match or not (run := range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise argparse.ArgumentTypeError(f"{part!r} is not an index or a range such as 4-7")
+        ranges.append(run)
+    return ranges
+
+
+def _check_outputs(args: argparse.Namespace) -> None:
+    """Fails before any work is done, and before one file could replace another."""
+    inputs = {"PROBLEM": args.problem, "SCHEDULE": args.schedule, "--compare": args.compare}
+    taken = {os.path.realpath(path): name for name, path in inputs.items() if path}
+    for option in _FILES:
+        if (path := getattr(args, option)) is not None:
+            check_writable(path)
+            other = taken.setdefault(os.path.realpath(path), f"--{option}")
+            if other != f"--{option}" and (os.path.isfile(path) or not os.path.exists(path)):
+                raise FuseplanError(f"--{option} and {other} are the same file, {path}")

@@ -1,0 +1,164 @@
+"""`why_not_fused` and its result."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from fuseplan._base.errors import FuseplanError
+from fuseplan._base.evaluation import evaluate
+from fuseplan._base.graph import Graph, native_graph
+from fuseplan._base.reprs import brief
+from fuseplan._base.schedule import Schedule, ScheduleLike, as_schedule
+from fuseplan._base.values import near_miss, whole_number
+from fuseplan._explain.wording import listed, shown
+from fuseplan._native import fusion_attempts
+
+# Latencies this close, relative to their size, differ only by rounding.
+SAME_LATENCY = 1e-9
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class FusionAttempt:
+    """One way to put two ops in one subgraph: the rule that it breaks, or what it costs."""
+
+    how: str
+    """`merge`, `merge_between`, `recompute`, `move_later`, `move_earlier` or `pair`."""
+    operation_ids: tuple[int, ...]
+    """The ops of the fused subgraph."""
+    code: str | None
+    detail: str | None
+    latency: float | None
+    """That of the whole `schedule`. Both are None if a rule is broken."""
+    schedule: Schedule | None
+
+    def __repr__(self) -> str:
+        return f"<FusionAttempt {self.how}: {self.code or f'latency {self.latency!r}'}>"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class FusionVerdict:
+    """Why two ops are not in one subgraph. `print` says it in words.
+
+    `code` and `detail` are the rule that stops a plain merge, if no attempt is legal. Otherwise
+    `latency` and `schedule` are those of the cheapest attempt, or the given ones if it is fused.
+    """
+
+    reason: str
+    """`already_fused`, `forbidden`, `slower`, `no_gain` or `faster`."""
+    operation_ids: tuple[int, int]
+    names: tuple[str, str]
+    subgraphs: tuple[int, int]
+    current_latency: float
+    code: str | None
+    detail: str | None
+    latency: float | None
+    schedule: Schedule | None
+    attempts: tuple[FusionAttempt, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        """Everything but the schedules."""
+
+        def outcome(one: FusionVerdict | FusionAttempt) -> dict[str, Any]:
+            ops = list(one.operation_ids)
+            return {"ops": ops, "code": one.code, "detail": one.detail, "latency": one.latency}
+
+        return {
+            "reason": self.reason,
+            "names": list(self.names),
+            "subgraphs": list(self.subgraphs),
+            "current_latency": self.current_latency,
+            **outcome(self),
+            "attempts": [{"how": attempt.how, **outcome(attempt)} for attempt in self.attempts],
+        }
+
+    def __str__(self) -> str:
+        from fuseplan._explain.text import verdict_report
+
+        return verdict_report(self)
+
+    def __repr__(self) -> str:
+        return f"<FusionVerdict: {self.reason}, {self.code or f'latency {self.latency!r}'}>"
+
+
+def why_not_fused(
+    graph: Graph, schedule: ScheduleLike, op_a: int | str, op_b: int | str
+) -> FusionVerdict:
+    """The rule that keeps two ops apart, or else the latency with them in one subgraph.
+
+    An op is given by its id or its name. The schedule must be legal. Subgraphs that an attempt
+    changes get their best config; the others stay as they are.
+    """
+    native, schedule = native_graph(graph), as_schedule(schedule)
+    pair = op_id(graph, op_a), op_id(graph, op_b)
+    if pair[0] == pair[1]:
+        raise FuseplanError(f"both ops are op {pair[0]}; fusing takes two")
+    current = evaluate(graph, schedule).total_latency
+    subgraphs, rows = fusion_attempts(native, schedule.actions, *pair)
+    attempts = []
+    for how, ops, rule, found in rows:
+        if rule:
+            attempts.append(FusionAttempt(how, tuple(ops), rule[0], _named(graph, rule[1]), None, None))
+        elif found:
+            actions = (schedule[at] if isinstance(at, int) else at for at in found[1])
+            attempts.append(FusionAttempt(how, tuple(ops), None, None, found[0], Schedule(actions)))
+
+    unchanged = FusionAttempt("", (), None, None, current, schedule)
+    best = min(attempts, key=lambda a: math.inf if a.latency is None else a.latency, default=unchanged)
+    return FusionVerdict(
+        _reason(best.latency, current) if attempts else "already_fused",
+        pair,
+        (_op_name(graph, pair[0]), _op_name(graph, pair[1])),
+        subgraphs,
+        current,
+        best.code,
+        best.detail,
+        best.latency,
+        best.schedule,
+        tuple(attempts),
+    )
+
+
+def _reason(latency: float | None, current: float) -> str:
+    if latency is None:
+        return "forbidden"
+    if math.isclose(latency, current, rel_tol=SAME_LATENCY):
+        return "no_gain"
+    return "slower" if latency > current else "faster"
+
+
+def op_id(graph: Graph, op: int | str) -> int:
+    """Text is a name first, and failing that an id such as `3` or `op 3`."""
+    if isinstance(op, str):
+        names = graph._labels.get("op_names", ())
+        ids = [id for id, name in enumerate(names) if name == op]
+        if len(ids) > 1:
+            found = listed(map(str, ids), len(ids), most=8)
+            raise FuseplanError(f"ops {found} are all named {brief(op)}; give an id instead")
+        if ids:
+            return ids[0]
+        if not (number := re.fullmatch(r"(?:op ?)?(-?[0-9]{1,18})", op)):
+            close = near_miss(op, [name for name in names if name])
+            hint = f"; did you mean {brief(close)}?" if close else ""
+            raise FuseplanError(f"no op is named {brief(op)}{hint}")
+        op = int(number[1])
+    id = whole_number(op, "an op's id")
+    if not 0 <= id < graph.op_count:
+        raise FuseplanError(
+            f"there is no op {brief(id)}; the graph has {graph.op_count:,}, numbered from 0"
+        )
+    return id
+
+
+def _op_name(graph: Graph, id: int) -> str:
+    return graph.get_op(id).name or f"op {id}"
+
+
+def _named(graph: Graph, detail: str) -> str:
+    """The simulator's message, with names in place of `T3` and `op 2`."""
+
+    def name(match: re.Match[str]) -> str:
+        find = graph.get_tensor if match[1] == "T" else graph.get_op
+        return shown(find(int(match[2])).name or match[0])
+
+    return re.sub(r"\b(T|op )(\d+)\b", name, detail)

@@ -1,0 +1,185 @@
+"""The tables that the text report and the page share."""
+
+import heapq
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from fuseplan._base.models import TensorRole
+from fuseplan._cli.output import number
+from fuseplan._explain.explanation import Explanation
+from fuseplan._explain.records import ExplainedLayer, ExplainedSubgraph, ExplainedTensor
+from fuseplan._explain.wording import by, counted, listed, percent, shown
+
+_T = TypeVar("_T")
+_ROLES = {
+    TensorRole.BOUNDARY_INPUT: "input",
+    TensorRole.BOUNDARY_OUTPUT: "output",
+    TensorRole.EPHEMERAL: "ephemeral",
+    TensorRole.RESIDENT: "resident",
+}
+
+
+class Table(NamedTuple):
+    headers: list[str]
+    rows: list[list[str]]
+    left: Sequence[str]
+    """The headers of the columns that hold words."""
+    note: str
+    """What was left out, if anything."""
+
+
+def largest(items: Sequence[_T], size: Callable[[_T], float], most: int | None) -> list[_T]:
+    """The `most` largest, in their own order."""
+    if most is None or len(items) <= most:
+        return list(items)
+    return [items[at] for at in sorted(heapq.nlargest(most, range(len(items)), lambda at: size(items[at])))]
+
+
+def slowest(explanation: Explanation, most: int) -> list[ExplainedSubgraph]:
+    return largest(explanation.subgraphs, lambda subgraph: subgraph.latency, most)
+
+
+def op_names(subgraph: ExplainedSubgraph, most: int = 3, longest: int = 24) -> str:
+    return listed((op.name for op in subgraph.ops), len(subgraph.ops), most, longest)
+
+
+def tiling(subgraph: ExplainedSubgraph) -> str:
+    config = subgraph.config
+    order = subgraph.traversal.value.replace("_", " ") if subgraph.traversal else "listed"
+    return (
+        f"[w, h, k] = [{config.w}, {config.h}, {config.k}], {by(subgraph.grid)} tiles "
+        f"in {order} order, {counted(subgraph.steps, 'step')}"
+    )
+
+
+def findings(subgraph: ExplainedSubgraph, capacity: int) -> list[str]:
+    """A few sentences on its time and its memory."""
+    s = subgraph
+    sentences = [
+        f"Latency {number(s.latency)}: compute {number(s.compute_time)}, memory "
+        f"{number(s.memory_time)}; {s.bound} binds {percent(s.bound_share, 1)} of the steps.",
+        f"Of the compute, {percent(s.padding_time, s.compute_time)} is padding and "
+        f"{percent(s.recomputed_time, s.compute_time)} is recomputed.",
+        f"Working set {s.working_set:,} of {capacity:,} ({percent(s.working_set, capacity)}).",
+    ]
+    if s.ephemeral_size:
+        sentences[-1] += (
+            f" Ephemeral slices, which are not charged, come to {s.ephemeral_size:,} "
+            f"({percent(s.ephemeral_size, capacity)})."
+        )
+    return sentences
+
+
+def subgraph_table(explanation: Explanation, subgraphs: list[ExplainedSubgraph]) -> Table:
+    capacity = explanation.graph.hardware.fast_memory_capacity
+    headers = ["#", "ops", "w, h, k", "latency", "share", "compute", "memory", "bound (steps)"]
+    headers += ["padding", "recomputed", "working set", "ephemeral"]
+    rows = [
+        [
+            str(s.index),
+            op_names(s, 2, 20),
+            f"{s.config.w}, {s.config.h}, {s.config.k}",
+            number(s.latency),
+            percent(s.latency, explanation.total_latency),
+            number(s.compute_time),
+            number(s.memory_time),
+            f"{s.bound} {percent(s.bound_share, 1)}",
+            _share(s.padding_time, s.compute_time),
+            _share(s.recomputed_time, s.compute_time),
+            percent(s.working_set, capacity),
+            _share(s.ephemeral_size, capacity),
+        ]
+        for s in subgraphs
+    ]
+    note = left_out(len(rows), len(explanation.subgraphs), "slowest", "subgraphs")
+    return Table(headers, rows, ["ops", "w, h, k", "bound (steps)"], note)
+
+
+def tensor_table(subgraph: ExplainedSubgraph, most: int | None) -> Table:
+    headers = ["tensor", "role", "shape", "slice", "loops", "transfers", "moved", "x size", "room"]
+    tensors = largest(subgraph.tensors, lambda tensor: tensor.moved + tensor.working_set, most)
+    rows = [
+        [
+            shown(t.name, 40),
+            _role(t),
+            by(t.shape),
+            "; ".join(by(shape) for shape, _ in _ways(t)),
+            "; ".join(" ".join(loops) or "-" for _, loops in _ways(t)),
+            *((f"{t.transfers:,}", f"{t.moved:,}", _times(t.moved, t.size)) if t.moved else "---"),
+            f"{t.working_set:,}" if t.working_set else f"({t.ephemeral_size:,})" if t.ephemeral_size else "-",
+        ]
+        for t in tensors
+    ]
+    note = left_out(len(rows), len(subgraph.tensors), "largest", "tensors")
+    return Table(headers, rows, headers[:5], note)
+
+
+def traffic_table(explanation: Explanation, most: int) -> Table:
+    """The tensors that move most, over the whole schedule."""
+    traffic = explanation.traffic()
+    total = sum(traffic.values())
+    rows = []
+    for id in heapq.nlargest(most, traffic, traffic.__getitem__):
+        t, moved = explanation.graph.get_tensor(id), traffic[id]
+        figures = [f"{moved:,}", _times(moved, t.size), percent(moved, total)]
+        rows.append([shown(t.name or f"T{id}"), by((t.height, t.width)), *figures])
+    headers = ["tensor", "shape", "moved", "x size", "share"]
+    return Table(headers, rows, headers[:2], left_out(len(rows), len(traffic), "busiest", "tensors"))
+
+
+def shown_layers(explanation: Explanation, most: int) -> tuple[ExplainedLayer, ...]:
+    """Nested as deeply as fits in `most` rows. None if no op is in a layer."""
+    layers = explanation.layers()
+    depth = max((layer.name.count("/") for layer in layers if layer.name), default=-1)
+    if depth < 0:
+        return ()
+    for shallower in range(min(depth, 4), 0, -1):
+        if len(layers) > most and len(fewer := explanation.layers(depth=shallower)) > 1:
+            layers = fewer
+    return layers
+
+
+def layer_name(name: str | None) -> str:
+    return "(no layer)" if name is None else shown(name)
+
+
+def layer_table(explanation: Explanation, most: int) -> Table:
+    layers = shown_layers(explanation, most)
+    rows = [
+        [
+            layer_name(layer.name),
+            f"{layer.op_count:,}",
+            number(layer.latency),
+            percent(layer.latency, explanation.total_latency),
+            number(layer.compute_time),
+            number(layer.memory_time),
+        ]
+        for layer in largest(layers, lambda layer: layer.latency, most)
+    ]
+    headers = ["layer", "ops", "latency", "share", "compute", "memory"]
+    return Table(headers, rows, ["layer"], left_out(len(rows), len(layers), "slowest", "layers"))
+
+
+def left_out(count: int, total: int, which: str, things: str) -> str:
+    return f"These are the {count:,} {which} of {total:,} {things}." if count < total else ""
+
+
+def _ways(tensor: ExplainedTensor) -> list[tuple[tuple[int, int], tuple[str, ...]]]:
+    return list(dict.fromkeys((piece.shape, piece.loops) for piece in tensor.slices))
+
+
+def _role(tensor: ExplainedTensor) -> str:
+    notes = {
+        "retained": tensor.retained,
+        "in place": tensor.in_place,
+        "unread": tensor.role is TensorRole.RESIDENT and not tensor.read,
+    }
+    return ", ".join([_ROLES[tensor.role], *(note for note, applies in notes.items() if applies)])
+
+
+def _share(part: float, whole: float) -> str:
+    return percent(part, whole) if part else "-"
+
+
+def _times(moved: int, size: int) -> str:
+    return f"{moved // size:,}" if moved % size == 0 else f"{moved / size:,.2f}"
