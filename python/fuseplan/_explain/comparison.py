@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fuseplan._base.errors import ScheduleError
 from fuseplan._base.frozen import FrozenDict
 from fuseplan._base.graph import Graph
-from fuseplan._base.errors import ScheduleError
 from fuseplan._base.reprs import brief_fields
 from fuseplan._base.schedule import ScheduleLike
 from fuseplan._explain.explanation import Explanation, explain
@@ -112,10 +112,15 @@ def _regions(first: Explanation, second: Explanation) -> Iterator[tuple[_Group, 
                     pending += running.pop(op.id, ())
         if linked:
             linked.sort()
-            yield [both[at] for at in linked if at < count], [both[at] for at in linked if at >= count]
+            yield (
+                [both[at] for at in linked if at < count],
+                [both[at] for at in linked if at >= count],
+            )
 
 
-def _changes(pair: tuple[Explanation, Explanation], ones: _Group, others: _Group) -> tuple[str, ...]:
+def _changes(
+    pair: tuple[Explanation, Explanation], ones: _Group, others: _Group
+) -> tuple[str, ...]:
     before = sorted((_choices(pair[0], one) for one in ones), key=lambda c: c["grouping"])
     after = sorted((_choices(pair[1], other) for other in others), key=lambda c: c["grouping"])
     changed = tuple(key for key in before[0] if [c[key] for c in before] != [c[key] for c in after])

@@ -11,8 +11,11 @@ from fuseplan._explain.wording import by, percent, shown
 
 _LONGEST_NAME = 200
 _SHAPES = {OpType.MATMUL: "box", OpType.POINTWISE: "ellipse"}
-_FILLS = {"compute": "#e3edfd", "memory": "#fdebd7"}
-_EDGES = {TensorRole.EPHEMERAL: ", style=dashed", TensorRole.RESIDENT: ', color="#15803d", penwidth=2'}
+_FILLS = {"compute": '"#e6effd"', "memory": '"#fdeedd"'}
+_EDGES = {
+    TensorRole.EPHEMERAL: ", style=dashed",
+    TensorRole.RESIDENT: ', color="#15803d", penwidth=2',
+}
 
 
 def to_dot(graph: Graph, schedule: ScheduleLike | None = None) -> str:
@@ -55,7 +58,7 @@ def _scheduled(graph: Graph, schedule: ScheduleLike) -> Iterator[str]:
             f"{subgraph.bound}-bound",
         )
         yield f"subgraph cluster_{index} {{"
-        yield f'  graph [label={label}, fontsize=10, style=filled, color="{_FILLS[subgraph.bound]}"]'
+        yield f"  graph [label={label}, fontsize=10, style=filled, color={_FILLS[subgraph.bound]}]"
         for op in subgraph.ops:
             yield f"  s{index}_op{op.id} [shape={_SHAPES[op.op_type]}, label={_label(op.name)}]"
         yield "}"

@@ -98,13 +98,17 @@ def why_not_fused(
     attempts = []
     for how, ops, rule, found in rows:
         if rule:
-            attempts.append(FusionAttempt(how, tuple(ops), rule[0], _named(graph, rule[1]), None, None))
+            attempts.append(
+                FusionAttempt(how, tuple(ops), rule[0], _named(graph, rule[1]), None, None)
+            )
         elif found:
             actions = (schedule[at] if isinstance(at, int) else at for at in found[1])
             attempts.append(FusionAttempt(how, tuple(ops), None, None, found[0], Schedule(actions)))
 
     unchanged = FusionAttempt("", (), None, None, current, schedule)
-    best = min(attempts, key=lambda a: math.inf if a.latency is None else a.latency, default=unchanged)
+    best = min(
+        attempts, key=lambda a: math.inf if a.latency is None else a.latency, default=unchanged
+    )
     return FusionVerdict(
         _reason(best.latency, current) if attempts else "already_fused",
         pair,

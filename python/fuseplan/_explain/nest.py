@@ -51,7 +51,10 @@ def loop_nest(subgraph: ExplainedSubgraph, most: int | None = None) -> str:
     loops = _loops(subgraph)
     every = statements(subgraph)
     resident = [t for t in subgraph.tensors if t.role is TensorRole.RESIDENT][:most]
-    lines = [(f"resident {shown(t.name)}", by(t.shape) + ("" if t.read else ", unread")) for t in resident]
+    lines = [
+        (f"resident {shown(t.name)}", by(t.shape) + ("" if t.read else ", unread"))
+        for t in resident
+    ]
     entered = 0
     for kind, id, piece in every[:most]:
         level = _LEVELS[piece.level]
@@ -93,7 +96,10 @@ def _loops(subgraph: ExplainedSubgraph) -> list[_Loop]:
         header = f"for i, j in the {rows * columns:,} listed tiles:"
         loops.append(_Loop(_LEVELS["tile"], (_ROW, _COLUMN), header, by((config.h, config.w))))
     else:
-        axes = [(_ROW, rows, f"{config.h} rows each"), (_COLUMN, columns, f"{config.w} columns each")]
+        axes = [
+            (_ROW, rows, f"{config.h} rows each"),
+            (_COLUMN, columns, f"{config.w} columns each"),
+        ]
         if subgraph.traversal is Traversal.COLUMN_SNAKE:
             axes.reverse()
         for level, (axis, count, note) in zip(("line", "tile"), axes, strict=True):
@@ -118,7 +124,9 @@ def _job(op: ExplainedOp, job: ExplainedSlice, tensors: dict[int, ExplainedTenso
         return f"{made} {sign} {lhs} @ {rhs}"
     height, width = tensors[op.outputs[0]].shape
     operands = [
-        _sliced(t, rows if t.shape[0] == height else "all", columns if t.shape[1] == width else "all")
+        _sliced(
+            t, rows if t.shape[0] == height else "all", columns if t.shape[1] == width else "all"
+        )
         for t in inputs
     ]
     return f"{made} = f({_some(operands)})"

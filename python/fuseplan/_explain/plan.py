@@ -23,7 +23,9 @@ def plan(explanation: Explanation) -> dict[str, Any]:
 
 def _kernel(subgraph: ExplainedSubgraph, action: Action) -> dict[str, Any]:
     def made(role: TensorRole) -> list[dict[str, Any]]:
-        return [{"tensor": t.id, "retained": t.retained} for t in subgraph.tensors if t.role is role]
+        return [
+            {"tensor": t.id, "retained": t.retained} for t in subgraph.tensors if t.role is role
+        ]
 
     return {
         "index": subgraph.index,

@@ -51,7 +51,7 @@ class ExplainedTensor:
     moved: int
     working_set: int
     ephemeral_size: int
-    """The size of its slices, if it is ephemeral and not retained."""
+    """If it is ephemeral, the size of those of its slices that the model gives no room."""
     in_place: bool
     """Whether an output of its shape could overwrite it."""
 
@@ -153,7 +153,7 @@ _SCALARS = frozenset({int, float, str, bool, type(None)})
 
 def plain(value: Any) -> Any:
     """Records as dicts, tuples as lists and enums as their values, as JSON holds them."""
-    kind = type(value)
+    kind: type = type(value)
     if kind in _SCALARS:
         return value
     if kind is tuple:

@@ -32,7 +32,10 @@ def largest(items: Sequence[_T], size: Callable[[_T], float], most: int | None) 
     """The `most` largest, in their own order."""
     if most is None or len(items) <= most:
         return list(items)
-    return [items[at] for at in sorted(heapq.nlargest(most, range(len(items)), lambda at: size(items[at])))]
+    return [
+        items[at]
+        for at in sorted(heapq.nlargest(most, range(len(items)), lambda at: size(items[at])))
+    ]
 
 
 def slowest(explanation: Explanation, most: int) -> list[ExplainedSubgraph]:
@@ -50,6 +53,12 @@ def tiling(subgraph: ExplainedSubgraph) -> str:
         f"[w, h, k] = [{config.w}, {config.h}, {config.k}], {by(subgraph.grid)} tiles "
         f"in {order} order, {counted(subgraph.steps, 'step')}"
     )
+
+
+def what_binds(explanation: Explanation) -> str:
+    times = {"compute": explanation.compute_bound_time, "memory": explanation.memory_bound_time}
+    bound = max(times, key=times.__getitem__)
+    return f"{bound} binds for {percent(times[bound], explanation.total_latency)} of it"
 
 
 def findings(subgraph: ExplainedSubgraph, capacity: int) -> list[str]:
@@ -96,8 +105,8 @@ def subgraph_table(explanation: Explanation, subgraphs: list[ExplainedSubgraph])
 
 
 def tensor_table(subgraph: ExplainedSubgraph, most: int | None) -> Table:
-    headers = ["tensor", "role", "shape", "slice", "loops", "transfers", "moved", "x size", "room"]
-    tensors = largest(subgraph.tensors, lambda tensor: tensor.moved + tensor.working_set, most)
+    words = ["tensor", "role", "shape", "slice", "loops"]
+    tensors = largest(subgraph.tensors, lambda t: t.moved + t.working_set + t.ephemeral_size, most)
     rows = [
         [
             shown(t.name, 40),
@@ -105,13 +114,18 @@ def tensor_table(subgraph: ExplainedSubgraph, most: int | None) -> Table:
             by(t.shape),
             "; ".join(by(shape) for shape, _ in _ways(t)),
             "; ".join(" ".join(loops) or "-" for _, loops in _ways(t)),
-            *((f"{t.transfers:,}", f"{t.moved:,}", _times(t.moved, t.size)) if t.moved else "---"),
-            f"{t.working_set:,}" if t.working_set else f"({t.ephemeral_size:,})" if t.ephemeral_size else "-",
+            _count(t.transfers),
+            _count(t.moved),
+            _times(t.moved, t.size),
+            _count(t.working_set),
+            _count(t.ephemeral_size),
         ]
         for t in tensors
     ]
-    note = left_out(len(rows), len(subgraph.tensors), "largest", "tensors")
-    return Table(headers, rows, headers[:5], note)
+    headers = [*words, "transfers", "moved", "x size", "working set", "ephemeral"]
+    return Table(
+        headers, rows, words, left_out(len(rows), len(subgraph.tensors), "largest", "tensors")
+    )
 
 
 def traffic_table(explanation: Explanation, most: int) -> Table:
@@ -124,11 +138,13 @@ def traffic_table(explanation: Explanation, most: int) -> Table:
         figures = [f"{moved:,}", _times(moved, t.size), percent(moved, total)]
         rows.append([shown(t.name or f"T{id}"), by((t.height, t.width)), *figures])
     headers = ["tensor", "shape", "moved", "x size", "share"]
-    return Table(headers, rows, headers[:2], left_out(len(rows), len(traffic), "busiest", "tensors"))
+    return Table(
+        headers, rows, headers[:2], left_out(len(rows), len(traffic), "busiest", "tensors")
+    )
 
 
 def shown_layers(explanation: Explanation, most: int) -> tuple[ExplainedLayer, ...]:
-    """Nested as deeply as fits in `most` rows. None if no op is in a layer."""
+    """Nested as deeply as fits in `most` rows; empty if no op is in a layer."""
     layers = explanation.layers()
     depth = max((layer.name.count("/") for layer in layers if layer.name), default=-1)
     if depth < 0:
@@ -181,5 +197,9 @@ def _share(part: float, whole: float) -> str:
     return percent(part, whole) if part else "-"
 
 
+def _count(count: int) -> str:
+    return f"{count:,}" if count else "-"
+
+
 def _times(moved: int, size: int) -> str:
-    return f"{moved // size:,}" if moved % size == 0 else f"{moved / size:,.2f}"
+    return _count(moved // size) if moved % size == 0 else f"{moved / size:,.2f}"

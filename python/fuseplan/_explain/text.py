@@ -1,6 +1,7 @@
 """Explanations, verdicts and comparisons as plain text."""
 
 import heapq
+from collections.abc import Sequence
 
 from fuseplan._cli.output import id_list, number, table
 from fuseplan._explain import tables
@@ -28,7 +29,7 @@ def report(explanation: Explanation, chosen: list[ExplainedSubgraph] | None) -> 
     e, capacity = explanation, explanation.graph.hardware.fast_memory_capacity
     parts = [
         f"Total latency {number(e.total_latency)} in {counted(len(e.subgraphs), 'subgraph')}; "
-        f"memory binds for {percent(e.memory_bound_time, e.total_latency)} of it.\n"
+        f"{tables.what_binds(e)}.\n"
         f"Compute {number(e.compute_time)} ({percent(e.padding_time, e.compute_time)} padding, "
         f"{percent(e.recomputed_time, e.compute_time)} recomputed), "
         f"memory {number(e.memory_time)}; they overlap.\n"
@@ -57,7 +58,11 @@ def verdict_report(verdict: FusionVerdict) -> str:
     if verdict.latency is None:
         answer = "cannot be fused in any of the ways tried"
     else:
-        outcome = {"slower": "it is slower", "no_gain": "it gains nothing", "faster": "it is faster"}
+        outcome = {
+            "slower": "it is slower",
+            "no_gain": "it gains nothing",
+            "faster": "it is faster",
+        }
         joint = "and" if verdict.reason == "faster" else "but"
         answer = f"can be fused, {joint} {outcome[verdict.reason]}: {cost(verdict.latency)}"
     lines = [f"{a} (subgraph {at_a}) and {b} (subgraph {at_b}) {answer}.", ""]
@@ -117,7 +122,7 @@ def _region_table(comparison: Comparison) -> Table:
     return Table(headers, rows, headers[:3], note)
 
 
-_Pairs = list[tuple[str, tuple[float, float]]]
+_Pairs = Sequence[tuple[str, tuple[float, float]]]
 
 
 def _largest_changes(header: str, pairs: _Pairs, things: str) -> str:
@@ -141,4 +146,8 @@ def _change(before: float, after: float) -> str:
 
 
 def _text(rows: Table) -> str:
-    return f"{table(rows.headers, rows.rows, left=rows.left)}\n{rows.note}".rstrip() if rows.rows else ""
+    return (
+        f"{table(rows.headers, rows.rows, left=rows.left)}\n{rows.note}".rstrip()
+        if rows.rows
+        else ""
+    )

@@ -49,10 +49,10 @@ def timeline(explanation: Explanation, *, most_stretches: int, most_spans: int) 
     times = list(accumulate((subgraph.latency for subgraph in subgraphs), initial=0.0))
     stretches = []
     if len(subgraphs) > most_stretches:
-        for first, end in _runs(times, 2 * times[-1] / (most_stretches - 1)):
-            run = subgraphs[first:end]
+        for first, stop in _runs(times, 2 * times[-1] / (most_stretches - 1)):
+            run = subgraphs[first:stop]
             compute, memory = sum(s.compute_time for s in run), sum(s.memory_time for s in run)
-            span = Span("all steps", times[first], times[end], compute, memory)
+            span = Span("all steps", times[first], times[stop], compute, memory)
             stretches.append(Stretch(run, span.start, span.end, [span]))
         return stretches
 

@@ -29,12 +29,20 @@ def timeline_chart(explanation: Explanation, linked: Collection[int], width: flo
     def x(time: float) -> float:
         return _LEFT + time / total * (width - _LEFT)
 
-    rows = {"subgraph": _SUBGRAPHS, "compute": _COMPUTE, "transfer": _TRANSFER, "fast memory": _MEMORY}
+    rows = {
+        "subgraph": _SUBGRAPHS,
+        "compute": _COMPUTE,
+        "transfer": _TRANSFER,
+        "fast memory": _MEMORY,
+    }
     return picture(
         width,
         _AXIS + 22,
         "compute, transfer and fast memory over time",
-        [label(_LEFT - 8, top + height / 2 + 4, name, "end") for name, (top, height) in rows.items()],
+        [
+            label(_LEFT - 8, top + height / 2 + 4, name, "end")
+            for name, (top, height) in rows.items()
+        ],
         [rect(_LEFT, top, width - _LEFT, height, "track") for top, height in rows.values()],
         _busy(spans, lambda span: span.compute, x, _COMPUTE, "compute"),
         _busy(spans, lambda span: span.memory, x, _TRANSFER, "memory"),
@@ -50,34 +58,40 @@ def _busy(
 ) -> Markup:
     """An area that is as high as the share of each span for which the unit is busy."""
     top, height = row
-    steps = "".join(
-        f"V{top + height * (1 - min(time(span) / (span.end - span.start), 1)):.1f}H{x(span.end):.2f}"
-        for span in spans
-    )
+    steps = ""
+    for span in spans:
+        idle = max(1 - time(span) / (span.end - span.start), 0)
+        steps += f"V{top + height * idle:.1f}H{x(span.end):.2f}"
     return tag("path", d=f"M{_LEFT} {top + height}{steps}V{top + height}Z", kind=f"solid {kind}")
 
 
-def _stretch(explanation: Explanation, stretch: Stretch, x: _Scale, linked: Collection[int]) -> Markup:
+def _stretch(
+    explanation: Explanation, stretch: Stretch, x: _Scale, linked: Collection[int]
+) -> Markup:
     capacity = explanation.graph.hardware.fast_memory_capacity
     left, width, fullest = x(stretch.start), x(stretch.end) - x(stretch.start), stretch.fullest
+    names = [stretch.indices]
     if len(stretch.subgraphs) == 1:
-        about = [f"#{stretch.indices}: {tables.op_names(fullest)}", *tables.findings(fullest, capacity)]
+        names.insert(0, f"{stretch.indices}: {tables.op_names(fullest)}")
+        about = [f"#{names[0]}", *tables.findings(fullest, capacity)]
     else:
         about = [f"#{stretch.indices}: latency {number(stretch.end - stretch.start)}"]
-        about.append(f"The fullest, #{fullest.index}, takes {percent(fullest.working_set, capacity)}.")
-    used, whole = (_MEMORY[1] * size / capacity for size in (fullest.working_set, _held_whole(fullest)))
-    has_room = width > 7 * len(stretch.indices) + 3
-    name = stretch.indices
-    if len(stretch.subgraphs) == 1 and width > 7 * len(longer := f"{name}: {tables.op_names(fullest)}"):
-        name = longer
+        about.append(
+            f"The fullest, #{fullest.index}, takes {percent(fullest.working_set, capacity)}."
+        )
+    used, whole = (
+        _MEMORY[1] * size / capacity for size in (fullest.working_set, _held_whole(fullest))
+    )
+    name = next((name for name in names if width > 7 * len(name) + 3), None)
+    band = f"band {stretch.bound}{' divided' * (width > 3)}"
     return tag(
         "a",
         tooltip(*about),
-        rect(left, _SUBGRAPHS[0], width, _SUBGRAPHS[1], f"band {stretch.bound}"),
-        label(left + width / 2, _SUBGRAPHS[0] + 15, name, "middle") if has_room else "",
+        rect(left, _SUBGRAPHS[0], width, _SUBGRAPHS[1], band),
+        label(left + width / 2, _SUBGRAPHS[0] + 15, name, "middle") if name else "",
         rect(left, _AXIS - used, width, used - whole, "sliced"),
         rect(left, _AXIS - whole, width, whole, "whole"),
-        rect(left, 0, width, _AXIS, "column divided" if width > 4 else "column"),
+        rect(left, 0, width, _AXIS, "column divided" if width > 25 else "column"),
         href=f"#subgraph-{fullest.index}" if fullest.index in linked else None,
     )
 

@@ -21,7 +21,7 @@ _MOST_ROWS, _MOST_STATEMENTS, _MOST_LAYERS, _MOST_BUSY_TENSORS = 40, 100, 30, 8
 _MOST_OCCUPANTS = 12
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
+    '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
     "style-src 'unsafe-inline'\">"
 )
 
@@ -66,12 +66,17 @@ def _sections(explanation: Explanation, chosen: list[ExplainedSubgraph] | None) 
     detailed = tables.slowest(explanation, _MOST_SUBGRAPHS) if chosen is None else chosen
     linked = {subgraph.index for subgraph in detailed}
 
-    keys = {"compute": "compute busy", "memory": "transfer busy", "whole": "whole tensors", "sliced": "slices"}
+    keys = {
+        "compute": "compute busy",
+        "memory": "transfer busy",
+        "whole": "whole tensors",
+        "sliced": "slices",
+    }
     yield _heading("Timeline and memory", legend(keys))
     yield timeline_chart(explanation, linked, _WIDTH)
     yield from _graph(explanation, explanation.subgraphs if chosen is None else chosen, linked)
 
-    yield _heading("Subgraphs")
+    yield tag("div", _heading("Subgraphs"), id="tables")
     yield _note(
         "Padding and recomputed work are shares of the subgraph's compute; the working set and "
         "the ephemeral slices, which the model does not charge, are shares of the capacity."
@@ -99,7 +104,7 @@ def _note(text: str) -> Markup:
 def _headlines(e: Explanation) -> Markup:
     capacity = e.graph.hardware.fast_memory_capacity
     figures = [
-        ("Latency", number(e.total_latency), f"memory binds for {percent(e.memory_bound_time, e.total_latency)} of it"),
+        ("Latency", number(e.total_latency), tables.what_binds(e)),
         (
             "Compute",
             number(e.compute_time),
@@ -107,9 +112,16 @@ def _headlines(e: Explanation) -> Markup:
             f"{percent(e.recomputed_time, e.compute_time)} recomputed",
         ),
         ("Memory transfer", number(e.memory_time), f"{sum(e.traffic().values()):,} elements"),
-        ("Peak working set", f"{e.peak_working_set:,}", f"{percent(e.peak_working_set, capacity)} of the capacity"),
+        (
+            "Peak working set",
+            f"{e.peak_working_set:,}",
+            f"{percent(e.peak_working_set, capacity)} of the capacity",
+        ),
     ]
-    cards = (tag("div", tag("span", name), tag("b", value), tag("span", more)) for name, value, more in figures)
+    cards = (
+        tag("div", tag("span", name), tag("b", value), tag("span", more))
+        for name, value, more in figures
+    )
     return tag("div", cards, kind="figures")
 
 
@@ -131,7 +143,8 @@ def _graph(
         "line ephemeral": "ephemeral",
         "line retained": "retained",
     }
-    yield _heading("Graph", legend(keys))
+    skip = tag("a", "skip to the tables", href="#tables", kind="skip") if len(drawn) > 30 else ""
+    yield _heading("Graph", skip, legend(keys))
     if len(drawn) < len(explanation.subgraphs):
         yield _note(
             f"{len(drawn):,} of {len(explanation.subgraphs):,} subgraphs are drawn. "
@@ -146,9 +159,13 @@ def _table(table: Table, rows: Sequence[Sequence[Content]] | None = None) -> Mar
     kinds = ["left" if header in table.left else None for header in table.headers]
 
     def row(name: str, cells: Sequence[Content]) -> Markup:
-        return tag("tr", (tag(name, cell, kind=kind) for cell, kind in zip(cells, kinds, strict=True)))
+        return tag(
+            "tr", (tag(name, cell, kind=kind) for cell, kind in zip(cells, kinds, strict=True))
+        )
 
-    body = tag("table", row("th", table.headers), (row("td", cells) for cells in rows or table.rows))
+    body = tag(
+        "table", row("th", table.headers), (row("td", cells) for cells in rows or table.rows)
+    )
     return joined(tag("div", body, kind="scroll"), _note(table.note))
 
 
@@ -198,7 +215,12 @@ def _working_set(subgraph: ExplainedSubgraph, capacity: int) -> Markup:
     if rest := held[_MOST_OCCUPANTS:]:
         parts.append(("sliced", f"{len(rest):,} more", sum(t.working_set for t in rest)))
     segments = (
-        _segment(kind, size / capacity, name if size / capacity * _WIDTH > 7 * len(name) + 8 else "", f"{name}: {size:,}")
+        _segment(
+            kind,
+            size / capacity,
+            name if size / capacity * _WIDTH > 7 * len(name) + 8 else "",
+            f"{name}: {size:,}",
+        )
         for kind, name, size in parts
     )
     return tag("div", segments, kind="bar room", title=f"capacity {capacity:,}")

@@ -1,5 +1,7 @@
 """A left-to-right layered layout of a small DAG."""
 
+import math
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -51,13 +53,17 @@ def layered(
     *,
     gap: float,
     lane: float,
+    tallest: float = math.inf,
     first: Collection[int] = (),
     last: Collection[int] = (),
 ) -> list[list[Cell]]:
     """The columns, each from the top down. `first` and `last` are nodes for the outer columns."""
     nodes = [Cell(width, height, node=node) for node, (width, height) in enumerate(sizes)]
-    _choose_columns(nodes, edges, first, last)
-    columns: list[list[Cell]] = [[] for _ in range(max(node.column for node in nodes) + 1)]
+    _choose_columns(nodes, edges, tallest, first, last)
+    used = {column: at for at, column in enumerate(sorted({node.column for node in nodes}))}
+    for node in nodes:
+        node.column = used[node.column]
+    columns: list[list[Cell]] = [[] for _ in used]
     for cell in _depth_first(nodes + _link(nodes, edges, lane)):
         columns[cell.column].append(cell)
     for column in columns:
@@ -74,9 +80,20 @@ def layered(
 
 
 def _choose_columns(
-    nodes: list[Cell], edges: Sequence[Edge], first: Collection[int], last: Collection[int]
+    nodes: list[Cell],
+    edges: Sequence[Edge],
+    tallest: float,
+    first: Collection[int],
+    last: Collection[int],
 ) -> None:
-    """As early as possible, and then as late as shortens the edges."""
+    """As early as possible, and then as late as shortens the edges. Full columns are skipped."""
+    loads: dict[int, float] = defaultdict(float)
+
+    def put(node: Cell, columns: range) -> None:
+        room = max(tallest - node.height, 0)
+        node.column = next((at for at in columns if loads[at] <= room), node.column)
+        loads[node.column] += node.height
+
     before: list[set[int]] = [set() for _ in nodes]
     after: list[set[int]] = [set() for _ in nodes]
     for edge in edges:
@@ -84,7 +101,8 @@ def _choose_columns(
         after[edge.source].add(edge.target)
     for at, node in enumerate(nodes):
         least = 1 if first and at not in first else 0
-        node.column = max((nodes[source].column + 1 for source in before[at]), default=least)
+        least = max((nodes[source].column + 1 for source in before[at]), default=least)
+        put(node, range(least, least + len(nodes)))
     end = max(node.column for at, node in enumerate(nodes) if at not in last) + 1
     for at in reversed(range(len(nodes))):
         if at in last:
@@ -93,7 +111,9 @@ def _choose_columns(
             # An input that others need as well has its lane already.
             own_lanes = sum(len(after[source]) == 1 for source in before[at])
             if own_lanes <= 1:
-                nodes[at].column = min(nodes[target].column for target in after[at]) - 1
+                latest = min(nodes[target].column for target in after[at]) - 1
+                loads[nodes[at].column] -= nodes[at].height
+                put(nodes[at], range(latest, nodes[at].column, -1))
 
 
 def _link(nodes: list[Cell], edges: Sequence[Edge], lane: float) -> list[Cell]:

@@ -32,7 +32,9 @@ def tag(name: str, /, *content: Content, **attributes: object) -> Markup:
 
 
 def _value(value: object) -> str:
-    return f"{value:.2f}".rstrip("0").rstrip(".") if isinstance(value, float) else escape(str(value))
+    return (
+        f"{value:.2f}".rstrip("0").rstrip(".") if isinstance(value, float) else escape(str(value))
+    )
 
 
 def rect(x: float, y: float, width: float, height: float, kind: str, *content: Content) -> Markup:
@@ -55,4 +57,6 @@ def picture(width: float, height: float, about: str, *content: Content) -> Marku
 
 def legend(keys: dict[str, str]) -> Markup:
     """`keys` maps a class to what it means."""
-    return tag("p", (tag("span", tag("i", kind=kind), text) for kind, text in keys.items()), kind="legend")
+    return tag(
+        "p", (tag("span", tag("i", kind=kind), text) for kind, text in keys.items()), kind="legend"
+    )

@@ -31,10 +31,11 @@ fn explain_schedule<'py>(
     let actions: Vec<_> = packed.schedule(0).collect();
     let subgraphs = py.detach(|| explain::explain(graph, &actions)).map_err(schedule_error)?;
     let mut writer = Writer::new(py, graph, labels)?;
-    let records = subgraphs.into_iter().zip(&actions).enumerate().map(|(index, (figures, action))| {
-        py.check_signals()?;
-        writer.subgraph(index, action.config, &figures)
-    });
+    let records =
+        subgraphs.into_iter().zip(&actions).enumerate().map(|(index, (figures, action))| {
+            py.check_signals()?;
+            writer.subgraph(index, action.config, &figures)
+        });
     PyTuple::new(py, records.collect::<PyResult<Vec<_>>>()?)
 }
 
@@ -48,11 +49,12 @@ fn schedule_spans(
     most: u32,
 ) -> PyResult<Vec<Vec<SpanRow>>> {
     let packed = read::schedule(actions)?;
-    let spans = actions.py().detach(|| {
-        explain::timeline(&graph.graph, &packed.schedule(0).collect::<Vec<_>>(), most)
-    });
+    let spans = actions
+        .py()
+        .detach(|| explain::timeline(&graph.graph, &packed.schedule(0).collect::<Vec<_>>(), most));
     let row = |Span { tiles, first_tile, steps, time }| {
-        let (tiles, steps) = ((tiles.start, tiles.end), steps.map(|steps| (steps.start, steps.end)));
+        let (tiles, steps) =
+            ((tiles.start, tiles.end), steps.map(|steps| (steps.start, steps.end)));
         (time.duration(), time.compute, time.memory, tiles, first_tile.into(), steps)
     };
     let rows = |spans: Vec<Span>| spans.into_iter().map(row).collect();

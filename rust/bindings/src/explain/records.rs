@@ -74,7 +74,8 @@ impl<'a, 'py> Writer<'a, 'py> {
         let py = self.subgraph.py();
         let SubgraphFigures { cost, loop_counts: [rows, columns, steps], time, .. } = *figures;
         let ops = figures.ops.iter().map(|op| self.op(op)).collect::<PyResult<Vec<_>>>()?;
-        let tensors = figures.tensors.iter().map(|t| self.tensor(t)).collect::<PyResult<Vec<_>>>()?;
+        let tensors =
+            figures.tensors.iter().map(|t| self.tensor(t)).collect::<PyResult<Vec<_>>>()?;
         let traversal = figures.traversal.map(|traversal| {
             self.traversals.getattr(match traversal {
                 Traversal::Raster => intern!(py, "RASTER"),

@@ -110,7 +110,9 @@ impl Question<'_> {
             ways.push(Way { how: "recompute", fused, sources: vec![self.places[1]] });
         }
 
-        for (how, company) in [("move_later", &late.ops[..]), ("move_earlier", &early.ops), ("pair", &[])] {
+        for (how, company) in
+            [("move_later", &late.ops[..]), ("move_earlier", &early.ops), ("pair", &[])]
+        {
             let seeds = [company, &self.pair].concat();
             let after = reached(&seeds, both.iter(), |op| graph.predecessors(op));
             let before = reached(&seeds, both.iter().rev(), |op| graph.successors(op));
@@ -150,7 +152,8 @@ impl Question<'_> {
         let graph = self.graph;
         let old = sources.iter().map(|&place| &self.groups[place]);
         let retained: FxHashSet<_> = old.clone().flat_map(|group| &group.retain).collect();
-        let group = |origin, ops| Group::new(graph, origin, ops, |tensor| retained.contains(tensor));
+        let group =
+            |origin, ops| Group::new(graph, origin, ops, |tensor| retained.contains(tensor));
 
         // What is left of a subgraph runs partly before the fused one and partly after it.
         let all = in_order(graph, old.clone().flat_map(|group| &group.ops).copied());
@@ -158,7 +161,8 @@ impl Question<'_> {
         let is_fused: FxHashSet<_> = fused.iter().collect();
         let rests = sources.iter().zip(old).map(|(&place, old)| {
             let rest = old.ops.iter().filter(|op| !is_fused.contains(op));
-            let (after, before): (Vec<_>, Vec<_>) = rest.copied().partition(|op| follows.contains(op));
+            let (after, before): (Vec<_>, Vec<_>) =
+                rest.copied().partition(|op| follows.contains(op));
             [before, after].map(|ops| -> Vec<_> {
                 let pieces = linked_pieces(graph, &ops).into_iter();
                 pieces.map(|piece| group(Origin::RestOf(place), piece)).collect()

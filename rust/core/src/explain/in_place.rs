@@ -30,7 +30,8 @@ pub(super) fn keep_last_uses(graph: &Graph, subgraphs: &mut [SubgraphFigures]) {
     let mut is_read_later = vec![false; graph.tensor_count()];
     for tensor in subgraphs.iter_mut().rev().flat_map(|subgraph| &mut subgraph.tensors) {
         let id = tensor.member.id;
-        let is_last_use = tensor.is_read() && !std::mem::replace(&mut is_read_later[id.index()], true);
+        let is_last_use =
+            tensor.is_read() && !std::mem::replace(&mut is_read_later[id.index()], true);
         tensor.in_place &= is_last_use && graph.producer(id).is_some();
     }
 }

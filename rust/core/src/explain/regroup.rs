@@ -49,7 +49,12 @@ impl<'a> Regrouper<'a> {
 
     /// The cheapest schedule of `others` with `fused` at one of `places` among them, or as soon
     /// after as it can run. Without one, the rule that the first place breaks.
-    pub fn cheapest(&mut self, others: &[&Group], fused: &Group, places: &[usize]) -> Outcome<Regrouped> {
+    pub fn cheapest(
+        &mut self,
+        others: &[&Group],
+        fused: &Group,
+        places: &[usize],
+    ) -> Outcome<Regrouped> {
         self.analyse(&fused.ops, &[], &[])?;
         let mut outcomes = Vec::new();
         for &place in places {
@@ -105,14 +110,22 @@ impl<'a> Regrouper<'a> {
         filled.map_err(|fault| fault.into_error(&self.analysis, None))
     }
 
-    fn best(&mut self, ops: &[OpId], resident: &[TensorId], retain: &[TensorId]) -> Outcome<Choice> {
+    fn best(
+        &mut self,
+        ops: &[OpId],
+        resident: &[TensorId],
+        retain: &[TensorId],
+    ) -> Outcome<Choice> {
         let question = (ops.to_vec(), resident.to_vec(), retain.to_vec());
         if let Some(answer) = self.answers.get(&question) {
             return answer.clone();
         }
         self.analyse(ops, resident, retain)?;
         let best = self.pricer.best(&self.analysis, Thoroughness::Exact);
-        let answer = best.map_or_else(|| self.nearest_miss(), |best| Ok((best.config, best.traversal, best.latency)));
+        let answer = best.map_or_else(
+            || self.nearest_miss(),
+            |best| Ok((best.config, best.traversal, best.latency)),
+        );
         self.answers.insert(question, answer.clone());
         answer
     }
@@ -136,8 +149,10 @@ impl<'a> Regrouper<'a> {
             Err(fault) => {
                 let mut error = fault.into_error(&self.analysis, None);
                 let Config { w, h, k } = config;
-                let which = if error.code == Code::OutOfMemory { "takes least room" } else { "is largest" };
-                error.detail = format!("at [{w}, {h}, {k}], the config that {which}, {}", error.detail);
+                let which =
+                    if error.code == Code::OutOfMemory { "takes least room" } else { "is largest" };
+                error.detail =
+                    format!("at [{w}, {h}, {k}], the config that {which}, {}", error.detail);
                 Err(error)
             }
         }
@@ -145,8 +160,13 @@ impl<'a> Regrouper<'a> {
 }
 
 /// Says which subgraph has no config, and names an ephemeral that it has to keep for the next.
-fn in_context(error: ScheduleError, group: &Group, forced: Option<(&TensorId, &Group)>) -> ScheduleError {
-    let keeping = forced.map(|(tensor, next)| format!(", keeping {tensor} whole for {},", next.origin));
+fn in_context(
+    error: ScheduleError,
+    group: &Group,
+    forced: Option<(&TensorId, &Group)>,
+) -> ScheduleError {
+    let keeping =
+        forced.map(|(tensor, next)| format!(", keeping {tensor} whole for {},", next.origin));
     let keeping = keeping.filter(|_| error.code == Code::OutOfMemory).unwrap_or_default();
     let detail = format!("{}{keeping} has no legal config: {}", group.origin, error.detail);
     ScheduleError { detail, ..error }
@@ -182,11 +202,12 @@ fn runnable_order<'a>(draft: &[&'a Group]) -> Outcome<Vec<&'a Group>> {
     match topological_order(draft.len(), |at| readers[at as usize].iter().map(|edge| edge.0)) {
         Ok(order) => Ok(order.into_iter().map(|at| draft[at as usize]).collect()),
         Err(cycle) => {
-            let links = cycle.iter().zip(cycle.iter().cycle().skip(1)).filter_map(|(&from, &to)| {
-                let (_, tensor) = readers[from as usize].iter().find(|edge| edge.0 == to)?;
-                let (from, to) = (draft[from as usize].origin, draft[to as usize].origin);
-                Some(format!("{to} needs {tensor} from {from}"))
-            });
+            let links =
+                cycle.iter().zip(cycle.iter().cycle().skip(1)).filter_map(|(&from, &to)| {
+                    let (_, tensor) = readers[from as usize].iter().find(|edge| edge.0 == to)?;
+                    let (from, to) = (draft[from as usize].origin, draft[to as usize].origin);
+                    Some(format!("{to} needs {tensor} from {from}"))
+                });
             Err(unavailable(format!("none of these can run first: {}", listed(links, "; "))))
         }
     }
@@ -222,7 +243,8 @@ fn retentions(order: &[&Group], keeps: [bool; 2]) -> Outcome<Vec<Vec<TensorId>>>
         match (group.origin, next.map(|next| next.origin)) {
             (Origin::Kept(index), Some(Origin::Kept(following))) if following == index + 1 => {}
             _ => {
-                let is_allowed = |next: &&Group| (keeps[0] || !is_new(next)) && (keeps[1] || !is_new(group));
+                let is_allowed =
+                    |next: &&Group| (keeps[0] || !is_new(next)) && (keeps[1] || !is_new(group));
                 retain.retain(|t| next.filter(is_allowed).is_some_and(|next| next.reads(t)));
             }
         }

@@ -137,11 +137,13 @@ impl Priced<'_> {
                 Source::Load(member) => analysis.members[member as usize].shape,
             };
             if let (true, Source::Load(member)) = (item.is_whole_input(), item.source) {
-                let whole = Slice { count: 1, elements: shape.size().into(), ..self.resident(shape) };
+                let whole =
+                    Slice { count: 1, elements: shape.size().into(), ..self.resident(shape) };
                 ledger.loads[member as usize].push(whole);
                 return;
             }
-            item.work.moved = Tiling { w: 1, h: 1, k: 1 }.slice_shape(item.parts, shape).size() as f64;
+            item.work.moved =
+                Tiling { w: 1, h: 1, k: 1 }.slice_shape(item.parts, shape).size() as f64;
             mixed.add(analysis, &item);
             account_of_need.resize(mixed.needs.len(), accounts.len());
             accounts.push(self.open_account(&item, shape));
@@ -194,7 +196,8 @@ impl Priced<'_> {
             _ => Level::Tile,
         };
         let slice = |steps, level| {
-            let mut slice = Slice::new(self.tiling, item.parts, shape, [rows, columns, steps], level);
+            let mut slice =
+                Slice::new(self.tiling, item.parts, shape, [rows, columns, steps], level);
             slice.loops[2] = item.by_step;
             slice
         };

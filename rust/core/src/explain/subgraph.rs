@@ -7,6 +7,7 @@ use super::time::Time;
 use super::{Priced, in_place};
 use crate::ids::{OpId, TensorId};
 use crate::schedule::{Order, Traversal};
+use crate::sim::needs::Source;
 use crate::sim::{Cost, Member, Role};
 
 /// Less padding than this share of an op's compute is only rounding.
@@ -63,7 +64,7 @@ pub struct TensorFigures {
     pub transfers: u128,
     pub moved: u128,
     pub working_set: u64,
-    /// The size on tile 0 of its distinct slices, if it is ephemeral and not retained.
+    /// If it is ephemeral and not retained, the size of its slices on tile 0, an accumulator aside.
     pub ephemeral_size: u64,
     pub in_place: bool,
 }
@@ -98,6 +99,15 @@ fn tensors(priced: Priced<'_>, ledger: &mut Ledger) -> Vec<TensorFigures> {
         *room.entry(occupant.tensor).or_default() += occupant.size;
     }
     let read_by_tile = in_place::read_only_by_tile(analysis);
+    // The working set has room for each accumulator, if only by sharing it with a sink.
+    let mut accumulators = vec![0; analysis.members.len()];
+    for one in analysis.uses.iter().filter(|one| one.stepped && priced.most_steps() > 1) {
+        if let Source::Job(op) = one.source {
+            let op = &analysis.ops[op as usize];
+            accumulators[op.output as usize] =
+                priced.tiling.slice_shape(one.parts, op.shape).size();
+        }
+    }
     let figures = |(place, &member): (usize, &Member)| {
         let is_loaded = member.role() == Role::BoundaryInput;
         let slices = match member.producer {
@@ -113,7 +123,7 @@ fn tensors(priced: Priced<'_>, ledger: &mut Ledger) -> Vec<TensorFigures> {
             transfers: moved.iter().map(|slice| slice.count).sum(),
             moved: moved.iter().map(|slice| slice.elements).sum(),
             working_set: room.get(&member.id).copied().unwrap_or(0),
-            ephemeral_size: if is_free { distinct_size(&slices) } else { 0 },
+            ephemeral_size: if is_free { distinct_size(&slices) - accumulators[place] } else { 0 },
             in_place: read_by_tile[place],
             slices,
         }

@@ -33,7 +33,8 @@ pub fn timeline(
     for_each_subgraph(graph, actions, |priced| {
         let (steps, most) = (steps[spans.len()], shares[spans.len()]);
         let tiles = priced.tile_count();
-        let most_runs = (2 * priced.analysis.depths.len() as u64 + 1).min(priced.most_steps().into());
+        let most_runs =
+            (2 * priced.analysis.depths.len() as u64 + 1).min(priced.most_steps().into());
         spans.push(match priced.order {
             _ if steps <= most.into() => priced.spans_of_steps(true),
             _ if tiles.saturating_mul(most_runs) <= most.into() => priced.spans_of_steps(false),
@@ -102,7 +103,8 @@ impl Priced<'_> {
         let outer = usize::from(traversal == Traversal::ColumnSnake);
         let grid = self.analysis.grid(self.tiling);
         let (lines, length) = (grid[outer], grid[1 - outer]);
-        let (lines_each, length_each) = (lines.div_ceil(most), length.div_ceil((most / lines).max(1)));
+        let (lines_each, length_each) =
+            (lines.div_ceil(most), length.div_ceil((most / lines).max(1)));
         let pieces = length.div_ceil(length_each);
 
         let mut bands = self.bands();
@@ -119,7 +121,8 @@ impl Priced<'_> {
             let is_backward = traversal != Traversal::Raster && line % 2 == 1;
             for piece in 0..pieces {
                 let (low, high) = (piece * length_each, ((piece + 1) * length_each).min(length));
-                let (from, to) = if is_backward { (length - high, length - low) } else { (low, high) };
+                let (from, to) =
+                    if is_backward { (length - high, length - low) } else { (low, high) };
                 let position = |line, at| u64::from(line) * u64::from(length) + u64::from(at);
                 spans.push(self.empty_span(position(line, from)..position(last_line, to)));
             }
