@@ -1,5 +1,6 @@
 //! Simulated annealing in one window.
 
+use rand::distr::Open01;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
@@ -40,6 +41,17 @@ pub(super) fn anneal(
     let mut temperature = scale * 10f64.powf(rng.random_range(tune("TLO", -1.7)..tune("THI", 0.0)));
     let cooling = tune("COOL", 0.03).powf(1.0 / run.moves as f64);
 
+    let p = [
+        ("P0", 35.0),
+        ("P1", 40.0),
+        ("P2", 0.0),
+        ("P3", 0.0),
+        ("P4", 0.0),
+        ("P5", 0.0),
+        ("P6", 0.0),
+        ("P7", 0.0),
+    ]
+    .map(|(n, d)| tune(n, d) as u32);
     let (mut accepted, mut misses) = (0, 0);
     for count in 0..run.moves {
         if (count % 64 == 0 || settler.misses != misses) && !keep_going() {
@@ -48,14 +60,19 @@ pub(super) fn anneal(
         misses = settler.misses;
         temperature *= cooling;
         trial.clone_from(&current);
-        let mut editor = Editor { window, state: &mut trial, rng: &mut rng, spare: &mut spare };
-        if editor.edit().and_then(|()| settler.settle(&mut trial, must_fit)).is_none() {
+        let mut editor = Editor { window, state: &mut trial, rng: &mut rng, spare: &mut spare, p };
+        if editor.edit().is_none() {
             continue;
         }
-        let rise = energy(trial.score) - energy(current.score);
-        if trial.score == current.score
-            || rise > 0.0 && rise > -temperature * rng.random::<f64>().ln()
-        {
+        let most = energy(current.score) - temperature * rng.sample::<f64, _>(Open01).ln();
+        let ceiling = if must_fit { f64::INFINITY } else { most };
+        if settler.settle(&mut trial, ceiling).is_none() || energy(trial.score) > most {
+            continue;
+        }
+        if trial.score == current.score {
+            if p[2] > 0 {
+                std::mem::swap(&mut current, &mut trial);
+            }
             continue;
         }
         std::mem::swap(&mut current, &mut trial);

@@ -11,6 +11,7 @@ pub(super) struct Editor<'a, R> {
     pub state: &'a mut State,
     pub rng: &'a mut R,
     pub spare: &'a mut Vec<Slot>,
+    pub p: [u32; 8],
 }
 
 impl<R: Rng> Editor<'_, R> {
@@ -20,7 +21,10 @@ impl<R: Rng> Editor<'_, R> {
         let mut at = self.maker(value)?;
         loop {
             at = self.edit_at(at)?;
-            if !self.chance(35) {
+            if !self.chance(self.p[0]) {
+                if self.chance(self.p[1]) {
+                    self.keep_around_edits();
+                }
                 return Some(());
             }
             if self.chance(40) {
@@ -98,6 +102,13 @@ impl<R: Rng> Editor<'_, R> {
                 1 => self.state.keep |= values & self.rng.random::<Mask>(),
                 _ => {}
             }
+        }
+    }
+
+    /// Asks to retain every sink that an edited group takes from, or hands to, the next one.
+    fn keep_around_edits(&mut self) {
+        for pair in self.state.slots.windows(2).filter(|pair| pair.iter().any(Slot::is_edited)) {
+            self.state.keep |= pair[0].sinks() & pair[1].needs() & self.window.retainable;
         }
     }
 

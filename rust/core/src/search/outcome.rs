@@ -80,7 +80,8 @@ pub(super) fn planned(
         }
     }
     let Some((enough, group)) = tightest else { return Ok(schedule) };
-    let mut misfit = |op| prices.score([op], [], []).map_or(0.0, |score| score.misfit);
+    let mut misfit =
+        |op| prices.score([op], [], [], f64::INFINITY).map_or(0.0, |score| score.misfit);
     let op = group.ops.iter().map(|&op| (misfit(op), op)).max_by(|a, b| a.0.total_cmp(&b.0));
     let op = op.expect("a group has ops").1;
     Err(NoSchedule { op, enough, capacity: prices.graph.hardware().capacity, proved: false })

@@ -16,6 +16,16 @@ enum Price {
     Fits(Best),
     /// The capacity that it would take; `None` if no config is legal at any.
     Needs(Option<u64>),
+    /// It was only asked whether it could reach this latency, and it cannot.
+    Over(f64),
+}
+
+/// A latency that a group is known to exceed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Over(pub f64);
+
+impl Over {
+    pub const ALL: Self = Self(f64::INFINITY);
 }
 
 /// Every answer depends on the question alone, so what a thread has cached changes no result.
@@ -34,25 +44,29 @@ impl<'a> Prices<'a> {
         Self { graph, operand_fusion, analysis, scratch, pricer, known }
     }
 
-    /// `None` if no capacity would make it legal.
+    /// The group's score, unless it has none at any capacity or a latency over `ceiling`.
+    /// Under a finite ceiling, a group that does not fit is over it.
     pub fn score(
         &mut self,
         ops: impl IntoIterator<Item = OpId>,
         resident: impl IntoIterator<Item = TensorId>,
         retain: impl IntoIterator<Item = TensorId>,
-    ) -> Option<Score> {
-        self.analyse(ops, resident, retain)?;
+        ceiling: f64,
+    ) -> Result<Score, Over> {
+        self.analyse(ops, resident, retain).ok_or(Over::ALL)?;
         let ops = self.analysis.ops().len() as f64;
-        match self.price(Thoroughness::Even) {
+        match self.price(Thoroughness::Even, ceiling) {
             Price::Fits(best) => {
                 let retained = self.analysis.members().iter().filter(|member| member.retained);
                 let complexity = best.steps as f64 + (ops + retained.count() as f64) / 1024.0;
-                Some(Score { misfit: 0.0, latency: best.latency, complexity })
+                Ok(Score { misfit: 0.0, latency: best.latency, complexity })
             }
-            Price::Needs(needed) => {
-                let excess = 1.0 - self.graph.hardware().capacity as f64 / needed? as f64;
-                Some(Score { misfit: 1.0 + excess, latency: 0.0, complexity: ops })
+            Price::Needs(Some(needed)) => {
+                let excess = 1.0 - self.graph.hardware().capacity as f64 / needed as f64;
+                Ok(Score { misfit: 1.0 + excess, latency: 0.0, complexity: ops })
             }
+            Price::Needs(None) => Err(Over::ALL),
+            Price::Over(latency) => Err(Over(latency)),
         }
     }
 
@@ -62,8 +76,14 @@ impl<'a> Prices<'a> {
         resident: &[TensorId],
         retain: &[TensorId],
     ) -> Option<Group> {
-        let score =
-            self.score(ops.iter().copied(), resident.iter().copied(), retain.iter().copied())?;
+        let score = self
+            .score(
+                ops.iter().copied(),
+                resident.iter().copied(),
+                retain.iter().copied(),
+                f64::INFINITY,
+            )
+            .ok()?;
         let members = || self.analysis.members().iter();
         let loads = members().filter(|member| {
             member.role() == Role::BoundaryInput && self.graph.producer(member.id).is_some()
@@ -87,12 +107,13 @@ impl<'a> Prices<'a> {
         let (ops, retain) = (group.ops.clone(), group.retain.clone());
         self.analyse(ops.iter().copied(), resident.iter().copied(), retain.iter().copied())
             .expect("a group was analysed when it was made");
-        let mut best = match self.price(Thoroughness::Even) {
+        let mut best = match self.price(Thoroughness::Even, f64::INFINITY) {
             Price::Fits(best) => best,
-            Price::Needs(needed) => return Err(needed.unwrap_or(u64::MAX)),
+            Price::Needs(Some(needed)) => return Err(needed),
+            Price::Needs(None) | Price::Over(_) => unreachable!("a group has a score"),
         };
         if polish
-            && let Price::Fits(polished) = self.price(Thoroughness::Brief)
+            && let Price::Fits(polished) = self.price(Thoroughness::Brief, f64::INFINITY)
             && polished.latency <= best.latency
         {
             best = polished;
@@ -113,17 +134,23 @@ impl<'a> Prices<'a> {
         (self.operand_fusion || !self.analysis.has_operand_fusion()).then_some(())
     }
 
-    fn price(&mut self, thoroughness: Thoroughness) -> Price {
-        if self.known.len() >= MOST_ENTRIES {
-            self.known.clear();
+    fn price(&mut self, thoroughness: Thoroughness, ceiling: f64) -> Price {
+        // Asking for a little more than is needed spares asking again soon.
+        const HEADROOM: f64 = 1.15;
+        let Self { analysis, pricer, known, .. } = self;
+        if known.len() >= MOST_ENTRIES {
+            known.clear();
         }
-        let key = fingerprint(&self.analysis, thoroughness);
-        *self.known.entry(key).or_insert_with(|| {
-            match self.pricer.best(&self.analysis, thoroughness) {
-                Some(best) => Price::Fits(best),
-                None => Price::Needs(self.pricer.least_working_set(&self.analysis)),
-            }
-        })
+        let price = known.entry(fingerprint(analysis, thoroughness)).or_insert(Price::Over(-1.0));
+        if matches!(*price, Price::Over(latency) if latency < ceiling) {
+            *price = if ceiling.is_finite() && !pricer.may_reach(analysis, ceiling * HEADROOM) {
+                Price::Over(ceiling * HEADROOM)
+            } else {
+                let best = pricer.best(analysis, thoroughness);
+                best.map_or_else(|| Price::Needs(pricer.least_working_set(analysis)), Price::Fits)
+            };
+        }
+        *price
     }
 }
 

@@ -1,39 +1,38 @@
 //! Takes from one schedule of a window each independent part in which it beats another.
 //!
 //! An annealer is rarely at its best everywhere at once. Two schedules differ in *regions*: sets
-//! of ops that both cover with whole chains of groups. Either's version of a region can be used.
+//! of ops that both cover with whole groups, and whose edges retain the same tensors in both.
+//! Either's version of a region can be used.
 
 use super::group::Score;
 use super::mask::Mask;
 use super::state::{Settler, Slot, State};
 
-/// Groups that retention ties together.
-fn chains(state: &State) -> impl Iterator<Item = &[Slot]> {
-    state.slots.chunk_by(|slot, _| slot.retain != 0)
-}
-
-fn made(chain: &[Slot]) -> Mask {
-    chain.iter().fold(0, |all, slot| all | slot.made)
+/// Runs of groups that retain tensors for each other in a way that `other` does not.
+fn runs<'a>(state: &'a State, other: &'a State) -> impl Iterator<Item = Mask> + 'a {
+    let is_own = |slot: &Slot, _: &Slot| {
+        slot.retain != 0 && other.slots.iter().all(|twin| twin.retain != slot.retain)
+    };
+    state.slots.chunk_by(is_own).map(|run| run.iter().fold(0, |all, slot| all | slot.made))
 }
 
 pub(super) fn recombine(settler: &mut Settler<'_, '_>, best: &mut State, other: &State) {
-    let mut regions: Vec<Mask> = chains(best).map(made).collect();
-    let mut merged = Vec::with_capacity(regions.len());
-    for mut region in regions.drain(..).chain(chains(other).map(made)) {
-        merged.retain(|&earlier: &Mask| {
+    let mut regions: Vec<Mask> = Vec::with_capacity(best.slots.len());
+    for mut region in runs(best, other).chain(runs(other, best)) {
+        regions.retain(|&earlier| {
             let overlaps = earlier & region != 0;
             region |= if overlaps { earlier } else { 0 };
             !overlaps
         });
-        merged.push(region);
+        regions.push(region);
     }
     let within = |state: &State, region: Mask| -> Score {
         state.slots.iter().filter(|slot| slot.made & region != 0).map(|slot| slot.score).sum()
     };
-    for region in merged {
+    for region in regions {
         if within(other, region).beats(within(best, region))
             && let Some(mut child) = spliced(settler, best, other, region)
-            && settler.settle(&mut child, true).is_some()
+            && settler.settle(&mut child, f64::INFINITY).is_some()
             && child.score.beats(best.score)
         {
             *best = child;
@@ -47,25 +46,38 @@ pub(super) fn recombine(settler: &mut Settler<'_, '_>, best: &mut State, other: 
 /// `base` with `donor`'s version of `region`, in an order that works; `None` if there is none.
 fn spliced(settler: &Settler<'_, '_>, base: &State, donor: &State, region: Mask) -> Option<State> {
     let window = settler.window;
-    let mut waiting: Vec<_> = chains(base).filter(|chain| made(chain) & region == 0).collect();
-    waiting.extend(chains(donor).filter(|chain| made(chain) & region != 0));
+    let mut loose: Vec<_> = base.slots.iter().filter(|slot| slot.made & region == 0).collect();
+    loose.extend(donor.slots.iter().filter(|slot| slot.made & region != 0));
+
+    // Groups that retention ties together move as one chain.
+    let mut chains: Vec<Vec<Slot>> = Vec::new();
+    let mut resident = window.resident;
+    while let Some(head) = loose.iter().position(|slot| slot.resident == resident) {
+        let mut chain = vec![*loose.remove(head)];
+        while let retain @ 1.. = chain[chain.len() - 1].retain
+            && let Some(next) = loose.iter().position(|slot| slot.resident == retain)
+        {
+            chain.push(*loose.remove(next));
+        }
+        chains.push(chain);
+        resident = 0;
+    }
     // The chains that join the window's neighbours stay at its ends.
-    waiting.sort_by_key(|chain| (chain[0].resident == 0, chain[chain.len() - 1].retain != 0));
+    chains.sort_by_key(|chain| (chain[0].resident == 0, chain[chain.len() - 1].retain != 0));
 
     let mut slots = Vec::with_capacity(base.slots.len());
     let mut stored = window.stored;
     let after = |stored: Mask, chain: &[Slot]| {
         chain.iter().try_fold(stored, |stored, slot| {
-            (slot.needs() & !slot.resident & !stored == 0)
-                .then_some(stored | slot.sinks() & !slot.retain)
+            let is_supplied = slot.needs() & !slot.resident & !stored == 0;
+            is_supplied.then_some(stored | slot.sinks() & !slot.retain)
         })
     };
-    while !waiting.is_empty() {
-        let mut ready =
-            waiting.iter().enumerate().filter_map(|(at, chain)| Some((at, after(stored, chain)?)));
-        let (next, now_stored) = ready.next()?;
-        stored = now_stored;
-        slots.extend(waiting.remove(next));
+    while !chains.is_empty() {
+        let next;
+        (next, stored) =
+            chains.iter().enumerate().find_map(|(at, chain)| Some((at, after(stored, chain)?)))?;
+        slots.extend(chains.remove(next));
     }
-    Some(State::new(slots, base.keep & !region | donor.keep & region))
+    loose.is_empty().then(|| State::new(slots, base.keep & !region | donor.keep & region))
 }

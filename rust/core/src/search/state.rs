@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::group::Score;
 use super::mask::{Mask, reach, union_of};
-use super::prices::Prices;
+use super::prices::{Over, Prices};
 use super::window::Window;
 
 /// One group. Edit `made` through [`Slot::set`].
@@ -33,6 +33,10 @@ impl Slot {
     pub fn set(&mut self, window: &Window, made: Mask) {
         (self.made, self.consumed) = (made, union_of(&window.inputs, made));
         (self.is_derived, self.is_priced) = (false, false);
+    }
+
+    pub fn is_edited(&self) -> bool {
+        !self.is_priced
     }
 
     pub fn needs(&self) -> Mask {
@@ -73,27 +77,37 @@ impl State {
 pub(super) struct Settler<'a, 'graph> {
     pub window: &'a Window,
     prices: &'a mut Prices<'graph>,
-    known: FxHashMap<[Mask; 3], Option<Score>>,
+    known: FxHashMap<[Mask; 3], Result<Score, Over>>,
     /// For each slot, what it is the first to store.
     first_stores: Vec<Mask>,
+    /// The slots that still lack a price, each with a latency that it cannot beat.
+    pending: Vec<(usize, f64)>,
     /// How many groups it had to analyse.
     pub misses: u64,
 }
 
 impl<'a, 'graph> Settler<'a, 'graph> {
     pub fn new(window: &'a Window, prices: &'a mut Prices<'graph>) -> Self {
-        Self { window, prices, known: FxHashMap::default(), first_stores: Vec::new(), misses: 0 }
+        Self {
+            window,
+            prices,
+            known: FxHashMap::default(),
+            first_stores: Vec::new(),
+            pending: Vec::new(),
+            misses: 0,
+        }
     }
 
     /// The window's own schedule, settled.
     pub fn start(&mut self) -> Option<State> {
         let mut state = self.window.start.clone();
         state.slots.iter_mut().for_each(|slot| slot.set(self.window, slot.made));
-        self.settle(&mut state, true).map(|()| state)
+        self.settle(&mut state, f64::INFINITY).map(|()| state)
     }
 
-    /// `None` if the state cannot be made legal; groups that do not fit pass if `may_misfit`.
-    pub fn settle(&mut self, state: &mut State, may_misfit: bool) -> Option<()> {
+    /// `None` if the state cannot be made legal with a latency of at most `ceiling`. Groups that do
+    /// not fit pass only if that is infinite.
+    pub fn settle(&mut self, state: &mut State, ceiling: f64) -> Option<()> {
         // Splitting can part a retained tensor from its reader, whose recomputation can join the pieces.
         const ATTEMPTS: usize = 4;
         self.split(state);
@@ -101,7 +115,7 @@ impl<'a, 'graph> Settler<'a, 'graph> {
             self.supply(state)?;
             self.trim(state);
             if !self.split(state) {
-                return self.price(state, may_misfit);
+                return self.price(state, ceiling);
             }
         }
         None
@@ -182,28 +196,48 @@ impl<'a, 'graph> Settler<'a, 'graph> {
         state.slots.retain(|slot| slot.made != 0);
     }
 
-    fn price(&mut self, state: &mut State, may_misfit: bool) -> Option<()> {
+    /// Takes the known prices first, so that a state that is too dear is refused before any analysis.
+    fn price(&mut self, state: &mut State, ceiling: f64) -> Option<()> {
         let window = self.window;
+        let is_allowed = |score: &Score| score.fits() || ceiling.is_infinite();
+        let key = |slot: &Slot| [slot.made, slot.resident, slot.retain];
+        // Floors are rounded differently from prices, and must never decide a close call.
+        let mut slack = ceiling * (1.0 + 1e-9);
         let mut resident = window.resident;
-        (state.score, state.keep) = Default::default();
-        for slot in &mut state.slots {
+        self.pending.clear();
+        for (at, slot) in state.slots.iter_mut().enumerate() {
             if !slot.is_priced || slot.resident != resident {
-                let price =
-                    self.known.entry([slot.made, resident, slot.retain]).or_insert_with(|| {
-                        self.misses += 1;
-                        self.prices.score(
-                            window.ops(slot.made),
-                            window.tensors(resident),
-                            window.tensors(slot.retain),
-                        )
-                    });
-                slot.score = price.filter(|score| may_misfit || score.fits())?;
                 (slot.resident, slot.is_priced) = (resident, true);
+                match self.known.get(&key(slot)) {
+                    Some(Ok(score)) => slot.score = Some(*score).filter(is_allowed)?,
+                    known => {
+                        let floor = match known {
+                            Some(Err(Over(latency))) => *latency,
+                            _ if ceiling.is_finite() => window.floor(slot),
+                            _ => 0.0,
+                        };
+                        slot.score.latency = floor.is_finite().then_some(floor)?;
+                        self.pending.push((at, floor));
+                    }
+                }
             }
             resident = slot.retain;
-            state.keep |= slot.retain;
-            state.score = state.score + slot.score;
+            slack -= slot.score.latency;
         }
-        Some(())
+        for &(at, floor) in &self.pending {
+            let slot = &mut state.slots[at];
+            if slack < 0.0 {
+                return None;
+            }
+            self.misses += 1;
+            let [resident, retain] = [slot.resident, slot.retain].map(|set| window.tensors(set));
+            let price = self.prices.score(window.ops(slot.made), resident, retain, floor + slack);
+            self.known.insert(key(slot), price);
+            slot.score = price.ok().filter(is_allowed)?;
+            slack -= slot.score.latency - floor;
+        }
+        state.keep = state.slots.iter().fold(0, |keep, slot| keep | slot.retain);
+        state.score = state.slots.iter().map(|slot| slot.score).sum();
+        (state.score.latency <= ceiling).then_some(())
     }
 }

@@ -13,6 +13,7 @@ use super::prices::Prices;
 use super::state::{Slot, State};
 use crate::graph::Graph;
 use crate::ids::{OpId, TensorId};
+use crate::problem::Hardware;
 
 pub(super) struct Window {
     pub span: Range<usize>,
@@ -38,6 +39,11 @@ pub(super) struct Window {
     pub resident: Mask,
     pub retained: Mask,
     pub start: State,
+    /// For each value: its size, and the least compute of its op and time to load the inputs that no
+    /// other op here touches, if it is the op's first output.
+    sizes: Vec<f64>,
+    least: Vec<[f64; 2]>,
+    hardware: Hardware,
 }
 
 /// For each tensor, the first group that stores it and the last that loads it.
@@ -108,9 +114,17 @@ impl Window {
             .flat_map(|at| graph.inputs(producers[at]).iter().map(move |&tensor| (tensor, at)))
             .collect();
         reads.sort_unstable();
+        reads.dedup();
+        let mut least = vec![[0.0; 2]; tensors.len()];
+        members(leading).for_each(|at| least[at][0] = graph.least_compute(producers[at]));
         for readers in reads.chunk_by(|one, next| one.0 == next.0) {
             let siblings = readers.iter().fold(0, |all, &(_, at)| all | outputs[at]);
             members(siblings).for_each(|at| linked[at] |= siblings);
+            if let &[(tensor, at)] = readers
+                && mask(&[tensor]) == 0
+            {
+                least[at][1] += graph.size(tensor) as f64;
+            }
         }
 
         let Lifetimes { first_store, last_load } = lifetimes;
@@ -126,6 +140,9 @@ impl Window {
             resident: mask(resident),
             retained: mask(resident_at(all, span.end)),
             start: State::new(slots, keep),
+            sizes: tensors.iter().map(|&tensor| graph.size(tensor) as f64).collect(),
+            least,
+            hardware: *graph.hardware(),
             span,
             tensors,
             producers,
@@ -137,6 +154,21 @@ impl Window {
             producible,
             leading,
         })
+    }
+
+    /// A latency that the group cannot beat; infinite if what it keeps in fast memory cannot fit.
+    pub fn floor(&self, slot: &Slot) -> f64 {
+        let size = |values: Mask| members(values).map(|at| self.sizes[at]).sum::<f64>();
+        if size(slot.resident | slot.retain) > self.hardware.capacity as f64 {
+            return f64::INFINITY;
+        }
+        let mut moved = size(slot.needs() & !slot.resident | slot.sinks() & !slot.retain);
+        let mut compute = 0.0;
+        for at in members(slot.made) {
+            compute += self.least[at][0];
+            moved += self.least[at][1];
+        }
+        compute.max(moved / self.hardware.bandwidth)
     }
 
     pub fn ops(&self, made: Mask) -> impl Iterator<Item = OpId> {

@@ -41,32 +41,21 @@ pub struct Best {
 impl Pricer {
     /// Ties go to fewer steps. `None` if nothing is legal.
     pub fn best(&mut self, analysis: &Analysis, thoroughness: Thoroughness) -> Option<Best> {
-        let has_second_pass = thoroughness != Thoroughness::Even;
-        let mut search = Search {
-            analysis,
-            pricer: self,
-            total: f64::INFINITY,
-            best: None,
-            budget: if thoroughness == Thoroughness::Exact { BUDGET } else { SHORT_BUDGET },
-            unit: if analysis.is_uniform() {
-                analysis.depths.len().max(1)
-            } else {
-                analysis.uses.len() * analysis.groups.len()
-            } as i64,
-            orders: &[],
-            open: Vec::new(),
-            keeps_open: has_second_pass,
-        };
-        for regime in regimes(analysis) {
-            search.enter(regime.least);
-            search.first_pass(regime);
-            if search.budget < 0 && search.best.is_some() {
-                break;
-            }
-        }
+        let mut search = Search::new(analysis, self, thoroughness, f64::INFINITY);
+        search.first_pass(|search| search.budget < 0 && search.best.is_some());
         search.second_pass();
-        let exact = has_second_pass && search.budget >= 0;
+        let exact = search.keeps_open && search.budget >= 0;
         search.best.map(|best| Best { exact, ..best })
+    }
+
+    /// False only if [`Thoroughness::Even`] would find nothing at or under `latency`. It takes far
+    /// less time than that search where the answer is clear.
+    pub fn may_reach(&mut self, analysis: &Analysis, latency: f64) -> bool {
+        let ceiling = latency * analysis.hardware.bandwidth * (1.0 + TIE);
+        let mut search = Search::new(analysis, self, Thoroughness::Even, ceiling);
+        let is_open = |search: &Search<'_>| search.budget < 0 || search.best.is_some();
+        search.first_pass(is_open);
+        is_open(&search)
     }
 
     /// The least capacity at which some config is legal; `None` if the prologue rule allows none.
@@ -119,7 +108,7 @@ fn evened(extents: &[u32], size: u32) -> u32 {
 struct Search<'a> {
     analysis: &'a Analysis,
     pricer: &'a mut Pricer,
-    /// The best latency × bandwidth.
+    /// The best latency × bandwidth, or the most that is of interest.
     total: f64,
     best: Option<Best>,
     budget: i64,
@@ -131,7 +120,30 @@ struct Search<'a> {
     keeps_open: bool,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    fn new(
+        analysis: &'a Analysis,
+        pricer: &'a mut Pricer,
+        thoroughness: Thoroughness,
+        total: f64,
+    ) -> Self {
+        let unit = match analysis.groups.len() {
+            1 => analysis.depths.len().max(1),
+            groups => groups * analysis.uses.len(),
+        };
+        Self {
+            analysis,
+            pricer,
+            total,
+            best: None,
+            budget: if thoroughness == Thoroughness::Exact { BUDGET } else { SHORT_BUDGET },
+            unit: unit as i64,
+            orders: &[],
+            open: Vec::new(),
+            keeps_open: thoroughness != Thoroughness::Even,
+        }
+    }
+
     fn enter(&mut self, tiling: Tiling) {
         self.budget -= self.unit;
         let Pricer { tariff, buffer, .. } = self.pricer;
@@ -143,14 +155,14 @@ impl Search<'_> {
     /// Whether a config of this total, with no fewer steps than `fewest` has, could be the best.
     #[inline]
     fn could_win(&self, total: f64, fewest: Tiling) -> bool {
-        let Some(best) = &self.best else { return true };
+        let Some(best) = &self.best else { return total <= self.total };
         total < self.total * (1.0 - TIE)
             || total <= self.total * (1.0 + TIE) && self.analysis.step_count(fewest) < best.steps
     }
 
     #[inline]
     fn is_worth(&self, floor: f64, most: Tiling) -> bool {
-        self.best.is_none() || self.budget >= 0 && self.could_win(floor, most)
+        self.total.is_infinite() || self.budget >= 0 && self.could_win(floor, most)
     }
 
     #[inline]
@@ -158,13 +170,23 @@ impl Search<'_> {
         self.pricer.tariff.footprint.largest(self.analysis.hardware.capacity, most, tiling)
     }
 
-    fn first_pass(&mut self, Cell { least, most }: Cell) {
+    fn first_pass(&mut self, is_done: impl Fn(&Self) -> bool) {
+        for regime in regimes(self.analysis) {
+            self.enter(regime.least);
+            self.try_even_tiles(regime, &is_done);
+            if is_done(self) {
+                return;
+            }
+        }
+    }
+
+    fn try_even_tiles(&mut self, Cell { least, most }: Cell, is_done: &impl Fn(&Self) -> bool) {
         let analysis = self.analysis;
         let mut most_h = self.largest(most.h, |h| Tiling { h, ..least });
         while most_h >= least.h {
             let h = evened(&analysis.heights, most_h).max(least.h);
             let row = Cell { least: Tiling { h, ..least }, most: Tiling { h: most_h, ..most } };
-            if self.best.is_some()
+            if self.total.is_finite()
                 && !self.is_worth(self.pricer.tariff.floor(analysis, &row).lasting, row.most)
             {
                 return;
@@ -183,6 +205,9 @@ impl Search<'_> {
                     break;
                 }
                 self.try_depths(cell.least, k, floor.tight, false);
+                if is_done(self) {
+                    return;
+                }
                 if self.keeps_open && self.is_worth(floor.tight, cell.most) {
                     self.open.push((floor.tight, cell));
                 }
@@ -282,7 +307,7 @@ impl Search<'_> {
     }
 
     fn relaxed_could_win(&mut self, tiling: Tiling, traversal: Traversal) -> bool {
-        self.best.is_none() || {
+        self.total.is_infinite() || {
             let floor = self.total::<true>(tiling, traversal);
             self.is_worth(floor, tiling)
         }
