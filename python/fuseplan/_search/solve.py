@@ -67,9 +67,9 @@ def solve(
         seed=whole_number(seed, "seed") % _UINT64_END,
         threads=thread_request(threads),
         operand_fusion=bool(operand_fusion),
-        initial=start and [(a.operation_ids, a.tensors_to_retain) for a in start[0]],
+        initial=[(a.operation_ids, a.tensors_to_retain) for a in start[0]] if start else None,
     )
-    report = callback and (lambda found: callback(_solution(found, start)))
+    report = None if callback is None else lambda found: callback(_solution(found, start))
     found, raised = solve_graph(native, settings, report)
     if raised is not None and not isinstance(raised, KeyboardInterrupt | StopIteration):
         raise raised

@@ -107,7 +107,8 @@ def run(args: argparse.Namespace) -> int:
         )
         return DONE
     gap = "proved optimal" if solution.gap == 0 else f"gap {solution.gap:.2%}"
-    print(f"latency      {number(solution.latency)} in {len(solution.schedule):,} subgraph(s)")
+    subgraphs = f"{len(solution.schedule):,} subgraph{'' if len(solution.schedule) == 1 else 's'}"
+    print(f"latency      {number(solution.latency)} in {subgraphs}")
     print(f"lower bound  {number(solution.lower_bound)} ({gap})")
     if unfused and speedup:
         print(f"unfused      {number(unfused)} (speed-up {speedup:.2f}x)")

@@ -7,9 +7,10 @@ use super::prices::Prices;
 use crate::graph::Graph;
 use crate::ids::OpId;
 
-/// A group grows one neighbour at a time up to this many ops, and then only by doubling, so that a
-/// long chain is not analysed once for each of its ops.
+/// In one pass a group takes in neighbours only while it is smaller than this, or else just one.
+/// With a limit on passes, a long chain is then not analysed once for each of its ops.
 const SMALL: usize = 24;
+const MOST_PASSES: usize = 24;
 
 /// Each op alone, whether it fits or not.
 pub(super) fn unfused(prices: &mut Prices<'_>) -> Sequence {
@@ -51,29 +52,32 @@ pub(super) fn fuse_greedily(
     keep_going: &dyn Fn() -> bool,
 ) -> Sequence {
     let mut last_loader = vec![0; prices.graph.tensor_count()];
-    loop {
+    for _ in 0..MOST_PASSES {
         for (position, group) in groups.iter().enumerate() {
             group.loads.iter().for_each(|tensor| last_loader[tensor.index()] = position);
         }
         let mut fused: Sequence = Vec::with_capacity(groups.len());
+        let mut has_grown = false;
         for (position, next) in groups.iter().enumerate() {
             let union = fused.split_last().filter(|_| keep_going()).and_then(|(last, earlier)| {
                 let is_plain =
                     earlier.last().into_iter().chain([last]).all(|g| g.retain.is_empty());
-                let is_balanced = last.ops.len() < SMALL.max(2 * next.ops.len());
+                let may_grow = !has_grown || last.ops.len() < SMALL;
                 let is_needed_later = |tensor: usize| last_loader[tensor] > position;
-                (is_plain && is_balanced).then(|| union(prices, last, next, is_needed_later))?
+                (is_plain && may_grow).then(|| union(prices, last, next, is_needed_later))?
             });
+            has_grown = union.is_some();
             match union {
                 Some(union) => *fused.last_mut().expect("it was just read") = Arc::new(union),
                 None => fused.push(Arc::clone(next)),
             }
         }
         if fused.len() == groups.len() {
-            return fused;
+            break;
         }
         groups = fused;
     }
+    groups
 }
 
 /// The two as one group, if that is better and still stores what later groups load.

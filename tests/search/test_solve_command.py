@@ -1,0 +1,103 @@
+"""`fuseplan solve`, down to what a signal or a kill leaves in OUT."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import fuseplan as fp
+from fuseplan import generate
+from support import EXAMPLES, run_cli, save_json, two_matmuls
+
+PROBLEM = EXAMPLES / "attention_block.json"
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
+
+
+def test_writes_the_contest_format_with_latencies(tmp_path):
+    out = tmp_path / "out.json"
+    run = run_cli("solve", PROBLEM, out, "--iterations", 5000, "--json")
+    assert (run.status, run.stderr) == (0, "")
+    assert run.json["gap"] == run.json["latency"] / run.json["lower_bound"] - 1
+    assert run.json["speedup"] == run.json["unfused_latency"] / run.json["latency"] > 1
+    assert sum(json.loads(out.read_text())["subgraph_latencies"]) == pytest.approx(
+        run.json["latency"]
+    )
+    evaluated = run_cli("evaluate", PROBLEM, out, "--json").json
+    assert (evaluated["total_latency"], evaluated["differing_claims"]) == (run.json["latency"], [])
+    assert os.listdir(tmp_path) == ["out.json"]
+
+    resumed = run_cli("solve", PROBLEM, out, "--initial", out, "--iterations", 0, "--json")
+    assert resumed.json["latency"] == run.json["latency"]
+
+
+def test_the_summary_and_the_operand_fusion_flag(tmp_path):
+    data = two_matmuls(fast_memory_capacity=70_000, base_costs=[3000, 100])
+    problem = save_json(tmp_path / "problem.json", data)
+    fused = run_cli("solve", problem, "--iterations", 1000).stdout
+    assert "in 1 subgraph" in fused
+    assert "speed-up" in fused
+    apart = run_cli("solve", problem, "--iterations", 1000, "--no-operand-fusion").stdout
+    assert "in 2 subgraphs" in apart
+
+
+def test_no_schedule_is_status_1_and_leaves_out_alone(tmp_path):
+    problem = save_json(tmp_path / "problem.json", two_matmuls(fast_memory_capacity=2))
+    out = tmp_path / "out.json"
+    out.write_text("older")
+    run = run_cli("solve", problem, out, "--iterations", 100, "--json")
+    assert (run.status, run.json["error"]["code"], out.read_text()) == (1, "no_schedule", "older")
+    assert "a capacity of 3 would do" in run.stderr
+
+
+def test_a_bad_out_is_refused_before_the_search(tmp_path):
+    problem = save_json(tmp_path / "problem.json", two_matmuls())
+    for out, cause in [(tmp_path / "absent" / "out.json", "does not exist"), (problem, "own file")]:
+        run = run_cli("solve", problem, out, "--time-limit", 60)
+        assert run.status == 2
+        assert cause in run.stderr
+    assert json.loads(problem.read_text()) == two_matmuls()
+
+
+@contextlib.contextmanager
+def endless_search(tmp_path, **streams):
+    """Yields once OUT exists."""
+    graph = generate.graph("random", ops=2000, seed=1, memory="loose")
+    problem, out = save_json(tmp_path / "problem.json", graph.to_json()), tmp_path / "out.json"
+    command = [sys.executable, "-m", "fuseplan", "solve", problem, out, "--time-limit", "100"]
+    with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE, **streams) as process:
+        try:
+            while not out.exists():
+                assert process.poll() is None
+                time.sleep(0.01)
+            yield process, lambda: fp.evaluate(graph, fp.Schedule.from_json_file(out))
+        finally:
+            process.kill()
+
+
+@posix_only
+def test_ctrl_c_keeps_the_best_and_a_terminal_shows_progress(tmp_path):
+    screen, terminal = os.openpty()
+    with endless_search(tmp_path, stderr=terminal) as (process, stored):
+        shown = b""
+        while b"latency" not in shown:
+            shown += os.read(screen, 1000)
+        process.send_signal(signal.SIGINT)
+        result = json.loads(process.communicate(timeout=60)[0])
+    os.close(screen)
+    os.close(terminal)
+    assert (process.returncode, result["stop_reason"]) == (0, "interrupted")
+    assert stored().total_latency == result["latency"]
+
+
+@posix_only
+def test_a_kill_leaves_a_legal_schedule(tmp_path):
+    with endless_search(tmp_path) as (process, stored):
+        first = stored().total_latency
+        while stored().total_latency == first:
+            assert process.poll() is None
+    assert stored().total_latency < first
