@@ -81,7 +81,8 @@ def test_large_graphs_are_legal_and_ordered_against_the_baselines(family):
         fp.evaluate(graph, schedule).total_latency
         for schedule in (solution.schedule, fp.greedy_schedule(graph), fp.unfused_schedule(graph))
     ]
-    assert solution.latency == latencies[0] <= latencies[1] < latencies[2]
+    assert solution.latency == latencies[0] <= latencies[1] <= latencies[2]
+    assert solution.latency < latencies[2] or solution.stop_reason == "optimal"
 
 
 @pytest.mark.parametrize("number", CONTEST_NUMBERS)

@@ -221,10 +221,15 @@ impl Search<'_> {
             Some(limit) if self.iterations.load(Relaxed) >= limit => StopReason::Iterations,
             _ => StopReason::TimeLimit,
         };
-        match planned(&mut workers[0], &groups, &|| self.has_time(1.0, GRACE / 2, reserve / 2)) {
-            Ok(schedule) => Ok(self.solution(schedule, Some(stop_reason))),
-            Err(none) => Err(NoSchedule { proved: self.bound().is_infinite(), ..none }),
-        }
+        let prices = &mut workers[0];
+        let none = match planned(prices, &groups, &|| self.has_time(1.0, GRACE / 2, reserve / 2)) {
+            Ok(schedule) => return Ok(self.solution(schedule, Some(stop_reason))),
+            Err(none) => none,
+        };
+        // Fewer groups that do not fit can need more room than the lone ops did.
+        let alone = unfused(prices);
+        let smaller = planned(prices, &alone, &|| false).err().filter(|e| e.enough <= none.enough);
+        Err(NoSchedule { proved: self.bound().is_infinite(), ..smaller.unwrap_or(none) })
     }
 
     fn initial(&self, prices: &mut Prices<'_>) -> Option<Sequence> {
