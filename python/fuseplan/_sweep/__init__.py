@@ -1,1 +1,6 @@
-__all__: list[str] = []
+"""Solving one graph over a grid of hardware."""
+
+from fuseplan._sweep.result import SweepError, SweepInterrupted, SweepPoint, SweepResult
+from fuseplan._sweep.run import sweep
+
+__all__ = ["SweepError", "SweepInterrupted", "SweepPoint", "SweepResult", "sweep"]

@@ -1,0 +1,149 @@
+"""Solve a problem over a grid of capacity, bandwidth and native size.
+
+An axis that is left out keeps the problem's own value. The limits apply to each point.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from fuseplan._base import FuseplanError, Graph
+from fuseplan._base.files import check_writable
+from fuseplan._cli.output import DONE, print_json, printable, table
+from fuseplan._cli.status_line import status_line
+from fuseplan._sweep import SweepInterrupted, SweepPoint, SweepResult, sweep
+from fuseplan._sweep.grid import native_text
+from fuseplan._sweep.plot import plot_format
+
+_WITHIN = 0.01
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("problem", metavar="PROBLEM", help="the problem's JSON file")
+    for name, read, about in (
+        ("--capacity", _number, "fast memory sizes, in elements"),
+        ("--bandwidth", _number, "elements a time unit"),
+        ("--native", _native_size, "native sizes, each N (a square), WxH or WxHxK"),
+    ):
+        add(name, type=_list_of(read), action="extend", metavar="A,B,...", help=about)
+    add("--time-limit", type=float, metavar="S", help="seconds (default: by the graph's size)")
+    add("--iterations", type=int, metavar="N", help="moves to try; alone, the run is repeatable")
+    add("--seed", type=int, default=0, metavar="N", help="(default: 0)")
+    add("--threads", type=int, metavar="N", help="(default: all cores)")
+    add(
+        "--no-operand-fusion",
+        dest="operand_fusion",
+        action="store_false",
+        help="never produce a MatMul's operand in its own subgraph",
+    )
+    add("--csv", metavar="FILE", help="write the table")
+    add("--plot", metavar="FILE", help="write latency against capacity as .png, .svg or .pdf")
+    add("--resume", metavar="FILE", help="keep finished points here, and skip those it has")
+
+
+def run(args: argparse.Namespace) -> int:
+    graph = Graph.from_json_file(args.problem)
+    _check_outputs(args)
+    status = "starting"
+
+    def progress(finished: int, total: int) -> None:
+        nonlocal status
+        status = f"{finished:,} of {total:,} points solved"
+
+    try:
+        with status_line(lambda: status):
+            result = sweep(
+                graph,
+                args.capacity,
+                args.bandwidth,
+                args.native,
+                time_limit=args.time_limit,
+                iterations=args.iterations,
+                seed=args.seed,
+                threads=args.threads,
+                operand_fusion=args.operand_fusion,
+                resume=args.resume,
+                progress=progress,
+            )
+    except SweepInterrupted as stop:
+        # With --json, standard output is left for the error's object.
+        print(_table(stop.result), file=sys.stderr if args.json else sys.stdout)
+        advice = "the same command resumes" if args.resume else "--resume FILE would keep them"
+        print(f"fuseplan: {status}; {advice}", file=sys.stderr)
+        raise
+    if not args.json:
+        print(_table(result) + _summary(result))
+    for path, write in (args.csv, result.to_csv), (args.plot, result.plot):
+        if path is not None:
+            write(path)
+            if not args.json:
+                print(f"wrote {printable(path)}")
+    if args.json:
+        print_json(result.to_json())
+    return DONE
+
+
+def _check_outputs(args: argparse.Namespace) -> None:
+    """Before any solving, so that no work is wasted and no file overwrites another."""
+    uses = {os.path.realpath(args.problem): "PROBLEM"}
+    for option, path in ("--csv", args.csv), ("--plot", args.plot), ("--resume", args.resume):
+        if path is not None:
+            check_writable(path)
+            if (other := uses.setdefault(os.path.realpath(path), option)) != option:
+                raise FuseplanError(f"{other} and {option} are the same file, {path}")
+    if args.plot is not None:
+        plot_format(args.plot)
+
+
+def _table(result: SweepResult) -> str:
+    def row(p: SweepPoint) -> list[object]:
+        place = [p.capacity, f"{p.bandwidth:g}", native_text(p.native), p.status]
+        gap = None if p.gap is None else f"{p.gap:.2%}"
+        return [*place, p.latency, p.lower_bound, gap, p.working_set]
+
+    headers = [
+        "capacity",
+        "bandwidth",
+        "native",
+        "status",
+        "latency",
+        "lower bound",
+        "gap",
+        "working set",
+    ]
+    return table(headers, map(row, result), left=("native", "status"))
+
+
+def _summary(result: SweepResult) -> str:
+    enough = result.least_capacity(within=_WITHIN)
+    if not enough or len({point.capacity for point in result}) == 1:
+        return ""
+    return f"\n\nThe least capacity within {_WITHIN:.0%} of the best latency:" + "".join(
+        f"\n  {p.capacity:,} at bandwidth {p.bandwidth:g}, native {native_text(p.native)}"
+        for p in enough
+    )
+
+
+def _list_of(read: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    return lambda text: [read(item.strip()) for item in text.removesuffix(",").split(",")]
+
+
+def _number(text: str) -> float:
+    if text[:1] == "0" and text[1:2].isdigit():
+        raise argparse.ArgumentTypeError(
+            f"{text!r} starts with a zero; commas separate values, so write 50000, not 50,000"
+        )
+    for read in int, float:
+        try:
+            return read(text)
+        except ValueError:
+            pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+
+
+def _native_size(text: str) -> float | list[float]:
+    sizes = [_number(size.strip()) for size in text.lower().replace("×", "x").split("x")]
+    return sizes[0] if len(sizes) == 1 else sizes

@@ -1,0 +1,97 @@
+"""`sweep`: solves the points that are missing, and keeps each as it comes."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from fuseplan._base import Graph, HardwareSpec
+from fuseplan._base.files import StrPath
+from fuseplan._base.graph import native_graph
+from fuseplan._base.values import shown, thread_request
+from fuseplan._sweep.grid import hardware_grid
+from fuseplan._sweep.journal import Journal
+from fuseplan._sweep.reprice import repriced
+from fuseplan._sweep.result import SweepError, SweepInterrupted, SweepResult
+from fuseplan._sweep.task import Outcome, Settings, solve_point
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+
+def sweep(
+    graph: Graph,
+    capacity: int | Iterable[int] | None = None,
+    bandwidth: float | Iterable[float] | None = None,
+    native: int | Iterable[int | Iterable[int]] | None = None,
+    executor: "Executor | None" = None,
+    *,
+    time_limit: float | None = None,
+    iterations: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    operand_fusion: bool = True,
+    resume: StrPath | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> SweepResult:
+    """Solves `graph` at every combination of the values; an axis left out keeps the graph's own.
+
+    A native size is `n` for a square, `(w, h)` or `(w, h, k)`. The solver's arguments apply to each
+    point; on an `executor`, `threads` is 1 by default. Each point then takes the best of all the
+    schedules found, so more capacity or bandwidth never shows a worse latency.
+
+    `resume` names a file that gets each point as it finishes, and whose points are not solved
+    again. `progress(finished, total)` is called at the start and after each point.
+
+    Ctrl-C raises `SweepInterrupted` and a failed worker `SweepError`, each with the result so far.
+    """
+    # Imported here to keep `concurrent.futures` out of `import fuseplan`.
+    from fuseplan._sweep.dispatch import check_executor, dispatch
+
+    native_graph(graph)
+    grid = hardware_grid(graph, capacity, bandwidth, native)
+    settings = Settings.checked(time_limit, iterations, seed, operand_fusion)
+    threads = thread_request(threads)
+    if executor is not None:
+        check_executor(executor)
+    if progress is not None and not callable(progress):
+        raise TypeError(f"progress is {shown(progress)}; it must take (finished, total)")
+    journal = None if resume is None else Journal(resume, graph, settings)
+    known = {} if journal is None else journal.outcomes
+    outcomes = {hardware: known[hardware] for hardware in grid if hardware in known}
+
+    def report() -> None:
+        nonlocal progress
+        # A callback that has raised is not called again while the last results are saved.
+        callback, progress = progress, None
+        if callback is not None:
+            callback(len(outcomes), len(grid))
+        progress = callback
+
+    def keep(hardware: HardwareSpec, outcome: Outcome) -> None:
+        if hardware not in outcomes:
+            if journal is not None:
+                journal.add(hardware, outcome)
+            outcomes[hardware] = outcome
+            report()
+
+    missing = [hardware for hardware in grid if hardware not in outcomes]
+    failures = []
+    try:
+        report()
+        if executor is None:
+            for hardware in missing:
+                keep(hardware, solve_point(graph, hardware, settings, threads))
+        else:
+            work = partial(solve_point, graph, settings=settings, threads=threads or 1)
+            failures = dispatch(executor, work, missing, keep)
+    except KeyboardInterrupt:
+        raise SweepInterrupted(repriced(graph, grid, outcomes, threads)) from None
+    result = repriced(graph, grid, outcomes, threads)
+    if failures:
+        cause = f"{type(failures[0]).__name__}: {failures[0]}".rstrip(": .")
+        advice = "the error's result holds the rest" if resume is None else "run again to resume"
+        count = f"{len(grid) - len(outcomes):,} of {len(grid):,}"
+        raise SweepError(
+            f"{count} points did not finish ({cause}); {advice}", result
+        ) from failures[0]
+    return result
