@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import onnx
 
 # A path as far as its first numbered module: "encoder/layer.3" of "/encoder/layer.3/output/Add".
 _BLOCK = re.compile(r"/?(.{1,200}?[./_]\d+)(?=[./])")
-_TOP = re.compile(r"/?([^./:]{1,200})[./]")
+_SEPARATOR = re.compile(r"[./]")
 _QUOTED = re.compile(r"'([^']*)'")
 
 
@@ -17,13 +17,15 @@ def layers(nodes: Sequence[onnx.NodeProto], weights: Iterable[str]) -> list[str 
     """From the node's own scope, or else from its weights' names, or else from its inputs."""
     stored = set(weights)
     scopes = [_scope(node) for node in nodes]
-    scoped = any(map(_layer, scopes))
+    scoped = any(_modules(scope) for scope in scopes)
+    blocks = filter(None, map(_BLOCK.match, scopes if scoped else map(str, stored)))
+    containers = {module for block in blocks for module in _modules(block[1])}
     made: dict[str, tuple[int, str]] = {}
     found = []
     for at, (node, scope) in enumerate(zip(nodes, scopes, strict=True)):
         paths = [scope] if scoped else [str(name) for name in node.input if name in stored]
         inherited = max((made[name] for name in node.input if name in made), default=(0, None))[1]
-        layer = next(filter(None, map(_layer, paths)), inherited)
+        layer = next(filter(None, (_layer(path, containers) for path in paths)), inherited)
         if layer:
             made.update(dict.fromkeys(node.output, (at, layer)))
         found.append(layer)
@@ -39,6 +41,15 @@ def _scope(node: onnx.NodeProto) -> str:
     return str(node.name) if "/" in str(node.name) else ""
 
 
-def _layer(path: str) -> str | None:
-    match = _BLOCK.match(path) or _TOP.match(path)
-    return match[1] if match else None
+def _modules(path: str) -> list[str]:
+    """The modules that hold `path`, outermost first."""
+    path = path[:200].lstrip("/")
+    return [path[: cut.start()] for cut in _SEPARATOR.finditer(path) if cut.start()]
+
+
+def _layer(path: str, containers: Container[str]) -> str | None:
+    """The numbered block, or else the outermost module that holds no such blocks."""
+    if block := _BLOCK.match(path):
+        return block[1]
+    modules = _modules(path)
+    return next((m for m in modules if m not in containers), modules[-1] if modules else None)

@@ -50,6 +50,8 @@ class Placer:
 
     def place(self, value: Value, target: Sequence[Axis], *, dense: bool = True) -> Value:
         """`value` laid out as `target`. Unless `dense`, broadcasts within a piece stay implied."""
+        if value.shape != (shape := Value(tuple(target)).shape):
+            raise ProblemError(f"it has a tensor of shape {list(value.shape)}, not {list(shape)}")
         common = [views.align(*pair) for pair in zip(value.axes, target, strict=True)]
         if None in common:
             return self.place(self.joined(value), target, dense=dense)
