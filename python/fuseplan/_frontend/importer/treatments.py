@@ -16,9 +16,6 @@ NEIGHBOURS = ("approximated", "Pointwise, although each element also depends on 
 ATTENTION = ("approximated", "attention unrolled by head; masked scores are computed too")
 QUANTIZED = ("approximated", "as if not quantized: every tensor has the profile's element size")
 
-CONSTANT = (
-    "dropped",
-    "shape arithmetic, or a constant that is computed ahead of time, like a weight",
-)
+CONSTANT = ("dropped", "shape arithmetic, or a constant that is computed ahead of time")
 UNUSED = ("dropped", "not needed for any output, or only for the indices of a lookup")
 NO_OP = ("dropped", "does nothing in inference")
