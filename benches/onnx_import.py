@@ -26,7 +26,7 @@ def measure(model: str, tokens: int, out: Path) -> None:
     solution = fp.solve(graph, time_limit=SOLVE_SECONDS)
     solving = time.perf_counter() - start
     latency = fp.evaluate(graph, solution.schedule).total_latency
-    unfused = sum(graph.subgraph([op]).best().latency for op in range(graph.op_count))
+    unfused = fp.evaluate(graph, fp.unfused_schedule(graph)).total_latency
     explaining = best_time(lambda: fp.explain(graph, solution.schedule), repeats=3)
     print(
         f"{tokens} tokens: {graph.op_count} ops, {imported.matmul_macs:,} MACs; "

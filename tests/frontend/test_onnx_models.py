@@ -100,8 +100,11 @@ def test_minilm_from_model_to_report(minilm):
     graph = imported.graph
     assert imported.matmul_macs == 1_434_451_968
     layers = {f"encoder/layer.{at}" for at in range(6)} | {"embeddings"}
-    assert {op.layer for op in graph.operations} == layers | {None}
-    assert fits_unfused(graph)
+    solution = fp.solve(graph, time_limit=0.5)
+    latency = fp.evaluate(graph, solution.schedule).total_latency
+    by_layer = {layer.name: layer.latency for layer in fp.explain(graph, solution.schedule).layers()}
+    assert set(by_layer) == layers | {None}
+    assert sum(by_layer.values()) == pytest.approx(latency)
 
 
 @pytest.mark.parametrize(("batch", "tokens"), [(1, 77), (2, 511)])

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from fuseplan._base import HardwareSpec, ProblemError
-from fuseplan._base.files import StrPath, read_json
+from fuseplan._base.files import StrPath, read_json_as
 from fuseplan._base.values import (
     as_list,
     require_keys,
@@ -99,11 +99,7 @@ class HardwareProfile:
 
     @classmethod
     def from_json_file(cls, path: StrPath) -> HardwareProfile:
-        data = read_json(path, ProblemError)
-        try:
-            return cls.from_json(data)
-        except ProblemError as error:
-            raise ProblemError(f"{os.fspath(path)}: {error}") from None
+        return read_json_as(path, cls.from_json, ProblemError)
 
     def to_json(self) -> dict[str, Any]:
         return {"version": FORMAT_VERSION, **dataclasses.asdict(self), "array": list(self.array)}
