@@ -102,7 +102,9 @@ def test_minilm_from_model_to_report(minilm):
     layers = {f"encoder/layer.{at}" for at in range(6)} | {"embeddings"}
     solution = fp.solve(graph, time_limit=0.5)
     latency = fp.evaluate(graph, solution.schedule).total_latency
-    by_layer = {layer.name: layer.latency for layer in fp.explain(graph, solution.schedule).layers()}
+    by_layer = {
+        layer.name: layer.latency for layer in fp.explain(graph, solution.schedule).layers()
+    }
     assert set(by_layer) == layers | {None}
     assert sum(by_layer.values()) == pytest.approx(latency)
 
