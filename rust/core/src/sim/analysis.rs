@@ -1,12 +1,11 @@
-//! A subgraph's ops and tensors, their roles, and the rules that an op set and a config must meet.
+//! A subgraph's ops and tensors, their roles, and the rules that an op set must meet.
 
 use super::fault::Fault;
-use super::grid::Tiling;
+use super::limits::Limits;
 use super::needs::{self, Demand, SinkGroup, Use};
 use crate::graph::{Graph, Shape};
 use crate::ids::{OpId, TensorId};
 use crate::problem::Hardware;
-use crate::schedule::Config;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -59,13 +58,6 @@ pub(crate) struct LocalOp {
     pub output: u32,
 }
 
-/// The MatMul that sets a limit on a config, and its depth.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Limit {
-    pub depth: u32,
-    pub op: OpId,
-}
-
 /// Buffers that an analysis needs only while it is filled. Any graph may use them.
 #[derive(Debug, Default)]
 pub struct Scratch {
@@ -94,10 +86,7 @@ pub struct Analysis {
     pub(crate) depths: Vec<u32>,
     /// The size of the resident and retained tensors.
     pub(super) pinned: u64,
-    pub(super) shallowest: Option<Limit>,
-    pub(super) deepest: u32,
-    /// The deepest MatMul whose LHS, and whose RHS, a Pointwise here produces.
-    pub(super) prologue: [Limit; 2],
+    pub(super) limits: Limits,
 }
 
 impl Default for Analysis {
@@ -119,9 +108,7 @@ impl Default for Analysis {
             widths: Vec::new(),
             depths: Vec::new(),
             pinned: 0,
-            shallowest: None,
-            deepest: 0,
-            prologue: Default::default(),
+            limits: Limits::default(),
         }
     }
 }
@@ -165,7 +152,7 @@ impl Analysis {
         }
         let pinned = self.members.iter().filter(|member| member.resident || member.retained);
         self.pinned = pinned.fold(0, |sum, member| member.shape.size().saturating_add(sum));
-        self.find_limits();
+        self.limits = Limits::new(self);
         needs::trace(self, &mut scratch.demands);
         Ok(())
     }
@@ -187,43 +174,6 @@ impl Analysis {
 
     pub(crate) fn inputs(&self, op: &LocalOp) -> &[u32] {
         &self.operands[op.inputs.0 as usize..op.inputs.1 as usize]
-    }
-
-    /// The largest `k` that is legal; without a MatMul there is no limit, and `k` means nothing.
-    pub(super) fn k_limit(&self) -> Option<u32> {
-        self.shallowest.map(|limit| limit.depth.min(self.hardware.native_k))
-    }
-
-    /// The least `w` and `h` that the prologue rule allows at this `k`.
-    #[inline]
-    pub(super) fn least_tile(&self, k: u32) -> [u32; 2] {
-        self.prologue.map(|limit| if k < self.deepest { limit.depth.max(1) } else { 1 })
-    }
-
-    /// Checks the rules `bad_granularity` and `prologue`.
-    #[inline]
-    pub fn tiling(&self, config: Config) -> Result<Tiling, Fault> {
-        let Hardware { native_w, native_h, native_k, .. } = self.hardware;
-        let within = |axis, size: i64, native: u32| match size {
-            ..1 => Err(Fault::NotPositive { axis, size }),
-            _ if size > i64::from(native) => Err(Fault::OverNative { axis, size, native }),
-            _ => Ok(size as u32),
-        };
-        let (w, h) = (within('w', config.w, native_w)?, within('h', config.h, native_h)?);
-        let k = match self.shallowest {
-            None => within('k', config.k.min(1), 1)?,
-            Some(Limit { depth, op }) if config.k > i64::from(depth) => {
-                return Err(Fault::OverDepth { k: config.k, op, depth });
-            }
-            Some(_) => within('k', config.k, native_k)?,
-        };
-        let [least_w, least_h] = self.least_tile(k);
-        if w < least_w || h < least_h {
-            let (axis, size, side) = if w < least_w { ('w', w, 0) } else { ('h', h, 1) };
-            let Limit { depth, op } = self.prologue[side];
-            return Err(Fault::Prologue { axis, size, k, op, depth });
-        }
-        Ok(Tiling { w, h, k })
     }
 
     #[inline]
@@ -290,25 +240,6 @@ impl Analysis {
         let first = root(parents, 0);
         let apart = (0..self.ops.len()).find(|&op| root(parents, op as u32) != first);
         Err(Fault::Disconnected(self.ops[0].id, self.ops[apart.unwrap_or(0)].id))
-    }
-
-    fn find_limits(&mut self) {
-        (self.shallowest, self.deepest, self.prologue) = Default::default();
-        for op in self.ops.iter().filter(|op| op.depth > 0) {
-            let limit = Limit { depth: op.depth, op: op.id };
-            if self.shallowest.is_none_or(|least| op.depth < least.depth) {
-                self.shallowest = Some(limit);
-            }
-            self.deepest = self.deepest.max(op.depth);
-            for side in 0..2 {
-                let operand = self.members[self.inputs(op)[side] as usize];
-                let from_pointwise =
-                    operand.producer.is_some_and(|p| self.ops[p as usize].depth == 0);
-                if from_pointwise && op.depth > self.prologue[side].depth {
-                    self.prologue[side] = limit;
-                }
-            }
-        }
     }
 }
 

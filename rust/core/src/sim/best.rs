@@ -70,8 +70,8 @@ impl Pricer {
 
 /// The legal sizes of each regime, larger first.
 fn regimes(analysis: &Analysis) -> impl Iterator<Item = Cell> {
-    let limit = analysis.k_limit().unwrap_or(1);
-    let ks = match analysis.shallowest {
+    let limit = analysis.limits.most_k;
+    let ks = match analysis.limits.shallowest {
         _ if analysis.depths.is_empty() => [Some((limit, limit)), None],
         Some(least) if least.depth == limit => {
             [Some((limit, limit)), (limit > 1).then(|| (1, limit - 1))]
@@ -79,7 +79,7 @@ fn regimes(analysis: &Analysis) -> impl Iterator<Item = Cell> {
         _ => [Some((1, limit)), None],
     };
     ks.into_iter().flatten().flat_map(move |(least_k, most_k)| {
-        let [least_w, least_h] = analysis.least_tile(most_k);
+        let [least_w, least_h] = analysis.limits.least_tile(most_k);
         spans(&analysis.heights, least_h, analysis.hardware.native_h).flat_map(move |h| {
             spans(&analysis.widths, least_w, analysis.hardware.native_w).map(move |w| Cell {
                 least: Tiling { w: *w.start(), h: *h.start(), k: least_k },

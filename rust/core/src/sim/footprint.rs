@@ -69,6 +69,13 @@ impl Footprint {
         self.with(self.outputs[0].on_tile(w, h).max(self.outputs[1].on_tile(w, h)), tiling)
     }
 
+    /// The terms in 1, `w`, `h` and `w·h` of what is held, what is held for each unit of `k`, and
+    /// the two sums of outputs.
+    #[cfg(target_arch = "x86_64")]
+    pub fn coefficients(&self) -> [[u64; 4]; 4] {
+        [self.held.0, self.held_per_k.0, self.outputs[0].0, self.outputs[1].0]
+    }
+
     /// The largest size up to `most` for which `tiling(size)` fits; 0 if none does.
     #[inline]
     pub fn largest(&self, capacity: u64, most: u32, tiling: impl Fn(u32) -> Tiling) -> u32 {

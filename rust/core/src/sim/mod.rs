@@ -19,6 +19,7 @@ pub(crate) mod footprint;
 pub(crate) mod grid;
 pub(crate) mod items;
 mod lanes;
+mod limits;
 mod many;
 pub(crate) mod mixed;
 pub(crate) mod needs;

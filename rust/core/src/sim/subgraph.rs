@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use super::analysis::{Analysis, Scratch};
 use super::best::{Best, Thoroughness};
+use super::fault::Fault;
 use super::grid::Tiling;
 use super::tariff::{Cost, Pricer, Tariff};
 use crate::graph::Graph;
@@ -16,7 +17,7 @@ use crate::schedule::{Config, Order, ScheduleError};
 const KEPT_REGIMES: usize = 512;
 
 thread_local! {
-    pub(super) static PRICER: RefCell<Pricer> = RefCell::default();
+    static PRICER: RefCell<Pricer> = RefCell::default();
 }
 
 #[derive(Clone, Debug)]
@@ -47,13 +48,14 @@ impl Subgraph {
     }
 
     pub fn price(&self, config: Config, order: Order<'_>) -> Result<Cost, ScheduleError> {
-        let cost = self.analysis.tiling(config).and_then(|tiling| {
-            let tariff = self.tariff(tiling);
-            PRICER.with_borrow_mut(|own| {
-                tariff.price(&self.analysis, tiling, order, &mut own.scratch)
-            })
-        });
-        cost.map_err(|fault| fault.into_error(&self.analysis, None))
+        self.try_price(config, order).map_err(|fault| fault.into_error(&self.analysis, None))
+    }
+
+    #[inline]
+    pub(super) fn try_price(&self, config: Config, order: Order<'_>) -> Result<Cost, Fault> {
+        let tiling = self.analysis.tiling(config)?;
+        let tariff = self.tariff(tiling);
+        PRICER.with_borrow_mut(|own| tariff.price(&self.analysis, tiling, order, &mut own.scratch))
     }
 
     /// The cheapest legal config and named order.

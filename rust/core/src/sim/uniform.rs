@@ -42,7 +42,7 @@ const SAME_COLUMN: usize = 1;
 const APART: usize = 2;
 
 /// Tiles after the first, by `[ragged row][ragged column][what they share with the one before]`.
-type Counts<L> = [[[L; 3]; 2]; 2];
+type Counts<L, const WAYS: usize> = [[[L; WAYS]; 2]; 2];
 
 /// One axis of the grid: `[full, ragged]`.
 #[derive(Clone, Copy)]
@@ -132,11 +132,22 @@ impl Uniform {
             Traversal::RowSnake => line_by_line(&rows, &columns, true),
             Traversal::ColumnSnake => {
                 let [[full, low], [high, corner]] = line_by_line(&columns, &rows, true);
-                let turned = |[along, turns, apart]: [L; 3]| [turns, along, apart];
-                [[turned(full), turned(high)], [turned(low), turned(corner)]]
+                [[full, high], [low, corner]]
             }
         };
-        self.total::<L, RELAXED>(&rows, &columns, k, &counts)
+        let shared = match traversal {
+            Traversal::Raster => [SAME_ROW, APART],
+            Traversal::RowSnake => [SAME_ROW, SAME_COLUMN],
+            Traversal::ColumnSnake => [SAME_COLUMN, SAME_ROW],
+        };
+        // Written twice, so that the usual case is compiled without the loops over depths.
+        match &self.depths[..] {
+            [only] => {
+                let steps = TileSteps::new::<RELAXED>(self, std::slice::from_ref(only), k);
+                steps.total(&rows, &columns, shared, &counts)
+            }
+            all => TileSteps::new::<RELAXED>(self, all, k).total(&rows, &columns, shared, &counts),
+        }
     }
 
     /// Latency × bandwidth in a checked explicit order.
@@ -146,7 +157,7 @@ impl Uniform {
         let ragged = |tile: [u32; 2]| [0, 1].map(|axis| usize::from(tile[axis] == full[axis]));
         let rows = Axis::new(height, f64::from(tiling.h));
         let columns = Axis::new(width, f64::from(tiling.w));
-        let mut counts = Counts::<f64>::default();
+        let mut counts = Counts::<f64, 3>::default();
         let mut first = [0, 0];
         for (tile, previous) in listed_tiles(tiles, width.div_ceil(tiling.w)) {
             let [row, column] = ragged(tile);
@@ -165,51 +176,15 @@ impl Uniform {
         counts.swap(0, first[0]);
         counts.iter_mut().for_each(|row| row.swap(0, first[1]));
         let (rows, columns) = (led_by(rows, first[0]), led_by(columns, first[1]));
-        self.total::<f64, false>(&rows, &columns, tiling.k.into(), &counts)
-    }
-
-    #[inline(always)]
-    fn total<L: Lanes, const RELAXED: bool>(
-        &self,
-        rows: &Axis<L>,
-        columns: &Axis<L>,
-        k: L,
-        counts: &Counts<L>,
-    ) -> L {
-        let tile = TileSteps::new::<RELAXED>(self, k);
-        let one = L::splat(1.0);
-        let mut total = L::splat(0.0);
-        for (row, counts) in counts.iter().enumerate() {
-            for (column, counts) in counts.iter().enumerate() {
-                let is_first = row + column == 0;
-                let mut tiles = counts[SAME_ROW] + counts[SAME_COLUMN] + counts[APART];
-                if !is_first && !tiles.any_positive() {
-                    continue;
-                }
-                let (h, w) = (rows.length[row], columns.length[column]);
-                let (opening, later) = tile.on(h, w);
-                let (by_row, by_column) =
-                    (tile.kept.row.stretched(h), tile.kept.column.stretched(w));
-                let same_row = opening + by_column;
-                let apart = same_row + by_row;
-                if is_first {
-                    let whole = Work::splat(Work { compute: 0.0, moved: self.whole });
-                    total = (apart + tile.kept.neither + whole).duration();
-                    tiles = tiles + one;
-                }
-                total = total
-                    + (counts[SAME_ROW] * same_row.duration()
-                        + counts[SAME_COLUMN] * (opening + by_row).duration())
-                    + (counts[APART] * apart.duration() + tiles * later);
-            }
-        }
-        total
+        let steps = TileSteps::new::<false>(self, &self.depths, f64::from(tiling.k));
+        steps.total(&rows, &columns, [SAME_ROW, SAME_COLUMN, APART], &counts)
     }
 }
 
-/// The counts for an order that finishes each of `lines` in turn, as if the lines were rows.
+/// The tiles that follow one of their line, and those that start a line, in an order that finishes
+/// each of `lines` in turn. It counts as if the lines were rows.
 #[inline(always)]
-fn line_by_line<L: Lanes>(lines: &Axis<L>, along: &Axis<L>, snakes: bool) -> Counts<L> {
+fn line_by_line<L: Lanes>(lines: &Axis<L>, along: &Axis<L>, snakes: bool) -> Counts<L, 2> {
     let (zero, one) = (L::splat(0.0), L::splat(1.0));
     let [full, ragged] = lines.count;
     // The lines that start at the far end, which matters where that end is ragged.
@@ -219,14 +194,13 @@ fn line_by_line<L: Lanes>(lines: &Axis<L>, along: &Axis<L>, snakes: bool) -> Cou
         from_far_end = [odd * along.count[1], (full - odd - odd) * ragged * along.count[1]];
     }
     let turns = [full - one, ragged];
-    let mut counts = [[[zero; 3]; 2]; 2];
-    let turn = if snakes { SAME_COLUMN } else { APART };
+    let mut counts = [[[zero; 2]; 2]; 2];
     for class in 0..2 {
         let (count, far) = (lines.count[class], from_far_end[class]);
-        counts[class][0][turn] = turns[class] - far;
-        counts[class][0][SAME_ROW] = count * along.count[0] - count + far;
-        counts[class][1][turn] = far;
-        counts[class][1][SAME_ROW] = count * along.count[1] - far;
+        counts[class] = [
+            [count * along.count[0] - count + far, turns[class] - far],
+            [count * along.count[1] - far, far],
+        ];
     }
     counts
 }
@@ -234,6 +208,7 @@ fn line_by_line<L: Lanes>(lines: &Axis<L>, along: &Axis<L>, snakes: bool) -> Cou
 /// The steps of a tile at one `k`, for any tile size.
 struct TileSteps<'a, L> {
     depths: &'a [Depth],
+    whole: f64,
     k: L,
     count: L,
     last_length: L,
@@ -245,10 +220,11 @@ struct TileSteps<'a, L> {
 
 impl<'a, L: Lanes> TileSteps<'a, L> {
     #[inline(always)]
-    fn new<const RELAXED: bool>(uniform: &'a Uniform, k: L) -> Self {
+    fn new<const RELAXED: bool>(uniform: &Uniform, depths: &'a [Depth], k: L) -> Self {
         let one = L::splat(1.0);
         let mut steps = Self {
-            depths: &uniform.depths,
+            depths,
+            whole: uniform.whole,
             k,
             count: one,
             last_length: k,
@@ -256,7 +232,7 @@ impl<'a, L: Lanes> TileSteps<'a, L> {
             dropped: ByLoop::splat(&ByLoop::default()),
             closing: ByLoop::splat(&uniform.closing),
         };
-        let Some((deepest, shallower)) = uniform.depths.split_last() else { return steps };
+        let Some((deepest, shallower)) = depths.split_last() else { return steps };
         let extent = L::splat(deepest.extent);
         if RELAXED {
             steps.count = extent / k;
@@ -272,6 +248,57 @@ impl<'a, L: Lanes> TileSteps<'a, L> {
             steps.closing.add_scaled(&depth.resumed, (count + one).below(steps.count));
         }
         steps
+    }
+
+    /// `shared` says what the tiles in each column of `counts` share with the one before.
+    #[inline(always)]
+    fn total<const WAYS: usize>(
+        &self,
+        rows: &Axis<L>,
+        columns: &Axis<L>,
+        shared: [usize; WAYS],
+        counts: &Counts<L, WAYS>,
+    ) -> L {
+        let ([h, last_h], [w, last_w]) = (rows.length, columns.length);
+        (self.class::<true, WAYS>(h, w, shared, counts[0][0])
+            + self.class::<false, WAYS>(h, last_w, shared, counts[0][1]))
+            + (self.class::<false, WAYS>(last_h, w, shared, counts[1][0])
+                + self.class::<false, WAYS>(last_h, last_w, shared, counts[1][1]))
+    }
+
+    /// The time of the tiles of one size, and of the very first tile too if `FIRST`.
+    #[inline(always)]
+    fn class<const FIRST: bool, const WAYS: usize>(
+        &self,
+        h: L,
+        w: L,
+        shared: [usize; WAYS],
+        counts: [L; WAYS],
+    ) -> L {
+        let mut tiles = counts[0];
+        for &count in &counts[1..] {
+            tiles = tiles + count;
+        }
+        if !FIRST && !tiles.any_positive() {
+            return L::splat(0.0);
+        }
+        let (opening, later) = self.on(h, w);
+        let (by_row, by_column) = (self.kept.row.stretched(h), self.kept.column.stretched(w));
+        let apart = opening + by_column + by_row;
+        let mut total = tiles * later;
+        if FIRST {
+            let whole = Work::splat(Work { compute: 0.0, moved: self.whole });
+            total = total + later + (apart + self.kept.neither + whole).duration();
+        }
+        for way in 0..WAYS {
+            let first_step = match shared[way] {
+                SAME_ROW => opening + by_column,
+                SAME_COLUMN => opening + by_row,
+                _ => apart,
+            };
+            total = total + counts[way] * first_step.duration();
+        }
+        total
     }
 
     /// The part of the first step that no earlier tile can spare, and the time of all later steps.

@@ -1,0 +1,64 @@
+//! Many configs of one subgraph, with vector instructions where the processor has them.
+
+#[cfg(target_arch = "x86_64")]
+mod avx;
+
+use super::fault::Fault;
+use super::subgraph::Subgraph;
+use crate::schedule::{Config, Order, Traversal};
+
+/// Where a batch's results go.
+struct Rows<'a> {
+    latencies: &'a mut [f64],
+    working_sets: &'a mut [u64],
+    statuses: &'a mut [u8],
+}
+
+impl Rows<'_> {
+    #[inline(always)]
+    fn set(&mut self, row: usize, latency: f64, working_set: u64, status: u8) {
+        (self.latencies[row], self.working_sets[row], self.statuses[row]) =
+            (latency, working_set, status);
+    }
+}
+
+impl Subgraph {
+    /// Prices each `[w, h, k]`; all slices must have one length.
+    ///
+    /// An illegal row gets an infinite latency and its rule's code as status. Its working set is 0,
+    /// unless it is out of memory.
+    pub fn price_many(
+        &self,
+        configs: &[[i64; 3]],
+        traversal: Traversal,
+        latencies: &mut [f64],
+        working_sets: &mut [u64],
+        statuses: &mut [u8],
+    ) {
+        let mut results = Rows { latencies, working_sets, statuses };
+        #[cfg(target_arch = "x86_64")]
+        if self.analysis().is_uniform() && std::arch::is_x86_feature_detected!("avx2") {
+            // SAFETY: the processor has just been found to have AVX2.
+            return unsafe { avx::price_by_fours(self, configs, traversal, &mut results) };
+        }
+        for (row, &config) in configs.iter().enumerate() {
+            self.price_row(row, config, traversal, &mut results);
+        }
+    }
+
+    fn price_row(
+        &self,
+        row: usize,
+        [w, h, k]: [i64; 3],
+        traversal: Traversal,
+        results: &mut Rows<'_>,
+    ) {
+        match self.try_price(Config { w, h, k }, Order::Named(traversal)) {
+            Ok(cost) => results.set(row, cost.latency, cost.working_set, 0),
+            Err(fault) => {
+                let needed = if let Fault::OutOfMemory { needed, .. } = fault { needed } else { 0 };
+                results.set(row, f64::INFINITY, needed, fault.code() as u8);
+            }
+        }
+    }
+}
