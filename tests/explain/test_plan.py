@@ -142,6 +142,27 @@ def test_code_made_from_the_plan_has_every_slice_when_it_needs_it():
             assert sorted(run_kernel(graph, kernel, sub.tiles())) == sorted(expected)
 
 
+def test_a_job_that_is_held_over_stays_after_its_inputs():
+    """Op 1 is a tile op for T4, in the last step, and makes T3 as an operand for op 2."""
+    graph = fp.Graph.from_json(
+        two_matmuls(
+            widths=[1, 3, 1, 1, 1, 3, 3],
+            heights=[3, 3, 3, 3, 3, 1, 3],
+            inputs=[[1, 0], [2], [3, 5]],
+            outputs=[[2], [3, 4], [6]],
+            base_costs=[1, 1, 1],
+            op_types=["MatMul", "Pointwise", "MatMul"],
+        )
+    )
+    [kernel] = fp.explain(graph, grouped([0, 1, 2], config=(1, 3, 1))).plan()["subgraphs"]
+    assert run_kernel(graph, kernel, [(0, 0), (0, 1), (0, 2)]) == [
+        (4, 0, 0),
+        (6, 0, 0),
+        (6, 0, 1),
+        (6, 0, 2),
+    ]
+
+
 def test_the_plan_is_plain_data_with_lifetimes():
     graph = pointwise_graph([[0], [1], [2], [3, 0]])
     schedule = [fp.Action([1, 0], (128, 128, 1), [2]), *grouped([2], [3])]

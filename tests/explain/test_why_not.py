@@ -129,6 +129,12 @@ def test_a_wrong_op_is_named(op, message):
         fp.why_not_fused(graph, unfused(graph), op, "softmax")
 
 
+def test_a_layer_tells_ops_of_one_name_apart():
+    graph = chain(3, op_names=["up"] * 3, op_layers=["a", "b", "b/c"])
+    verdict = fp.why_not_fused(graph, unfused(graph), "b/up", "b/c/up")
+    assert (verdict.operation_ids, verdict.names) == ((1, 2), ("b/up", "b/c/up"))
+
+
 def test_compare_finds_each_difference():
     graph = chain(5)
     second = [*grouped([0, 1], [2]), fp.Action([3], (64, 128, 1)), *grouped([4])]

@@ -11,11 +11,11 @@ from fuseplan._base.graph import Graph, native_graph
 from fuseplan._base.reprs import brief
 from fuseplan._base.schedule import Schedule, ScheduleLike, as_schedule
 from fuseplan._base.values import near_miss, whole_number
-from fuseplan._explain.wording import listed, shown
+from fuseplan._explain.wording import full_name, listed, shown
 from fuseplan._native import fusion_attempts
 
 # Latencies this close, relative to their size, differ only by rounding.
-SAME_LATENCY = 1e-9
+_SAME_LATENCY = 1e-9
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -86,11 +86,11 @@ def why_not_fused(
 ) -> FusionVerdict:
     """The rule that keeps two ops apart, or else the latency with them in one subgraph.
 
-    An op is given by its id or its name. The schedule must be legal. Subgraphs that an attempt
+    An op is given by its id, its name or `layer/name`. The schedule must be legal. Subgraphs that an attempt
     changes get their best config; the others stay as they are.
     """
     native, schedule = native_graph(graph), as_schedule(schedule)
-    pair = op_id(graph, op_a), op_id(graph, op_b)
+    pair = _op_id(graph, op_a), _op_id(graph, op_b)
     if pair[0] == pair[1]:
         raise FuseplanError(f"both ops are op {pair[0]}; fusing takes two")
     current = evaluate(graph, schedule).total_latency
@@ -112,7 +112,7 @@ def why_not_fused(
     return FusionVerdict(
         _reason(best.latency, current) if attempts else "already_fused",
         pair,
-        (_op_name(graph, pair[0]), _op_name(graph, pair[1])),
+        (full_name(graph.get_op(pair[0])), full_name(graph.get_op(pair[1]))),
         subgraphs,
         current,
         best.code,
@@ -126,19 +126,22 @@ def why_not_fused(
 def _reason(latency: float | None, current: float) -> str:
     if latency is None:
         return "forbidden"
-    if math.isclose(latency, current, rel_tol=SAME_LATENCY):
+    if math.isclose(latency, current, rel_tol=_SAME_LATENCY):
         return "no_gain"
     return "slower" if latency > current else "faster"
 
 
-def op_id(graph: Graph, op: int | str) -> int:
-    """Text is a name first, and failing that an id such as `3` or `op 3`."""
+def _op_id(graph: Graph, op: int | str) -> int:
+    """Text is a name first, then `layer/name`, and failing those an id such as `3` or `op 3`."""
     if isinstance(op, str):
         names = graph._labels.get("op_names", ())
-        ids = [id for id, name in enumerate(names) if name == op]
+        layers = graph._labels.get("op_layers", ())
+        ids = [id for id, name in enumerate(names) if name == op] or [
+            id for id, layer in enumerate(layers) if names and f"{layer}/{names[id]}" == op
+        ]
         if len(ids) > 1:
             found = listed(map(str, ids), len(ids), most=8)
-            raise FuseplanError(f"ops {found} are all named {brief(op)}; give an id instead")
+            raise FuseplanError(f"ops {found} are all named {brief(op)}; give an id or LAYER/NAME")
         if ids:
             return ids[0]
         if not (number := re.fullmatch(r"(?:op ?)?(-?[0-9]{1,18})", op)):
@@ -154,15 +157,11 @@ def op_id(graph: Graph, op: int | str) -> int:
     return id
 
 
-def _op_name(graph: Graph, id: int) -> str:
-    return graph.get_op(id).name or f"op {id}"
-
-
 def _named(graph: Graph, detail: str) -> str:
     """The simulator's message, with names in place of `T3` and `op 2`."""
 
     def name(match: re.Match[str]) -> str:
         find = graph.get_tensor if match[1] == "T" else graph.get_op
-        return shown(find(int(match[2])).name or match[0])
+        return shown(full_name(find(int(match[2]))))
 
     return re.sub(r"\b(T|op )(\d+)\b", name, detail)

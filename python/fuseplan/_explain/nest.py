@@ -94,11 +94,13 @@ def _loops(subgraph: ExplainedSubgraph) -> list[_Loop]:
     loops = []
     if subgraph.traversal is None:
         header = f"for i, j in the {rows * columns:,} listed tiles:"
-        loops.append(_Loop(_LEVELS["tile"], (_ROW, _COLUMN), header, by((config.h, config.w))))
+        loops.append(
+            _Loop(_LEVELS["tile"], (_ROW, _COLUMN), header, f"w = {config.w}, h = {config.h}")
+        )
     else:
         axes = [
-            (_ROW, rows, f"{config.h} rows each"),
-            (_COLUMN, columns, f"{config.w} columns each"),
+            (_ROW, rows, f"h = {config.h}"),
+            (_COLUMN, columns, f"w = {config.w}"),
         ]
         if subgraph.traversal is Traversal.COLUMN_SNAKE:
             axes.reverse()
@@ -109,7 +111,7 @@ def _loops(subgraph: ExplainedSubgraph) -> list[_Loop]:
                 loops.append(_Loop(_LEVELS[level], (axis,), header, note))
     if steps > 1:
         header = f"for s in range({steps}):"
-        loops.append(_Loop(_LEVELS["step"], (_STEP,), header, f"{config.k} of the depth each"))
+        loops.append(_Loop(_LEVELS["step"], (_STEP,), header, f"k = {config.k}"))
     return loops
 
 

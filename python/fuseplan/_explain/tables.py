@@ -8,9 +8,10 @@ from fuseplan._base.models import TensorRole
 from fuseplan._cli.output import number
 from fuseplan._explain.explanation import Explanation
 from fuseplan._explain.records import ExplainedLayer, ExplainedSubgraph, ExplainedTensor
-from fuseplan._explain.wording import by, counted, listed, percent, shown
+from fuseplan._explain.wording import by, counted, full_name, listed, percent, shown
 
 _T = TypeVar("_T")
+_WIDEST_OPS = 24
 _ROLES = {
     TensorRole.BOUNDARY_INPUT: "input",
     TensorRole.BOUNDARY_OUTPUT: "output",
@@ -43,7 +44,11 @@ def slowest(explanation: Explanation, most: int) -> list[ExplainedSubgraph]:
 
 
 def op_names(subgraph: ExplainedSubgraph, most: int = 3, longest: int = 24) -> str:
-    return listed((op.name for op in subgraph.ops), len(subgraph.ops), most, longest)
+    """After the first op's layer, if it has one that its name does not say."""
+    first = subgraph.ops[0]
+    names = listed((op.name for op in subgraph.ops), len(subgraph.ops), most, longest)
+    is_new = first.layer and first.layer not in first.name
+    return f"{shown(first.layer or '', longest)}: {names}" if is_new else names
 
 
 def tiling(subgraph: ExplainedSubgraph) -> str:
@@ -86,7 +91,7 @@ def subgraph_table(explanation: Explanation, subgraphs: list[ExplainedSubgraph])
     rows = [
         [
             str(s.index),
-            op_names(s, 2, 20),
+            min(op_names(s, 2, 20), op_names(s, 1, 20), key=lambda text: len(text) > _WIDEST_OPS),
             f"{s.config.w}, {s.config.h}, {s.config.k}",
             number(s.latency),
             percent(s.latency, explanation.total_latency),
@@ -136,7 +141,7 @@ def traffic_table(explanation: Explanation, most: int) -> Table:
     for id in heapq.nlargest(most, traffic, traffic.__getitem__):
         t, moved = explanation.graph.get_tensor(id), traffic[id]
         figures = [f"{moved:,}", _times(moved, t.size), percent(moved, total)]
-        rows.append([shown(t.name or f"T{id}"), by((t.height, t.width)), *figures])
+        rows.append([shown(full_name(t)), by((t.height, t.width)), *figures])
     headers = ["tensor", "shape", "moved", "x size", "share"]
     return Table(
         headers, rows, headers[:2], left_out(len(rows), len(traffic), "busiest", "tensors")

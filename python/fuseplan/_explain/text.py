@@ -11,7 +11,7 @@ from fuseplan._explain.fusion import FusionVerdict
 from fuseplan._explain.nest import loop_nest
 from fuseplan._explain.records import ExplainedSubgraph
 from fuseplan._explain.tables import Table
-from fuseplan._explain.wording import counted, listed, percent, shown
+from fuseplan._explain.wording import counted, full_name, listed, percent, shown
 
 _MOST_ROWS = 40
 _MOST_CHANGES = 15
@@ -97,7 +97,7 @@ def comparison_report(comparison: Comparison) -> str:
     if any(after):
         parts.append(_largest_changes("layer", layers, "layers"))
     tensors = map(first.graph.get_tensor, comparison.traffic)
-    moved = [(shown(t.name or f"T{t.id}"), comparison.traffic[t.id]) for t in tensors]
+    moved = [(shown(full_name(t)), comparison.traffic[t.id]) for t in tensors]
     if moved:
         parts.append(_largest_changes("elements moved", moved, "tensors"))
     return "\n\n".join(parts)
@@ -107,10 +107,10 @@ def _region_table(comparison: Comparison) -> Table:
     graph, regions = comparison.first.graph, comparison.regions
     rows = []
     for region in regions[:_MOST_CHANGES]:
-        names = (graph.get_op(id).name or f"op {id}" for id in region.operation_ids)
+        names = (full_name(graph.get_op(id)) for id in region.operation_ids)
         rows.append(
             [
-                listed(names, len(region.operation_ids), 2, 24),
+                listed(names, len(region.operation_ids), 2, 32),
                 " -> ".join(id_list(indices, most=4) for indices in region.subgraphs),
                 ", ".join(region.changes),
                 *map(number, region.latencies),

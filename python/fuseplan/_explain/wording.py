@@ -1,7 +1,10 @@
 """Names and figures as every report shows them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
+
+from fuseplan._base.models import Operation, Tensor
 
 LONGEST_NAME = 60
 
@@ -10,7 +13,18 @@ def shown(name: str, most: int = LONGEST_NAME) -> str:
     """On one line, with no control characters. A long name keeps its end, which tells it apart."""
     if not name.isprintable():
         name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name[-most - 1 :])
-    return name if len(name) <= most else "..." + name[3 - most :]
+    if len(name) <= most:
+        return name
+    # From the start of a word, unless that leaves too little.
+    word = re.compile(r"[./_:]").search(name, len(name) - most + 2, len(name) - most // 3)
+    return "..." + name[word.end() if word else 3 - most :]
+
+
+def full_name(item: Tensor | Operation) -> str:
+    """With its layer, since a model's layers often repeat the same names."""
+    if not item.name:
+        return f"T{item.id}" if isinstance(item, Tensor) else f"op {item.id}"
+    return f"{item.layer}/{item.name}" if item.layer and item.layer not in item.name else item.name
 
 
 def listed(names: Iterable[str], count: int, most: int = 3, longest: int = LONGEST_NAME) -> str:

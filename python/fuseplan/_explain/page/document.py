@@ -83,10 +83,12 @@ def _sections(explanation: Explanation, chosen: list[ExplainedSubgraph] | None) 
     )
     table = tables.subgraph_table(explanation, detailed)
     yield _subgraph_table(table if chosen is None else table._replace(note=""), detailed)
-    if (layers := tables.layer_table(explanation, _MOST_LAYERS)).rows:
-        yield joined(_heading("Layers"), _table(layers))
-    yield _heading("Traffic")
-    yield _table(tables.traffic_table(explanation, _MOST_BUSY_TENSORS))
+    totals = {
+        "Layers": tables.layer_table(explanation, _MOST_LAYERS),
+        "Traffic": tables.traffic_table(explanation, _MOST_BUSY_TENSORS),
+    }
+    parts = (tag("div", _heading(name), _table(one)) for name, one in totals.items() if one.rows)
+    yield tag("div", parts, kind="beside")
 
     yield _heading("Each subgraph")
     opened = max(detailed, key=lambda subgraph: subgraph.latency, default=None)

@@ -50,9 +50,13 @@ def tooltip(*lines: str) -> Markup:
 
 
 def picture(width: float, height: float, about: str, *content: Content) -> Markup:
-    """It scrolls sideways in a window that is too narrow."""
-    size = {"width": round(width), "height": round(height), "role": "img", "aria-label": about}
-    return tag("div", tag("svg", content, **size), kind="scroll")
+    """In a window that is too narrow it shrinks a little, and then scrolls sideways."""
+    attributes = {
+        "viewBox": f"0 0 {width:.0f} {height:.0f}",
+        "style": f"min-width:{0.7 * width:.0f}px",
+        "aria-label": about,
+    }
+    return tag("div", tag("svg", content, **attributes), kind="scroll")
 
 
 def legend(keys: dict[str, str]) -> Markup:

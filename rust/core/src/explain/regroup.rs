@@ -149,10 +149,11 @@ impl<'a> Regrouper<'a> {
             Err(fault) => {
                 let mut error = fault.into_error(&self.analysis, None);
                 let Config { w, h, k } = config;
-                let which =
-                    if error.code == Code::OutOfMemory { "takes least room" } else { "is largest" };
-                error.detail =
-                    format!("at [{w}, {h}, {k}], the config that {which}, {}", error.detail);
+                let which = match error.code {
+                    Code::OutOfMemory => format!("the one that takes least room, [{w}, {h}, {k}],"),
+                    _ => format!("even at the largest, [{w}, {h}, {k}],"),
+                };
+                error.detail = format!("{which} {}", error.detail);
                 Err(error)
             }
         }

@@ -9,7 +9,7 @@ use crate::sim::mixed::{Charge, Mixed};
 use crate::sim::needs::{Part, Parts, Source};
 
 /// A place in the loop nest, from the outside in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Level {
     /// Before the loops.
     Subgraph,
@@ -179,7 +179,37 @@ impl Priced<'_> {
             };
             slices.extend([first, last].into_iter().filter(|slice| slice.count > 0));
         }
+        self.lower_jobs_to_their_inputs(&mut ledger);
         ledger
+    }
+
+    /// A job that is held over from a tile's last step may be paid more rarely than its inputs,
+    /// but it cannot stand further out than they do.
+    fn lower_jobs_to_their_inputs(&self, ledger: &mut Ledger) {
+        for (local, op) in self.analysis.ops.iter().enumerate() {
+            let (earlier, rest) = ledger.jobs.split_at_mut(local);
+            for job in rest[0].iter_mut().filter(|job| job.level < Level::Tile) {
+                for (side, &input) in self.analysis.inputs(op).iter().enumerate() {
+                    let member = &self.analysis.members[input as usize];
+                    let follows = match op.depth {
+                        0 => [
+                            member.shape.height == op.shape.height,
+                            member.shape.width == op.shape.width,
+                        ],
+                        _ => [side == 0, side == 1],
+                    };
+                    let parts =
+                        [0, 1].map(|axis| if follows[axis] { job.parts[axis] } else { "all" });
+                    let slices = member
+                        .producer
+                        .map_or(&ledger.loads[input as usize], |op| &earlier[op as usize]);
+                    let levels =
+                        slices.iter().filter(|slice| slice.parts == parts).map(|slice| slice.level);
+                    job.level =
+                        levels.min().map_or(job.level, |level| level.clamp(job.level, Level::Tile));
+                }
+            }
+        }
     }
 
     fn open_account(&self, item: &Item<'_>, shape: Shape) -> Account {
