@@ -86,8 +86,8 @@ def why_not_fused(
 ) -> FusionVerdict:
     """The rule that keeps two ops apart, or else the latency with them in one subgraph.
 
-    An op is given by its id, its name or `layer/name`. The schedule must be legal. Subgraphs that an attempt
-    changes get their best config; the others stay as they are.
+    An op is given by its id, its name or `layer/name`. The schedule must be legal. Subgraphs
+    that an attempt changes get their best config; the others stay as they are.
     """
     native, schedule = native_graph(graph), as_schedule(schedule)
     pair = _op_id(graph, op_a), _op_id(graph, op_b)

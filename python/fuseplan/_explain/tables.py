@@ -91,7 +91,7 @@ def subgraph_table(explanation: Explanation, subgraphs: list[ExplainedSubgraph])
     rows = [
         [
             str(s.index),
-            min(op_names(s, 2, 20), op_names(s, 1, 20), key=lambda text: len(text) > _WIDEST_OPS),
+            two if len(two := op_names(s, 2, 20)) <= _WIDEST_OPS else op_names(s, 1, 20),
             f"{s.config.w}, {s.config.h}, {s.config.k}",
             number(s.latency),
             percent(s.latency, explanation.total_latency),
