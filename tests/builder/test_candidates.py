@@ -88,6 +88,14 @@ def test_a_lost_tensor_is_stored_again_if_its_reader_cannot_fuse():
     assert all_ends(builder) == 1
 
 
+def test_a_tensor_with_many_readers_is_not_lost():
+    ops = [([0], [1]), *(([1], [op + 2]) for op in range(100))]
+    builder = fp.ScheduleBuilder(pointwise_graph([(8, 8)] * 102, ops, 1000))
+    assert choices(builder) == {((0,), ())}
+    builder.apply(fp.Action([0, 1], (8, 8, 1)))
+    assert choices(builder) == {((0,), ())}
+
+
 def test_retention_that_leaves_no_room_is_legal_but_not_offered():
     shapes = [(8, 8), (8, 8), (4, 4), (8, 8)]
     graph = pointwise_graph(shapes, [([0], [1]), ([1, 2], [3])], capacity=70)
@@ -190,18 +198,18 @@ def test_a_signal_stops_the_listing_and_spoils_nothing():
         inner.append(builder.clone().candidates(limit=1))
         raise Stop
 
-    readers = 3000
+    readers = 5000
     graph = pointwise_graph(
         [(8, 8)] * (readers + 1), [([0], [op + 1]) for op in range(readers)], 99
     )
     builder, inner = fp.ScheduleBuilder(graph), []
     previous = signal.signal(signal.SIGVTALRM, handler)
     try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.005)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)
         with pytest.raises(Stop):
-            builder.candidates(limit=1000)
+            builder.candidates(limit=readers)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
     assert len(inner[0]) == 1
-    assert builder.candidates(limit=1000) == fp.ScheduleBuilder(graph).candidates(limit=1000)
+    assert builder.candidates(limit=readers) == fp.ScheduleBuilder(graph).candidates(limit=readers)

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashSet;
 
-use super::finish::{Lookahead, is_wanted, outputs};
+use super::finish::{Lookahead, is_wanted, outputs, sinks};
 use crate::ids::{OpId, TensorId};
 use crate::sim::Best;
 
@@ -12,6 +12,10 @@ use crate::sim::Best;
 const MOST_RETAINED_ALONE: usize = 3;
 /// How many readers of one tensor a group is grown by.
 const MOST_BRANCHES: usize = 4;
+/// How far along a tensor's readers a sibling is looked for.
+const SIBLING_REACH: usize = 256;
+/// Finding the best config for sinks of more shapes than this can take tens of milliseconds.
+const MOST_SINK_SHAPES: usize = 2;
 /// How many groups may be priced for each place in the list.
 const TRIES_PER_PLACE: usize = 2;
 
@@ -89,13 +93,21 @@ impl Lookahead<'_> {
                 if !is_seed_wanted && (is_enough || self.due_count(ops) > max_ops) {
                     continue;
                 }
-                if self.offer(ops, max_ops, &mut found) && size < max_ops {
+                let is_only_grown = size > 1 && self.sink_shape_count(ops) > MOST_SINK_SHAPES;
+                if (is_only_grown || self.offer(ops, max_ops, &mut found)) && size < max_ops {
                     self.grow(ops, max_ops, &mut queue);
                 }
                 found.truncate(limit);
             }
         }
         (!found.is_empty()).then_some(found)
+    }
+
+    fn sink_shape_count(&self, ops: &[OpId]) -> usize {
+        let mut shapes: Vec<_> = sinks(self.graph, ops).map(|t| self.graph.shape(t)).collect();
+        shapes.sort_unstable();
+        shapes.dedup();
+        shapes.len()
     }
 
     /// Adds the group, plain and retaining, where a finish is known. False if it is unaffordable.
@@ -136,7 +148,12 @@ impl Lookahead<'_> {
             graph.inputs(op).iter().filter_map(move |&tensor| {
                 let readers = graph.consumers(tensor);
                 let later = &readers[readers.partition_point(|&reader| reader <= op)..];
-                later.iter().copied().filter(is_outside).find(|&reader| self.is_next(reader))
+                later
+                    .iter()
+                    .copied()
+                    .take(SIBLING_REACH)
+                    .filter(is_outside)
+                    .find(|&reader| self.is_next(reader))
             })
         });
         let size = self.due_count(ops);

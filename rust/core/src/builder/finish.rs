@@ -17,6 +17,8 @@ use crate::sim::Best;
 const SLOWEST: f64 = 4.0;
 /// How many ops a group may take on to get its inputs, beyond a recipe.
 const MOST_GATHERED: usize = 8;
+/// How many reads of lost tensors a plain finish may have ahead of it.
+const MOST_LOST_READS: usize = 64;
 /// How many readers of the resident tensors are tried, each alone and then all together.
 const MOST_READERS: usize = 8;
 
@@ -24,6 +26,8 @@ pub(super) struct Lookahead<'a> {
     pub graph: &'a Graph,
     pub recipes: &'a Recipes,
     pub progress: Progress,
+    /// Includes every tensor that a due op reads and that is neither stored nor made by a due op.
+    maybe_lost: Vec<TensorId>,
     prices: &'a mut Prices,
     keep_going: &'a mut dyn FnMut() -> bool,
     is_stopped: bool,
@@ -37,7 +41,15 @@ impl<'a> Lookahead<'a> {
         prices: &'a mut Prices,
         keep_going: &'a mut dyn FnMut() -> bool,
     ) -> Self {
-        Self { graph, recipes, progress: progress.clone(), prices, keep_going, is_stopped: false }
+        let waiting = recipes.waiting_ops(graph, progress);
+        let (progress, maybe_lost) = (progress.clone(), Vec::new());
+        let mut ahead =
+            Self { graph, recipes, progress, maybe_lost, prices, keep_going, is_stopped: false };
+        let inputs = waiting.iter().flat_map(|&op| graph.inputs(op)).copied();
+        ahead.maybe_lost = inputs.filter(|&tensor| ahead.is_lost(tensor)).collect();
+        ahead.maybe_lost.sort_unstable();
+        ahead.maybe_lost.dedup();
+        ahead
     }
 
     /// `None` if `keep_going` stopped the work, whose result then means nothing.
@@ -120,6 +132,12 @@ impl<'a> Lookahead<'a> {
         let graph = self.graph;
         let stored = sinks(graph, ops).filter(|tensor| !retain.contains(tensor));
         let change = self.progress.advance(graph, ops.iter().copied(), stored, retain.to_vec());
+        let lost_before = self.maybe_lost.len();
+        for tensor in outputs(graph, ops) {
+            if self.is_lost(tensor) && !self.maybe_lost.contains(&tensor) {
+                self.maybe_lost.push(tensor);
+            }
+        }
         let reads_all = |ops: &[OpId]| retain.iter().all(|&tensor| reads(graph, ops, tensor));
         let is_known = if retain.is_empty() {
             self.has_plain_finish()
@@ -131,6 +149,7 @@ impl<'a> Lookahead<'a> {
                     && self.affordable(next, &[]).is_some()
             })
         };
+        self.maybe_lost.truncate(lost_before);
         self.progress.revert(&change);
         is_known
     }
@@ -153,20 +172,34 @@ impl<'a> Lookahead<'a> {
         groups
     }
 
+    fn is_lost(&self, tensor: TensorId) -> bool {
+        !self.progress.is_stored(tensor)
+            && self.graph.producer(tensor).is_some_and(|producer| !self.is_due(producer))
+    }
+
+    /// The due ops that may need others in their group, in topological order. `None` if too many.
+    fn dependent_ops(&self) -> Option<Vec<OpId>> {
+        let lost = self.maybe_lost.iter().filter(|&&tensor| self.is_lost(tensor));
+        let readers = lost.flat_map(|&tensor| self.graph.consumers(tensor)).copied();
+        let readers = readers.filter(|&op| self.is_due(op) && !self.recipes.is_fused(op));
+        let mut ops: Vec<_> = readers.take(MOST_LOST_READS + 1).collect();
+        if ops.len() > MOST_LOST_READS {
+            return None;
+        }
+        ops.extend(self.recipes.fused_ops().filter(|&op| self.is_due(op)));
+        ops.sort_unstable_by_key(|&op| self.graph.rank(op));
+        ops.dedup();
+        Some(ops)
+    }
+
     /// Nothing may be resident.
     fn has_plain_finish(&mut self) -> bool {
         let graph = self.graph;
+        let Some(dependent) = self.dependent_ops() else { return false };
         // What the groups so far have stored besides the outputs of due ops.
         let mut stored = Vec::new();
-        for op in self.recipes.waiting_ops(graph, &self.progress) {
-            let can_load = |tensor, producer| {
-                self.progress.is_stored(tensor) || self.is_due(producer) || stored.contains(&tensor)
-            };
-            let is_at_hand = |&t: &TensorId| graph.producer(t).is_none_or(|by| can_load(t, by));
-            let runs_alone = !self.recipes.is_fused(op) && graph.inputs(op).iter().all(is_at_hand);
-            if runs_alone || !self.recipes.has(op) {
-                continue;
-            }
+        for op in dependent {
+            let can_load = |tensor, _| !self.is_lost(tensor) || stored.contains(&tensor);
             let Some(ops) = self.gathered(&[], op, can_load) else { return false };
             if self.plain_latency(&ops).is_none_or(|latency| latency > self.allowance(op)) {
                 return false;
@@ -190,7 +223,7 @@ pub(super) fn outputs(graph: &Graph, ops: &[OpId]) -> impl Iterator<Item = Tenso
     ops.iter().flat_map(|&op| graph.outputs(op)).copied()
 }
 
-fn sinks(graph: &Graph, ops: &[OpId]) -> impl Iterator<Item = TensorId> {
+pub(super) fn sinks(graph: &Graph, ops: &[OpId]) -> impl Iterator<Item = TensorId> {
     outputs(graph, ops).filter(move |&tensor| !reads(graph, ops, tensor))
 }
 

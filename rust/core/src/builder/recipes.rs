@@ -66,6 +66,10 @@ impl Recipes {
         self.ancestors.contains_key(&op)
     }
 
+    pub fn fused_ops(&self) -> impl Iterator<Item = OpId> {
+        self.ancestors.keys().copied()
+    }
+
     /// The op's recipe, or just the op if it has none.
     #[inline]
     pub fn ops_for(&self, op: OpId) -> impl Iterator<Item = OpId> {
@@ -76,7 +80,7 @@ impl Recipes {
     pub fn waiting_ops(&self, graph: &Graph, progress: &Progress) -> Vec<OpId> {
         let mut ops: Vec<_> = progress.open_ops(graph).collect();
         if !self.ancestors.is_empty() {
-            ops.extend(self.ancestors.keys().filter(|&&op| progress.is_pending(graph, op)));
+            ops.extend(self.fused_ops().filter(|&op| progress.is_pending(graph, op)));
             ops.sort_unstable_by_key(|&op| graph.rank(op));
             ops.dedup();
         }
