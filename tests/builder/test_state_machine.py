@@ -138,5 +138,7 @@ class BuilderMachine(RuleBasedStateMachine):
             assert [old.state, old.key, old.candidates()] == snapshot
 
 
-BuilderMachine.TestCase.settings = settings(max_examples=settings().max_examples // 2, stateful_step_count=16)
+BuilderMachine.TestCase.settings = settings(
+    max_examples=settings().max_examples // 2, stateful_step_count=16
+)
 TestBuilderMachine = BuilderMachine.TestCase
