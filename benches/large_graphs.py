@@ -3,14 +3,18 @@
 The targets for deriving are at most 12 times the time and memory, and under 300 bytes an op.
 """
 
+import multiprocessing
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import fuseplan as fp
 from common import best_time, require_release_build
 from fuseplan._base.files import write_json
+from fuseplan._base.problem_format import Columns
 from fuseplan._cli.output import table
 from fuseplan._native import NativeGraph
 
@@ -32,20 +36,36 @@ def problem(shape: str, ops: int) -> dict[str, Any]:
     }
 
 
+def derive_seconds(columns_file: Path, hardware: fp.HardwareSpec) -> float:
+    with np.load(columns_file) as arrays:
+        columns = Columns(**arrays)
+    start = time.thread_time()
+    NativeGraph(columns, hardware)
+    return time.thread_time() - start
+
+
+def derive_seconds_from_cold(graph: fp.Graph, folder: Path) -> float:
+    """In a new process each time. Repeats in one would flatter the small graph alone, because the
+    allocator keeps its pages but hands the large graph's back to the system."""
+    path = folder / "columns.npz"
+    np.savez(path, **graph._columns()._asdict())
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        return min(pool.apply(derive_seconds, (path, graph.hardware)) for _ in range(5))
+
+
 def measure(shape: str, ops: int, folder: Path) -> dict[str, float]:
     path = folder / "problem.json"
     write_json(path, problem(shape, ops))
     graph = fp.Graph.from_json_file(path)
-    columns, config = graph._columns(), fp.Config(64, 64, 1)
+    config = fp.Config(64, 64, 1)
     apart = fp.Schedule(fp.Action([op], config) for op in range(ops))
     fused = fp.Schedule([fp.Action(range(ops), config)])
     work = {
-        "derive": lambda: NativeGraph(columns, graph.hardware),
         "load the file": lambda: fp.Graph.from_json_file(path),
         "evaluate, an op a subgraph": lambda: fp.evaluate(graph, apart),
         "evaluate, one subgraph": lambda: fp.evaluate(graph, fused),
     }
-    figures = {
+    figures = {"derive, ms": 1e3 * derive_seconds_from_cold(graph, folder)} | {
         f"{name}, ms": 1e3 * best_time(each, repeats=3, clock=time.process_time)
         for name, each in work.items()
     }
