@@ -28,16 +28,14 @@ impl Front {
         front
     }
 
-    /// One of `parts` equal parts of each point.
-    pub fn divided(self, parts: u32) -> Self {
-        if parts == 1 {
-            return self;
+    /// Keeps one of `parts` equal parts of each point.
+    pub fn divide(&mut self, parts: u32) {
+        if parts > 1 {
+            for Point { memory, cost } in std::mem::take(self).points() {
+                let (memory, cost) = (memory / u64::from(parts), cost / f64::from(parts));
+                self.insert(Point { memory, cost });
+            }
         }
-        let mut part = Self::default();
-        for Point { memory, cost } in self.points() {
-            part.insert(Point { memory: memory / u64::from(parts), cost: cost / f64::from(parts) });
-        }
-        part
     }
 
     /// Infinite for an empty front.

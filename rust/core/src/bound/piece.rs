@@ -123,7 +123,7 @@ impl<'a> Walk<'a> {
     fn compute(&self, Job { op, role, .. }: Job) -> f64 {
         let (graph, tariff) = (self.forest.graph, self.ledger.tariff);
         let output = graph.output_shape(op);
-        // An epilogue runs in the last step, unless the same job already ran there for an operand.
+        // An epilogue runs in the last step, unless the same job ran earlier for an operand.
         let is_epilogue = role == Role::TILE && graph.depth(op).is_none();
         let runs_last = is_epilogue && {
             let abilities = self.forest.reach.of(op);
@@ -207,19 +207,20 @@ impl<'a> Walk<'a> {
         let exits = child.map(|child| self.part_of_exits(child, tensor));
         let stored = exits.map_or(0.0, |exits| exits.stored);
         let whole = role != Role::WHOLE && forest.whole_by_others(job.op, tensor);
+        let fits = |source: &Source| source.point.memory <= room;
         supply.boundary = [
-            self.load(tensor, role, stored),
-            whole.then(|| self.load(tensor, Role::WHOLE, stored)).flatten(),
-            exits.and_then(|exits| self.hold(tensor, Role::WHOLE, exits.retained)),
-        ]
-        .map(|source| source.filter(|source| source.point.memory <= room));
+            self.load(tensor, role, stored).filter(fits),
+            whole.then(|| self.load(tensor, Role::WHOLE, stored)).flatten().filter(fits),
+            exits.and_then(|exits| self.hold(tensor, Role::WHOLE, exits.retained)).filter(fits),
+        ];
 
         if let Some(child) = child.filter(|_| self.may_fuse(job, slot, role)) {
             // Other payers may be in this piece too, so each takes only its part of the room.
             let parts = forest.payer_count(child);
             let room = room.saturating_add(1).saturating_mul(parts.into()) - 1;
             let room = room.min(self.limits.room);
-            supply.made = Front::within(ledger.floor(graph.rank(child), role), room).divided(parts);
+            supply.made = Front::within(ledger.floor(graph.rank(child), role), room);
+            supply.made.divide(parts);
             let beaten = |made: &Point| {
                 let mut boundary = supply.boundary.iter().flatten();
                 boundary.any(|b| b.point.memory <= made.memory && b.point.cost <= made.cost)
@@ -228,7 +229,8 @@ impl<'a> Walk<'a> {
             let matters = ledger.tariff.sharing == Sharing::ByRoom
                 || !supply.made.points().iter().all(beaten);
             if affordable && matters && !supply.made.points().is_empty() {
-                supply.made = self.make(child, role, room).divided(parts);
+                supply.made = self.make(child, role, room);
+                supply.made.divide(parts);
             }
         }
         supply

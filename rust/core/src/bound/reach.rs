@@ -35,6 +35,7 @@ impl<'a> Reach<'a> {
             many_roles: false,
             fused_use: false,
         };
+        let capacity = graph.hardware().capacity;
         let mut reach = Self { graph, ops: vec![unknown; graph.op_count()] };
         for &op in graph.topological_order() {
             let slots = 0..graph.inputs(op).len();
@@ -42,8 +43,10 @@ impl<'a> Reach<'a> {
             let fits = |job: Job| {
                 slots.clone().all(|slot| reach.can_supply(op, slot, job.needs(graph, slot)))
             };
-            let makeable: Roles =
-                Role::all().filter(|&role| Job::variants(graph, op, role).any(fits)).collect();
+            // A job that can have its inputs whole can have any part of them.
+            let roomy = slots.clone().all(|slot| graph.size(graph.inputs(op)[slot]) <= capacity);
+            let can_make = |&role: &Role| roomy || Job::variants(graph, op, role).any(fits);
+            let makeable: Roles = Role::all().filter(can_make).collect();
             let abilities = &mut reach.ops[op.index()];
             abilities.makeable = makeable;
             abilities.roles = makeable.iter().filter(|&role| role == Role::TILE).collect();

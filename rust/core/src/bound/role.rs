@@ -87,7 +87,8 @@ impl Roles {
     }
 
     pub fn iter(self) -> impl Iterator<Item = Role> + Clone {
-        Role::all().filter(move |&role| self.contains(role))
+        let rests = std::iter::successors(Some(self.0), |bits| Some(bits & bits.wrapping_sub(1)));
+        rests.take_while(|&bits| bits != 0).map(|bits| Role::at(bits.trailing_zeros() as usize))
     }
 }
 

@@ -78,6 +78,16 @@ fn a_skip_connection_is_fetched_again() {
 }
 
 #[test]
+fn a_skip_connection_may_be_made_again_instead() {
+    let mut draft = Draft::default();
+    let column = draft.tensor(512, 1);
+    let spread = draft.reshape(&[column], (512, 512), 0.0);
+    let update = draft.linear(spread, 512, 0.0);
+    draft.pointwise(&[update, spread], 0.0);
+    assert_close(full(&draft.on(20_000, 1.0, &NATIVE)), 10.0 * SQUARE + 2.0 * 512.0);
+}
+
+#[test]
 fn each_output_of_an_op_is_stored_and_loaded() {
     let draft = from_square(|draft, x| {
         let halves = [draft.tensor(512, 512), draft.tensor(512, 512)];

@@ -42,7 +42,10 @@ impl Draft {
     }
 
     pub fn pointwise(&mut self, inputs: &[i64], cost: f64) -> i64 {
-        let (height, width) = self.shape(inputs[0]);
+        self.reshape(inputs, self.shape(inputs[0]), cost)
+    }
+
+    pub fn reshape(&mut self, inputs: &[i64], (height, width): (i64, i64), cost: f64) -> i64 {
         let output = self.tensor(height, width);
         self.op(OpType::Pointwise, inputs, &[output], cost);
         output
@@ -102,4 +105,58 @@ pub fn tiny(rng: &mut impl Rng, most_ops: usize) -> Graph {
     let capacity = 1 + rng.random_range(1..=roomiest);
     let native = [(); 3].map(|()| rng.random_range(1..=longest.min(5)));
     draft.on(capacity, *[0.5, 1.0, 3.0].choose(rng).unwrap(), &native)
+}
+
+/// Wirings in which a careless bound would charge twice, and that chance seldom finds.
+pub fn trap(rng: &mut impl Rng) -> Graph {
+    let [height, width, other] = [(); 3].map(|()| rng.random_range(1..=6));
+    let capacity = rng.random_range(3..=height * width + 12);
+    let native = [(); 3].map(|()| rng.random_range(1..=4));
+    let wiring = rng.random_range(0..6);
+    let mut cost = || *[0.0, 0.0, 0.0, 2.0, 8.0, 30.0].choose(rng).unwrap();
+    let mut draft = Draft::default();
+    let x = draft.tensor(height, width);
+    match wiring {
+        // A skip connection that is cheaper to make again than to load.
+        0 => {
+            let skip = draft.reshape(&[x], (height, other), cost());
+            let update = draft.linear(skip, other, cost());
+            draft.pointwise(&[update, skip], cost())
+        }
+        // One whose load also serves the payer.
+        1 => {
+            let skip = draft.pointwise(&[x], cost());
+            let update = draft.linear(skip, other, cost());
+            draft.reshape(&[update, skip], (height, 1), cost())
+        }
+        // A side branch that can overlap with the spine, well before it joins.
+        2 => {
+            let gate = draft.pointwise(&[x], cost());
+            let [spine, side] = [(); 2].map(|()| draft.linear(gate, other, cost()));
+            let active = draft.pointwise(&[spine], cost());
+            let later = draft.linear(active, other, cost());
+            draft.pointwise(&[later, side], cost())
+        }
+        // An epilogue's job that an operand has already run.
+        3 => {
+            let shared = draft.pointwise(&[x], cost());
+            let operand = draft.reshape(&[shared], (height, other), cost());
+            draft.linear(operand, width, cost());
+            let next = draft.pointwise(&[shared], cost());
+            draft.pointwise(&[next], cost())
+        }
+        // Siblings with one sink between them.
+        4 => {
+            let products = [(); 3].map(|()| draft.linear(x, other, cost()));
+            draft.pointwise(&products, cost())
+        }
+        // Two outputs of one op that meet again in one piece.
+        _ => {
+            let product = draft.linear(x, other, cost());
+            let halves = [(); 2].map(|()| draft.tensor(height, other));
+            draft.op(OpType::Pointwise, &[product], &halves, cost());
+            draft.pointwise(&halves, cost())
+        }
+    };
+    draft.on(capacity, 1.0, &native)
 }

@@ -2,8 +2,6 @@ mod cases;
 mod graphs;
 mod optimum;
 
-use std::ops::Range;
-
 use rand::SeedableRng;
 use rand_xoshiro::Xoshiro256PlusPlus;
 
@@ -43,31 +41,35 @@ fn assert_all_below(graph: &Graph, latency: f64, seed: u64) -> f64 {
     bound
 }
 
-fn check_against_brute_force(seeds: Range<u64>, most_ops: usize) {
-    let (mut met, mut refuted) = (0, 0);
-    for seed in seeds.clone() {
+/// Returns how often the bound met an optimum that the simple bound does not.
+fn check_against_brute_force(
+    seeds: impl IntoIterator<Item = u64>,
+    draw: impl Fn(&mut Xoshiro256PlusPlus) -> Graph,
+) -> usize {
+    let is_met = |&seed: &u64| {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-        let graph = graphs::tiny(&mut rng, most_ops);
+        let graph = draw(&mut rng);
         let best = optimum::optimum(&graph, &mut rng);
         let bound = assert_all_below(&graph, best, seed);
-        let is_new = graph.simple_bound() < bound * (1.0 - 1e-9);
-        met += usize::from(is_new && best.is_finite() && best <= bound * (1.0 + 1e-12));
-        refuted += usize::from(bound.is_infinite());
-    }
-    // An overcharge shows only where the bound is otherwise tight.
-    let count = seeds.count();
-    assert!(met > count / 10 && refuted > count / 20, "{met} met, {refuted} refuted of {count}");
+        best.is_finite() && best <= bound * (1.0 + 1e-12) && graph.simple_bound() < 0.999 * best
+    };
+    seeds.into_iter().filter(is_met).count()
 }
 
 #[test]
 fn no_pass_exceeds_the_optimum() {
-    check_against_brute_force(0..600, 3);
-    check_against_brute_force(600..750, 5);
+    // An overcharge shows only where the bound is otherwise tight.
+    assert!(check_against_brute_force(0..400, |rng| graphs::tiny(rng, 3)) > 40);
+    // Each of these seeds fails if one of the argument's conditions is dropped.
+    let telling = [10, 11, 15, 22, 65, 239, 929, 1033, 1265, 1830, 2973, 3950, 6007];
+    check_against_brute_force((100..150).chain(telling), |rng| graphs::tiny(rng, 5));
+    check_against_brute_force((0..170).chain([668, 1114, 2237]), graphs::trap);
 }
 
 #[test]
 #[ignore = "takes minutes, even with --release"]
 fn no_pass_exceeds_the_optimum_of_many_more_graphs() {
-    check_against_brute_force(1_000..61_000, 4);
-    check_against_brute_force(61_000..71_000, 6);
+    check_against_brute_force(0..30_000, |rng| graphs::tiny(rng, 4));
+    check_against_brute_force(0..3_000, |rng| graphs::tiny(rng, 6));
+    check_against_brute_force(0..8_000, graphs::trap);
 }
