@@ -30,7 +30,7 @@ lint: dev
 	cargo fmt --all --check
 	cargo clippy --locked --quiet --all-targets -- -D warnings
 	$(BIN)/python -m mypy
-	$(BIN)/python -m mypy.stubtest fuseplan._native --allowlist .ci/stubtest-allowlist
+	$(BIN)/python -m mypy.stubtest fuseplan._native
 
 bench: dev
 	@for bench in $(BENCHES); do echo "== $$bench"; $(BIN)/python $$bench || exit; done

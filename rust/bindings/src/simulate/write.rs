@@ -53,14 +53,13 @@ pub(crate) fn order<'py>(py: Python<'py>, order: Order<'_>) -> Object<'py> {
 
 /// An `Action`.
 pub(crate) fn action<'py>(py: Python<'py>, action: Action<'_>) -> Object<'py> {
-    instance(models(py)?.action.bind(py), action_fields(py, action)?)
-}
-
-/// A `SubgraphEntry`.
-pub(crate) fn entry<'py>(py: Python<'py>, action: Action<'_>, latency: f64) -> Object<'py> {
-    let [ops, config, retain, order] = action_fields(py, action)?;
-    let latency = (intern!(py, "latency"), latency.into_bound_py_any(py)?);
-    instance(models(py)?.entry.bind(py), [ops, config, retain, order, latency])
+    let fields = [
+        (intern!(py, "operation_ids"), PyTuple::new(py, action.ops)?.into_any()),
+        (intern!(py, "config"), config(py, action.config)?),
+        (intern!(py, "tensors_to_retain"), PyTuple::new(py, action.retain)?.into_any()),
+        (intern!(py, "traversal_order"), order(py, action.order)?),
+    ];
+    instance(models(py)?.action.bind(py), fields)
 }
 
 /// An `Action`, from a search's form of one.
@@ -79,16 +78,4 @@ pub(crate) fn subgraph_report(py: Python<'_>, cost: Cost) -> Object<'_> {
         (intern!(py, "working_set"), cost.working_set.into_bound_py_any(py)?),
     ];
     instance(models(py)?.subgraph_report.bind(py), fields)
-}
-
-fn action_fields<'py>(
-    py: Python<'py>,
-    action: Action<'_>,
-) -> PyResult<[(&'py Bound<'py, PyString>, Bound<'py, PyAny>); 4]> {
-    Ok([
-        (intern!(py, "operation_ids"), PyTuple::new(py, action.ops)?.into_any()),
-        (intern!(py, "config"), config(py, action.config)?),
-        (intern!(py, "tensors_to_retain"), PyTuple::new(py, action.retain)?.into_any()),
-        (intern!(py, "traversal_order"), order(py, action.order)?),
-    ])
 }

@@ -1,0 +1,57 @@
+"""Whatever is public must keep working, so a change to these lists is a decision."""
+
+import importlib
+import pkgutil
+import sys
+
+import pytest
+
+import fuseplan as fp
+from support import run_python
+
+NAMES = """
+    Action BatchResult Best Candidate ComparedRegion Comparison Config ExplainedLayer
+    ExplainedOp ExplainedSlice ExplainedSubgraph ExplainedTensor Explanation FuseplanError
+    FuseplanWarning FusionAttempt FusionVerdict Graph GraphBuilder HardwareProfile HardwareSpec
+    MissingExtraError NoScheduleError OnnxImport OpType Operation PackedSchedules ProblemError
+    Report Schedule ScheduleBuilder ScheduleError ScheduleState Solution Status Subgraph
+    SubgraphEntry SubgraphReport SweepError SweepInterrupted SweepPoint SweepResult Tensor
+    TensorRole Traversal compare evaluate evaluate_batch explain from_onnx greedy_schedule
+    lower_bound pack solve sweep to_dot unfused_schedule why_not_fused
+"""
+SUBMODULES = {"blocks", "generate", "gym", "pipeline", "reference", "testing"}
+
+
+def test_the_public_names_are_these():
+    assert sorted(fp.__all__) == sorted(NAMES.split())
+    assert {name for name in dir(fp) if name[0] != "_"} - SUBMODULES == set(fp.__all__)
+    assert {m.name for m in pkgutil.iter_modules(fp.__path__) if m.name[0] != "_"} == SUBMODULES
+
+
+def test_they_are_what_the_private_packages_export():
+    packages = [
+        importlib.import_module(f"fuseplan.{p}") for p in ("_base", "_search", *fp._FEATURES)
+    ]
+    exported = {name: getattr(package, name) for package in packages for name in package.__all__}
+    assert exported == {name: getattr(fp, name) for name in fp.__all__}
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="has no attribute 'slove'"):
+        _ = fp.slove
+
+
+def test_importing_loads_no_feature_and_no_extra():
+    run = run_python(
+        "-c",
+        "import sys, numpy; before = set(sys.modules); import fuseplan as fp\n"
+        "print(fp.__version__, *set(sys.modules) - before)\n"
+        "assert fp.reference.evaluate and fp.pipeline.Plan and fp.explain",
+    )
+    assert run.status == 0, run.stderr
+    version, *loaded = run.stdout.split()
+    assert version == fp._native.VERSION
+    ours = {name.split(".")[1] for name in loaded if name.startswith("fuseplan.")}
+    assert ours == {"_base", "_native", "_search"}
+    packages = {name.partition(".")[0] for name in loaded}
+    assert packages - sys.stdlib_module_names <= {"fuseplan", "numpy"}
