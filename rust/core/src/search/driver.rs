@@ -14,6 +14,7 @@ use super::group::{Sequence, total};
 use super::outcome::{NoSchedule, Solution, StopReason, planned};
 use super::prices::Prices;
 use super::round::Round;
+use super::twins::Twins;
 use crate::bound::{Effort, lower_bound};
 use crate::graph::Graph;
 use crate::ids::{OpId, TensorId};
@@ -255,6 +256,7 @@ impl Search<'_> {
             Some(_) => (super::anneal::tune("TPT", 2.0) as usize) * workers.len(),
             None => LEAST_TASKS,
         };
+        let twins = std::cell::LazyCell::new(|| Twins::new(self.graph));
         for number in 0.. {
             let score = total(groups);
             let (share, grace, extra) =
@@ -271,6 +273,7 @@ impl Search<'_> {
             }
             let moves = Round { number, least_tasks, most_moves }.run(
                 groups,
+                &twins,
                 workers,
                 &mut rng,
                 &keep_going,

@@ -24,7 +24,15 @@ pub(super) fn members(mut mask: Mask) -> impl Iterator<Item = usize> {
 /// The union of `sets[i]` over the members.
 #[inline]
 pub(super) fn union_of(sets: &[Mask], mask: Mask) -> Mask {
-    members(mask).fold(0, |union, index| union | sets[index])
+    // A word at a time, which is much quicker than stepping through both at once.
+    let mut union = 0;
+    for (start, mut word) in [(0, mask as u64), (64, (mask >> 64) as u64)] {
+        while word != 0 {
+            union |= sets[start + word.trailing_zeros() as usize];
+            word &= word - 1;
+        }
+    }
+    union
 }
 
 /// `start` and all that `edges` lead to from it, without leaving `within`.
@@ -40,5 +48,9 @@ pub(super) fn reach(edges: &[Mask], start: Mask, within: Mask) -> Mask {
 
 #[inline]
 pub(super) fn choose(mask: Mask, rng: &mut impl Rng) -> Option<usize> {
-    (mask != 0).then(|| members(mask).nth(rng.random_range(0..mask.count_ones()) as usize))?
+    let (low, high) = (mask as u64, (mask >> 64) as u64);
+    let (below, count) = (low.count_ones(), mask.count_ones());
+    let nth = (count > 0).then(|| rng.random_range(0..count))?;
+    let (start, word, skipped) = if nth < below { (0, low, nth) } else { (64, high, nth - below) };
+    Some(start + (0..skipped).fold(word, |word, _| word & (word - 1)).trailing_zeros() as usize)
 }

@@ -16,6 +16,8 @@ mod recombine;
 mod round;
 mod shuffle;
 mod state;
+mod transplant;
+mod twins;
 mod window;
 
 pub use driver::{Options, Start, Watcher, solve};

@@ -12,13 +12,28 @@ pub(super) struct Editor<'a, R> {
     pub rng: &'a mut R,
     pub spare: &'a mut Vec<Slot>,
     pub p: [u32; 8],
+    pub tags: u32,
 }
 
 impl<R: Rng> Editor<'_, R> {
-    /// One edit, or a few that follow on from each other. `None` if there was nothing to do.
-    pub fn edit(&mut self) -> Option<()> {
+    /// A group to start from, chosen by its ops or by its latency.
+    pub fn focus(&mut self) -> Option<usize> {
+        if self.chance(self.p[3]) {
+            let mut left = self.rng.random::<f64>() * self.state.score.latency;
+            let dear = self.state.slots.iter().position(|slot| {
+                left -= slot.score.latency;
+                left < 0.0
+            });
+            if dear.is_some() {
+                return dear;
+            }
+        }
         let value = choose(self.window.producible, self.rng)?;
-        let mut at = self.maker(value)?;
+        self.maker(value)
+    }
+
+    /// One edit, or a few that follow on from each other. `None` if there was nothing to do.
+    pub fn edit(&mut self, mut at: usize) -> Option<()> {
         loop {
             at = self.edit_at(at)?;
             if !self.chance(self.p[0]) {
@@ -35,7 +50,23 @@ impl<R: Rng> Editor<'_, R> {
 
     /// Returns the group that a further edit should work on.
     fn edit_at(&mut self, at: usize) -> Option<usize> {
-        match self.rng.random_range(0..100u32) {
+        if self.chance(self.p[4]) {
+            self.tags = self.tags.wrapping_mul(16) + 1;
+            return self.fuse_many(at);
+        }
+        if self.chance(self.p[5]) {
+            self.tags = self.tags.wrapping_mul(16) + 2;
+            return self.gather_siblings(at);
+        }
+        if self.chance(self.p[7]) {
+            self.tags = self.tags.wrapping_mul(16) + 3;
+            return self.relay(at);
+        }
+        let r = self.rng.random_range(0..100u32);
+        self.tags = self.tags.wrapping_mul(16)
+            + 4
+            + [22, 36, 64, 72, 76, 80, 95].iter().filter(|&&x| r >= x).count() as u32;
+        match r {
             0..22 => self.fuse_with_neighbour(at),
             22..36 => self.split(at),
             36..64 => {
@@ -83,12 +114,6 @@ impl<R: Rng> Editor<'_, R> {
         self.maker(value)
     }
 
-    fn slot(&self, made: Mask) -> Slot {
-        let mut slot = Slot::default();
-        slot.set(self.window, made);
-        slot
-    }
-
     fn set(&mut self, at: usize, made: Mask) {
         self.state.slots[at].set(self.window, made);
     }
@@ -105,10 +130,13 @@ impl<R: Rng> Editor<'_, R> {
         }
     }
 
-    /// Asks to retain every sink that an edited group takes from, or hands to, the next one.
+    /// Asks to retain what an edited group takes from, or hands to, the next one: sinks, and often
+    /// the ephemerals that would be recomputed otherwise.
     fn keep_around_edits(&mut self) {
+        let ephemerals_too = self.chance(self.p[2]);
         for pair in self.state.slots.windows(2).filter(|pair| pair.iter().any(Slot::is_edited)) {
-            self.state.keep |= pair[0].sinks() & pair[1].needs() & self.window.retainable;
+            let offered = if ephemerals_too { pair[0].made } else { pair[0].sinks() };
+            self.state.keep |= offered & pair[1].needs() & self.window.retainable;
         }
     }
 
@@ -122,6 +150,55 @@ impl<R: Rng> Editor<'_, R> {
             self.maybe_keep(slot.made | slot.needs());
         }
         Some(first)
+    }
+
+    /// Fuses a run of groups at once, for the steps between can all be worse than either end.
+    fn fuse_many(&mut self, mut at: usize) -> Option<usize> {
+        let count = self.rng.random_range(2..=8u32) as usize;
+        if self.chance(50) {
+            for _ in 0..count {
+                at = self.fuse_with_neighbour(at)?;
+            }
+        } else {
+            let end = (at + count + 1).min(self.state.slots.len());
+            let made = self.state.slots.drain(at + 1..end).fold(0, |all, slot| all | slot.made);
+            self.set(at, self.state.slots[at].made | made);
+        }
+        if self.chance(50) { self.split(at) } else { Some(at) }
+    }
+
+    /// Moves all the ops that share an input with one of the group's into the earliest group of them.
+    fn gather_siblings(&mut self, at: usize) -> Option<usize> {
+        let window = self.window;
+        let value = choose(self.state.slots[at].made, self.rng)?;
+        let mut siblings =
+            window.linked[value] & !window.upstream[value] & !window.downstream[value];
+        if siblings == 0 {
+            return None;
+        }
+        siblings |= window.outputs[value];
+        let first = self.state.slots.iter().position(|slot| slot.made & siblings != 0)?;
+        let is_apart = self.chance(30);
+        for slot in self.state.slots[first..].iter_mut().filter(|slot| slot.made & siblings != 0) {
+            slot.set(window, slot.made & !siblings);
+        }
+        if is_apart {
+            let piece = Slot::of(self.window, siblings);
+            self.state.slots.insert(first, piece);
+        } else {
+            self.set(first, self.state.slots[first].made | siblings);
+        }
+        Some(first)
+    }
+
+    /// Has the group before make one of this group's inputs, and retain it.
+    fn relay(&mut self, at: usize) -> Option<usize> {
+        let before = at.checked_sub(1)?;
+        let needs = self.state.slots[at].needs() & !self.state.slots[before].made;
+        let value = choose(needs & self.window.retainable & self.window.producible, self.rng)?;
+        self.set(before, self.state.slots[before].made | self.window.outputs[value]);
+        self.state.keep |= bit(value);
+        Some(before)
     }
 
     /// Cuts a group in two at one op. Returns either piece.
@@ -145,7 +222,7 @@ impl<R: Rng> Editor<'_, R> {
             return None;
         }
         self.set(at, late);
-        let piece = self.slot(early);
+        let piece = Slot::of(self.window, early);
         self.state.slots.insert(at, piece);
         self.maybe_keep(early & self.state.slots[at + 1].needs());
         Some(at + usize::from(self.chance(50)))
@@ -175,8 +252,10 @@ impl<R: Rng> Editor<'_, R> {
         let slot = &self.state.slots[at];
         let value = choose(slot.made & !slot.sinks(), self.rng)?;
         let first = self.state.slots.iter().position(|slot| slot.made & bit(value) != 0)?;
-        let piece =
-            self.slot(reach(&self.window.upstream, bit(value), self.state.slots[first].made));
+        let piece = Slot::of(
+            self.window,
+            reach(&self.window.upstream, bit(value), self.state.slots[first].made),
+        );
         for slot in self.state.slots.iter_mut().filter(|slot| slot.made & bit(value) != 0) {
             slot.set(self.window, slot.made & !self.window.outputs[value]);
         }

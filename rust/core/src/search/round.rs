@@ -12,6 +12,8 @@ use super::prices::Prices;
 use super::recombine::recombine;
 use super::shuffle::shuffled;
 use super::state::{Settler, State};
+use super::transplant::Donors;
+use super::twins::Twins;
 use super::window::{Lifetimes, Window};
 use crate::graph::Graph;
 use crate::parallel::for_each_task;
@@ -30,6 +32,7 @@ impl Round {
     pub fn run(
         self,
         groups: &mut Sequence,
+        twins: &Twins,
         workers: &mut [Prices<'_>],
         rng: &mut impl Rng,
         keep_going: &(dyn Fn() -> bool + Sync),
@@ -40,7 +43,8 @@ impl Round {
         }
         let largest =
             (16.0 + tune("GROW", 8.0) * f64::from(self.number)).min(tune("WMAX", 128.0) * 1.3);
-        let size = (12.0 * (largest / 12.0).powf(rng.random())).min(WIDTH as f64) as usize;
+        let least = (largest / tune("SPAN", 100.0)).max(12.0);
+        let size = (least * (largest / least).powf(rng.random())).min(WIDTH as f64) as usize;
         let moves_per_op =
             (20.0 + tune("MG", 4.0) * f64::from(self.number)).min(tune("MMAX", 400.0)) as u64;
 
@@ -66,11 +70,12 @@ impl Round {
         // Longest first, so that the threads finish together.
         let mut queue: Vec<_> = tasks.iter_mut().filter(|task| task.1.moves > 0).collect();
         queue.sort_by_key(|task| std::cmp::Reverse(task.1.moves));
+        let donors = Donors::new(graph, twins, groups);
         let threads = workers.len().min(queue.len().max(1));
         let work = |prices: &mut Prices<'_>,
                     (window, run, found): &mut (&Window, Run, Option<State>)| {
             if keep_going() {
-                *found = anneal(&mut Settler::new(window, prices), *run, keep_going);
+                *found = anneal(&mut Settler::new(window, prices), &donors, *run, keep_going);
             }
         };
         for_each_task(&mut workers[..threads], queue.into_iter(), work, &mut || true);

@@ -29,6 +29,10 @@ impl Slot {
         Self { made, ..Self::default() }
     }
 
+    pub fn of(window: &Window, made: Mask) -> Self {
+        Self { made, consumed: union_of(&window.inputs, made), ..Self::default() }
+    }
+
     /// `consumed` is kept current, because later edits of the same move order groups by it.
     pub fn set(&mut self, window: &Window, made: Mask) {
         (self.made, self.consumed) = (made, union_of(&window.inputs, made));
@@ -132,8 +136,7 @@ impl<'a, 'graph> Settler<'a, 'graph> {
             let all = slot.made;
             let piece = reach(&self.window.linked, all & all.wrapping_neg(), all);
             if piece != all {
-                let mut rest = Slot::default();
-                rest.set(self.window, all & !piece);
+                let rest = Slot::of(self.window, all & !piece);
                 slot.set(self.window, piece);
                 state.slots.insert(at, rest);
                 any = true;

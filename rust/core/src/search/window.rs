@@ -83,11 +83,7 @@ impl Window {
         if tensors.len() > WIDTH {
             return None;
         }
-        let mask = |list: &[TensorId]| -> Mask {
-            list.iter()
-                .filter_map(|tensor| tensors.binary_search(tensor).ok())
-                .fold(0, |m, at| m | bit(at))
-        };
+        let mask = |list: &[TensorId]| mask_among(&tensors, list);
         let mask_where = |test: &dyn Fn(TensorId) -> bool| -> Mask {
             (0..tensors.len()).filter(|&at| test(tensors[at])).fold(0, |m, at| m | bit(at))
         };
@@ -171,6 +167,11 @@ impl Window {
         compute.max(moved / self.hardware.bandwidth)
     }
 
+    /// Those of `list` that are values.
+    pub fn mask(&self, list: &[TensorId]) -> Mask {
+        mask_among(&self.tensors, list)
+    }
+
     pub fn ops(&self, made: Mask) -> impl Iterator<Item = OpId> {
         members(made & self.leading).map(|at| self.producers[at])
     }
@@ -189,4 +190,9 @@ impl Window {
         };
         state.slots.iter().map(group).collect()
     }
+}
+
+fn mask_among(values: &[TensorId], list: &[TensorId]) -> Mask {
+    let places = list.iter().filter_map(|tensor| values.binary_search(tensor).ok());
+    places.fold(0, |mask, at| mask | bit(at))
 }

@@ -211,6 +211,13 @@ impl<'a> Search<'a> {
                 if self.keeps_open && self.is_worth(floor.tight, cell.most) {
                     self.open.push((floor.tight, cell));
                 }
+                // Once memory does not bind, smaller tiles very rarely help.
+                if !self.keeps_open && k == most.k {
+                    if most_w == most.w {
+                        return;
+                    }
+                    break;
+                }
                 most_w = w - 1;
             }
             most_h = h - 1;
