@@ -1,5 +1,6 @@
 //! Runs rounds until a limit, while the caller's thread watches for progress and interrupts.
 
+use std::cell::LazyCell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
@@ -10,7 +11,7 @@ use rand::SeedableRng;
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 use super::baselines::{fuse_greedily, unfused};
-use super::group::{Sequence, total};
+use super::group::{Sequence, Ties, total};
 use super::outcome::{NoSchedule, Solution, StopReason, planned};
 use super::prices::Prices;
 use super::round::Round;
@@ -19,6 +20,7 @@ use crate::bound::{Effort, lower_bound};
 use crate::graph::Graph;
 use crate::ids::{OpId, TensorId};
 use crate::parallel::thread_count;
+use crate::schedule::Planned;
 
 /// A latency this close to the bound has met it.
 const MET: f64 = 1e-10;
@@ -27,7 +29,10 @@ const POLL: Duration = Duration::from_millis(20);
 const GRACE: Duration = Duration::from_millis(30);
 /// The moves that it may add to an iteration limit for the same reason.
 const GRACE_MOVES: u64 = 50_000;
+/// Without a clock, a round's tasks may not depend on the thread count.
 const LEAST_TASKS: usize = 4;
+/// The share of the time or moves after which equal schedules are taken only if they are simpler.
+const DRIFT_SHARE: f64 = 0.85;
 
 /// One subgraph of a legal schedule to start from.
 #[derive(Clone, Debug)]
@@ -147,11 +152,7 @@ impl Search<'_> {
         latency <= self.bound() * (1.0 + MET)
     }
 
-    fn solution(
-        &self,
-        schedule: Vec<crate::schedule::Planned>,
-        stop_reason: Option<StopReason>,
-    ) -> Solution {
+    fn solution(&self, schedule: Vec<Planned>, stop_reason: Option<StopReason>) -> Solution {
         let iterations = self.iterations.load(Relaxed);
         let mut solution =
             Solution { schedule, lower_bound: self.bound(), iterations, stop_reason };
@@ -244,42 +245,47 @@ impl Search<'_> {
             .collect()
     }
 
+    /// Runs rounds until a limit or the bound is met.
     fn improve(
         &self,
-        groups: &mut Sequence,
+        best: &mut Sequence,
         workers: &mut [Prices<'_>],
         reserve: Duration,
         report: &mut dyn FnMut(&Sequence),
     ) {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(self.options.seed);
-        let least_tasks = match self.time_limit {
-            Some(_) => (super::anneal::tune("TPT", 2.0) as usize) * workers.len(),
-            None => LEAST_TASKS,
-        };
-        let twins = std::cell::LazyCell::new(|| Twins::new(self.graph));
+        let least_tasks = if self.time_limit.is_some() { 2 * workers.len() } else { LEAST_TASKS };
+        let twins = LazyCell::new(|| Twins::new(self.graph));
+        let mut current = best.clone();
         for number in 0.. {
-            let score = total(groups);
+            let score = total(best);
             let (share, grace, extra) =
                 if score.fits() { (0.98, Duration::ZERO, 0) } else { (1.0, GRACE, GRACE_MOVES) };
-            let is_settled = || {
-                self.bound().is_infinite() && number > 2
-                    || score.fits() && self.meets_bound(score.latency)
+            // Where none exists, a few rounds still look for a smaller capacity that would do.
+            let is_settled = || match self.bound() {
+                f64::INFINITY => number > 2,
+                _ => score.fits() && self.meets_bound(score.latency),
             };
             let keep_going = || self.has_time(share, grace, reserve) && !is_settled();
             let limit = self.options.iterations.map_or(u64::MAX, |limit| limit.max(extra));
-            let most_moves = limit.saturating_sub(self.iterations.load(Relaxed));
-            if most_moves == 0 || !keep_going() {
+            let done = self.iterations.load(Relaxed);
+            if done >= limit || !keep_going() {
                 return;
             }
-            let moves = Round { number, least_tasks, most_moves }.run(
-                groups,
-                &twins,
-                workers,
-                &mut rng,
-                &keep_going,
+            // The first rounds often meet the bound, and should then leave a simple schedule.
+            let is_middle = number > 3
+                && (done as f64) < DRIFT_SHARE * limit as f64
+                && self.has_time(DRIFT_SHARE, Duration::ZERO, reserve);
+            let ties = if is_middle { Ties::Drift } else { Ties::Simplify };
+            let round = Round { number, least_tasks, most_moves: limit - done, ties };
+            self.iterations.fetch_add(
+                round.run(&mut current, &twins, workers, &mut rng, &keep_going),
+                Relaxed,
             );
-            self.iterations.fetch_add(moves, Relaxed);
-            report(groups);
+            if total(&current).beats(score) {
+                best.clone_from(&current);
+                report(best);
+            }
         }
     }
 }

@@ -33,6 +33,22 @@ impl Score {
     }
 }
 
+/// What to do with a schedule whose latency equals the one in hand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ties {
+    /// Take it only if it is simpler.
+    Simplify,
+    /// Take it, so that the search wanders over plateaus.
+    Drift,
+}
+
+impl Ties {
+    pub fn prefers(self, new: Score, old: Score) -> bool {
+        new.beats(old)
+            || self == Self::Drift && old.beats(new) && Score { complexity: -1.0, ..new }.beats(old)
+    }
+}
+
 impl Add for Score {
     type Output = Self;
 

@@ -13,6 +13,7 @@ mod moves;
 mod outcome;
 mod prices;
 mod recombine;
+mod reorder;
 mod round;
 mod shuffle;
 mod state;

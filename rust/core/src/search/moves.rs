@@ -2,7 +2,7 @@
 
 use rand::Rng;
 
-use super::mask::{Mask, bit, choose, reach};
+use super::mask::{Mask, bit, choose, reach, union_of};
 use super::state::{Slot, State};
 use super::window::Window;
 
@@ -11,79 +11,54 @@ pub(super) struct Editor<'a, R> {
     pub state: &'a mut State,
     pub rng: &'a mut R,
     pub spare: &'a mut Vec<Slot>,
-    pub p: [u32; 8],
-    pub tags: u32,
 }
 
 impl<R: Rng> Editor<'_, R> {
-    /// A group to start from, chosen by its ops or by its latency.
-    pub fn focus(&mut self) -> Option<usize> {
-        if self.chance(self.p[3]) {
-            let mut left = self.rng.random::<f64>() * self.state.score.latency;
-            let dear = self.state.slots.iter().position(|slot| {
-                left -= slot.score.latency;
-                left < 0.0
-            });
-            if dear.is_some() {
-                return dear;
+    /// One edit, or a few that follow on from each other. Returns where the group that it began
+    /// with was, or `None` if there was nothing to do.
+    pub fn edit(&mut self) -> Option<usize> {
+        let focus = self.focus()?;
+        let mut at = self.edit_at(focus)?;
+        while self.chance(35) {
+            if self.chance(40) {
+                at = self.neighbour(at).unwrap_or(at);
             }
+            at = self.edit_at(at)?;
+        }
+        if self.chance(70) {
+            self.keep_around_edits();
+        }
+        Some(focus)
+    }
+
+    /// A group, with odds by its latency or by its ops.
+    fn focus(&mut self) -> Option<usize> {
+        if self.state.score.fits() && self.chance(40) {
+            let mut left = self.rng.random::<f64>() * self.state.score.latency;
+            return self.state.slots.iter().position(|slot| {
+                left -= slot.score.latency;
+                left <= 0.0
+            });
         }
         let value = choose(self.window.producible, self.rng)?;
         self.maker(value)
     }
 
-    /// One edit, or a few that follow on from each other. `None` if there was nothing to do.
-    pub fn edit(&mut self, mut at: usize) -> Option<()> {
-        loop {
-            at = self.edit_at(at)?;
-            if !self.chance(self.p[0]) {
-                if self.chance(self.p[1]) {
-                    self.keep_around_edits();
-                }
-                return Some(());
-            }
-            if self.chance(40) {
-                at = self.neighbour(at).unwrap_or(at);
-            }
-        }
-    }
-
     /// Returns the group that a further edit should work on.
     fn edit_at(&mut self, at: usize) -> Option<usize> {
-        if self.chance(self.p[4]) {
-            self.tags = self.tags.wrapping_mul(16) + 1;
-            return self.fuse_many(at);
-        }
-        if self.chance(self.p[5]) {
-            self.tags = self.tags.wrapping_mul(16) + 2;
-            return self.gather_siblings(at);
-        }
-        if self.chance(self.p[7]) {
-            self.tags = self.tags.wrapping_mul(16) + 3;
-            return self.relay(at);
-        }
-        let r = self.rng.random_range(0..100u32);
-        self.tags = self.tags.wrapping_mul(16)
-            + 4
-            + [22, 36, 64, 72, 76, 80, 95].iter().filter(|&&x| r >= x).count() as u32;
-        match r {
-            0..22 => self.fuse_with_neighbour(at),
-            22..36 => self.split(at),
-            36..64 => {
-                let piece = self.split(at)?;
-                self.fuse_with_neighbour(piece)
-            }
-            64..72 => self.recompute_input(at),
-            72..76 => self.materialise(at),
-            76..80 => self.exchange(at),
-            _ if self.window.retainable == 0 => self.fuse_with_neighbour(at),
-            80..95 => self.retain_input(at),
-            _ => {
-                let slot = &self.state.slots[at];
-                let kept = (slot.made | slot.needs()) & self.state.keep;
-                self.state.keep &= !bit(choose(kept, self.rng)?);
-                Some(at)
-            }
+        let kinds = if self.window.retainable == 0 { 78 } else { 100u32 };
+        match self.rng.random_range(0..kinds) {
+            0..20 => self.fuse_with_neighbour(at),
+            20..27 => self.fuse_many(at),
+            27..39 => self.split(at),
+            39..59 => self.split(at).and_then(|piece| self.fuse_with_neighbour(piece)),
+            59..63 => self.fuse_with_neighbour(at).and_then(|fused| self.split(fused)),
+            63..67 => self.gather_siblings(at),
+            67..74 => self.recompute_input(at),
+            74..78 => self.materialise(at),
+            78..91 => self.retain_input(at),
+            91..96 => self.relay(at),
+            _ => self.release(at),
         }
     }
 
@@ -106,7 +81,7 @@ impl<R: Rng> Editor<'_, R> {
             1 => &self.window.downstream,
             _ => &self.window.linked,
         };
-        let near = |edges| super::mask::union_of(edges, made) & !made;
+        let near = |edges| union_of(edges, made) & !made;
         let near = Some(near(edges))
             .filter(|&near| near != 0)
             .unwrap_or_else(|| near(&self.window.linked));
@@ -133,7 +108,7 @@ impl<R: Rng> Editor<'_, R> {
     /// Asks to retain what an edited group takes from, or hands to, the next one: sinks, and often
     /// the ephemerals that would be recomputed otherwise.
     fn keep_around_edits(&mut self) {
-        let ephemerals_too = self.chance(self.p[2]);
+        let ephemerals_too = self.chance(50);
         for pair in self.state.slots.windows(2).filter(|pair| pair.iter().any(Slot::is_edited)) {
             let offered = if ephemerals_too { pair[0].made } else { pair[0].sinks() };
             self.state.keep |= offered & pair[1].needs() & self.window.retainable;
@@ -142,7 +117,7 @@ impl<R: Rng> Editor<'_, R> {
 
     fn fuse_with_neighbour(&mut self, at: usize) -> Option<usize> {
         let other = self.neighbour(at)?;
-        let (first, last) = self.bring_together(at.min(other), at.max(other));
+        let (first, last) = self.state.bring_together(self.spare, at.min(other), at.max(other));
         let made = self.state.slots.drain(first + 1..=last).fold(0, |all, slot| all | slot.made);
         self.set(first, self.state.slots[first].made | made);
         let slot = self.state.slots[first];
@@ -230,7 +205,7 @@ impl<R: Rng> Editor<'_, R> {
 
     /// The part of `piece` that leads to what `whole` delivered, or to an op of `later` alone.
     fn without_dead(&self, piece: Mask, whole: Slot, later: Mask) -> Mask {
-        let read_later = super::mask::union_of(&self.window.inputs, later) & !later;
+        let read_later = union_of(&self.window.inputs, later) & !later;
         let wanted = whole.sinks() | whole.made & self.state.keep | read_later;
         reach(&self.window.upstream, wanted & piece, piece)
     }
@@ -263,10 +238,12 @@ impl<R: Rng> Editor<'_, R> {
         Some(first)
     }
 
-    /// Fuses two groups and cuts them apart somewhere else.
-    fn exchange(&mut self, at: usize) -> Option<usize> {
-        let fused = self.fuse_with_neighbour(at)?;
-        self.split(fused)
+    /// Stops retaining one of the group's inputs or outputs.
+    fn release(&mut self, at: usize) -> Option<usize> {
+        let slot = &self.state.slots[at];
+        let value = choose((slot.made | slot.needs()) & self.state.keep, self.rng)?;
+        self.state.keep &= !bit(value);
+        Some(at)
     }
 
     /// Runs the producer of one of the group's inputs just before it, and retains that input.
@@ -274,76 +251,8 @@ impl<R: Rng> Editor<'_, R> {
         let needs = self.state.slots[at].needs() & self.window.retainable;
         let value = choose(needs & !self.state.keep, self.rng)?;
         let maker = self.state.slots[..at].iter().rposition(|slot| slot.made & bit(value) != 0)?;
-        let (first, last) = self.bring_together(maker, at);
+        let (first, last) = self.state.bring_together(self.spare, maker, at);
         self.state.keep |= bit(value);
         (first + 1 == last).then(|| if self.chance(50) { first } else { last })
-    }
-
-    /// Reorders the groups so that only those on a path from `first` to `last` lie between the two.
-    /// Returns their new positions. Chains of retention stay whole where they can.
-    fn bring_together(&mut self, first: usize, last: usize) -> (usize, usize) {
-        if first + 1 >= last {
-            return (first, last);
-        }
-        let keep = self.state.keep;
-        let slots = &mut self.state.slots;
-        let is_chained = |at: usize| slots[at].made & keep & slots[at + 1].needs() != 0;
-
-        // Which of those between must follow `first`, and which of these must precede `last`.
-        let (mut follows, mut precedes): (Mask, Mask) = (0, 0);
-        if last - first >= super::mask::WIDTH {
-            return (first, last);
-        }
-        let offset = |at: usize| bit(at - first);
-        let mut made = slots[first].made;
-        for (at, slot) in slots.iter().enumerate().take(last).skip(first + 1) {
-            if slot.needs() & made != 0 {
-                follows |= offset(at);
-                made |= slot.made;
-            }
-        }
-        let mut needs = slots[last].needs();
-        for at in (first + 1..last).rev() {
-            if slots[at].made & needs != 0 {
-                precedes |= offset(at);
-                needs |= slots[at].needs();
-            }
-        }
-        // A group that is free to go either way goes after, unless it is chained to one that cannot.
-        let mut early = precedes & !follows;
-        for at in first + 1..last - 1 {
-            let is_free = (follows | precedes) & offset(at + 1) == 0;
-            let needs_late = || {
-                (first + 1..=at)
-                    .any(|a| early & offset(a) == 0 && slots[a].made & slots[at + 1].needs() != 0)
-            };
-            if is_free && early & offset(at) != 0 && is_chained(at) && !needs_late() {
-                early |= offset(at + 1);
-            }
-        }
-        let between = follows & precedes;
-        let late = (bit(last - first) - 2) & !early & !between;
-        let moved = |set: Mask| super::mask::members(set).map(|at| slots[first + at]);
-        let early_needs = moved(early).fold(0, |all, slot| all | slot.needs());
-        let late_made = moved(late).fold(0, |all, slot| all | slot.made);
-        let (mut head, mut tail) = (first, last);
-        while head > 0 && is_chained(head - 1) && slots[head - 1].made & early_needs == 0 {
-            head -= 1;
-        }
-        while tail + 1 < slots.len() && is_chained(tail) && slots[tail + 1].needs() & late_made == 0
-        {
-            tail += 1;
-        }
-
-        self.spare.clear();
-        self.spare.extend(moved(early));
-        self.spare.extend(&slots[head..=first]);
-        let new_first = head + self.spare.len() - 1;
-        self.spare.extend(moved(between));
-        let new_last = head + self.spare.len();
-        self.spare.extend(&slots[last..=tail]);
-        self.spare.extend(moved(late));
-        slots[head..=tail].copy_from_slice(self.spare);
-        (new_first, new_last)
     }
 }

@@ -28,7 +28,7 @@ impl Over {
     pub const ALL: Self = Self(f64::INFINITY);
 }
 
-/// Every answer depends on the question alone, so what a thread has cached changes no result.
+/// A score depends on the group alone, so what a thread has cached changes no result.
 pub(super) struct Prices<'a> {
     pub graph: &'a Graph,
     operand_fusion: bool,

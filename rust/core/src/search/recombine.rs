@@ -4,7 +4,7 @@
 //! of ops that both cover with whole groups, and whose edges retain the same tensors in both.
 //! Either's version of a region can be used.
 
-use super::group::Score;
+use super::group::{Score, Ties};
 use super::mask::Mask;
 use super::state::{Settler, Slot, State};
 
@@ -16,7 +16,12 @@ fn runs<'a>(state: &'a State, other: &'a State) -> impl Iterator<Item = Mask> + 
     state.slots.chunk_by(is_own).map(|run| run.iter().fold(0, |all, slot| all | slot.made))
 }
 
-pub(super) fn recombine(settler: &mut Settler<'_, '_>, best: &mut State, other: &State) {
+pub(super) fn recombine(
+    settler: &mut Settler<'_, '_>,
+    best: &mut State,
+    other: &State,
+    ties: Ties,
+) {
     let mut regions: Vec<Mask> = Vec::with_capacity(best.slots.len());
     for mut region in runs(best, other).chain(runs(other, best)) {
         regions.retain(|&earlier| {
@@ -30,15 +35,15 @@ pub(super) fn recombine(settler: &mut Settler<'_, '_>, best: &mut State, other: 
         state.slots.iter().filter(|slot| slot.made & region != 0).map(|slot| slot.score).sum()
     };
     for region in regions {
-        if within(other, region).beats(within(best, region))
+        if ties.prefers(within(other, region), within(best, region))
             && let Some(mut child) = spliced(settler, best, other, region)
             && settler.settle(&mut child, f64::INFINITY).is_some()
-            && child.score.beats(best.score)
+            && ties.prefers(child.score, best.score)
         {
             *best = child;
         }
     }
-    if other.score.beats(best.score) {
+    if ties.prefers(other.score, best.score) {
         best.clone_from(other);
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rand::Rng;
 
-use super::anneal::{Run, anneal, tune};
-use super::group::{Group, Sequence, resident_at, total};
+use super::anneal::{Run, anneal};
+use super::group::{Group, Sequence, Ties, resident_at, total};
 use super::mask::WIDTH;
 use super::prices::Prices;
 use super::recombine::recombine;
@@ -25,6 +25,7 @@ pub(super) struct Round {
     /// With fewer windows than this, each is annealed several times over.
     pub least_tasks: usize,
     pub most_moves: u64,
+    pub ties: Ties,
 }
 
 impl Round {
@@ -38,15 +39,15 @@ impl Round {
         keep_going: &(dyn Fn() -> bool + Sync),
     ) -> u64 {
         let graph = workers[0].graph;
-        if self.number > 0 && rng.random_bool(tune("SHUF", 0.6)) {
+        if self.number > 0 && rng.random_bool(0.5) {
             *groups = shuffled(graph, groups, rng);
         }
-        let largest =
-            (16.0 + tune("GROW", 8.0) * f64::from(self.number)).min(tune("WMAX", 128.0) * 1.3);
-        let least = (largest / tune("SPAN", 100.0)).max(12.0);
-        let size = (least * (largest / least).powf(rng.random())).min(WIDTH as f64) as usize;
-        let moves_per_op =
-            (20.0 + tune("MG", 4.0) * f64::from(self.number)).min(tune("MMAX", 400.0)) as u64;
+        let largest = (16.0 + 30.0 * f64::from(self.number)).min(1.3 * WIDTH as f64);
+        let size = (largest / 4f64.powf(rng.random())).clamp(12.0, WIDTH as f64) as usize;
+        // Mostly short runs, and ever longer ones now and then as the search grows old.
+        let age = u64::from(self.number);
+        let is_long = age % 8 == 7;
+        let moves_per_op = (20 + 2 * age).min(if is_long { 600 } else { 70 });
 
         let lifetimes = Lifetimes::new(graph, groups);
         let mut spans = cut(graph, groups, size, rng);
@@ -64,7 +65,7 @@ impl Round {
         for window in windows.iter().flat_map(|window| std::iter::repeat_n(window, replicas)) {
             let moves = (moves_per_op * u64::from(window.leading.count_ones())).min(left);
             left -= moves;
-            tasks.push((window, Run { seed: rng.random(), moves }, None));
+            tasks.push((window, Run { seed: rng.random(), moves, ties: self.ties }, None));
         }
 
         // Longest first, so that the threads finish together.
@@ -86,11 +87,11 @@ impl Round {
             let mut settler = Settler::new(window, &mut workers[0]);
             let best =
                 tasks.iter_mut().filter_map(|task| task.2.take()).reduce(|mut best, other| {
-                    recombine(&mut settler, &mut best, &other);
+                    recombine(&mut settler, &mut best, &other, self.ties);
                     best
                 });
-            if let Some(best) =
-                best.filter(|best| best.score.beats(total(&groups[window.span.clone()])))
+            if let Some(best) = best
+                .filter(|best| self.ties.prefers(best.score, total(&groups[window.span.clone()])))
             {
                 joined.extend_from_slice(&groups[done..window.span.start]);
                 joined.extend(window.groups(&best, &mut workers[0]));
