@@ -113,6 +113,15 @@ def test_stops_at_the_bound_and_fuses_a_long_chain_whole():
     assert solution.schedule[0].config == fp.Config(128, 128, 1)
 
 
+@pytest.mark.parametrize("capacity", [60, 60_000])
+def test_an_op_takes_in_hundreds_of_branches_at_once(capacity):
+    count = 300
+    ops = [(P, [0], at + 1, 100) for at in range(count)]
+    ops += [(P, list(range(1, count + 1)), count + 1, 100), (M, [count + 1, 0], count + 2, 100)]
+    graph = problem([(256, 256)] * (count + 3), ops, capacity)
+    assert len(fp.solve(graph, iterations=0).schedule[0].operation_ids) == count + 1
+
+
 def test_operand_fusion_is_used_unless_it_is_off():
     graph = fp.Graph.from_json(two_matmuls(fast_memory_capacity=70_000, base_costs=[3000, 100]))
     assert fuses_operands(graph, fp.solve(graph, iterations=2000).schedule)

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use super::group::{Group, Sequence};
-use super::prices::Prices;
+use rustc_hash::FxHashSet;
+
+use super::group::{Group, Sequence, total};
+use super::prices::{MOST_SINK_SHAPES, Prices};
+use super::window::Lifetimes;
 use crate::graph::Graph;
-use crate::ids::OpId;
+use crate::ids::{OpId, TensorId};
 
 /// In one pass a group takes in neighbours only while it is smaller than this, or else just one.
 /// With a limit on passes, a long chain is then not analysed once for each of its ops.
@@ -45,52 +48,67 @@ fn depth_first(graph: &Graph) -> Vec<OpId> {
     order
 }
 
-/// Fuses neighbours in the sequence for as long as that helps, without recomputing or retaining more.
+/// Fuses neighbours for as long as that helps. `groups` and the result neither recompute nor retain.
 pub(super) fn fuse_greedily(
     prices: &mut Prices<'_>,
     mut groups: Sequence,
     keep_going: &dyn Fn() -> bool,
 ) -> Sequence {
-    let mut last_loader = vec![0; prices.graph.tensor_count()];
+    let graph = prices.graph;
     for _ in 0..MOST_PASSES {
-        for (position, group) in groups.iter().enumerate() {
-            group.loads.iter().for_each(|tensor| last_loader[tensor.index()] = position);
-        }
-        let mut fused: Sequence = Vec::with_capacity(groups.len());
-        let mut has_grown = false;
-        for (position, next) in groups.iter().enumerate() {
-            let union = fused.split_last().filter(|_| keep_going()).and_then(|(last, earlier)| {
-                let is_plain =
-                    earlier.last().into_iter().chain([last]).all(|g| g.retain.is_empty());
-                let may_grow = !has_grown || last.ops.len() < SMALL;
-                let is_needed_later = |tensor: usize| last_loader[tensor] > position;
-                (is_plain && may_grow).then(|| union(prices, last, next, is_needed_later))?
-            });
-            has_grown = union.is_some();
-            match union {
-                Some(union) => *fused.last_mut().expect("it was just read") = Arc::new(union),
-                None => fused.push(Arc::clone(next)),
-            }
-        }
+        let fused = pass(prices, &groups, keep_going);
         if fused.len() == groups.len() {
             break;
         }
         groups = fused;
     }
-    groups
+    // Branches can keep every pair from fusing where all together would.
+    let shapes: FxHashSet<_> =
+        graph.graph_outputs().iter().map(|&output| graph.shape(output)).collect();
+    let is_worth_trying = groups.len() > 2 && shapes.len() <= MOST_SINK_SHAPES && keep_going();
+    match is_worth_trying.then(|| union(prices, &groups, |_| false)).flatten() {
+        Some(whole) => vec![whole],
+        None => groups,
+    }
 }
 
-/// The two as one group, if that is better and still stores what later groups load.
+fn pass(prices: &mut Prices<'_>, groups: &[Arc<Group>], keep_going: &dyn Fn() -> bool) -> Sequence {
+    let last_load = Lifetimes::new(prices.graph, groups).last_load;
+    let mut fused: Sequence = Vec::with_capacity(groups.len());
+    let mut has_grown = false;
+    for (position, next) in groups.iter().enumerate() {
+        let is_small = |group: &Arc<Group>| group.ops.len() < SMALL;
+        let may_grow = !has_grown || fused.last().is_some_and(is_small);
+        // An op that joins many branches may gain only from taking in all of them.
+        let is_branch = |group: &&Arc<Group>| {
+            is_small(group)
+                && group.stores.iter().all(|tensor| last_load[tensor.index()] == position)
+        };
+        let branches = fused.iter().rev().take(next.loads.len()).take_while(is_branch).count();
+        let counts = [(branches > 1).then_some(branches), (may_grow && position > 0).then_some(1)];
+
+        fused.push(Arc::clone(next));
+        has_grown = counts.into_iter().flatten().filter(|_| keep_going()).any(|count| {
+            let start = fused.len() - 1 - count;
+            let union =
+                union(prices, &fused[start..], |tensor| last_load[tensor.index()] > position);
+            union.map(|union| fused.splice(start.., [union]).count()).is_some()
+        });
+    }
+    fused
+}
+
+/// The groups as one, if that is better and still stores what later groups load.
 fn union(
     prices: &mut Prices<'_>,
-    first: &Group,
-    second: &Group,
-    is_needed_later: impl Fn(usize) -> bool,
-) -> Option<Group> {
-    let ops = [&first.ops[..], &second.ops].concat();
-    let union = prices.group(&ops, &[], &second.retain)?;
-    let needed = |group: &Group| group.stores.iter().filter(|t| is_needed_later(t.index())).count();
-    let keeps_stores = needed(&union) == needed(first) + needed(second);
-    (keeps_stores && union.score.fits() && union.score.beats(first.score + second.score))
-        .then_some(union)
+    groups: &[Arc<Group>],
+    is_needed_later: impl Fn(TensorId) -> bool,
+) -> Option<Arc<Group>> {
+    let ops: Vec<_> = groups.iter().flat_map(|group| &group.ops).copied().collect();
+    let union = prices.group(&ops, &[], &[])?;
+    let needed =
+        |group: &Group| group.stores.iter().filter(|&&tensor| is_needed_later(tensor)).count();
+    let keeps_stores = needed(&union) == groups.iter().map(|group| needed(group)).sum();
+    (keeps_stores && union.score.fits() && union.score.beats(total(groups)))
+        .then(|| Arc::new(union))
 }

@@ -10,6 +10,8 @@ use crate::sim::{Analysis, Best, Pricer, Role, Scratch, Thoroughness};
 
 /// The cache starts again past this many entries, which keeps it under about 50 MB a thread.
 const MOST_ENTRIES: usize = 450_000;
+/// The time to price a group grows as a high power of this.
+pub(super) const MOST_SINK_SHAPES: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 enum Price {
@@ -131,7 +133,8 @@ impl<'a> Prices<'a> {
         let ops = ops.into_iter().map(|op| op.0.into());
         let retain = retain.into_iter().map(|tensor| tensor.0.into());
         self.analysis.fill(self.graph, ops, resident, retain, |_| true, &mut self.scratch).ok()?;
-        (self.operand_fusion || !self.analysis.has_operand_fusion()).then_some(())
+        let is_allowed = self.operand_fusion || !self.analysis.has_operand_fusion();
+        (is_allowed && self.analysis.groups.len() <= MOST_SINK_SHAPES).then_some(())
     }
 
     fn price(&mut self, thoroughness: Thoroughness, ceiling: f64) -> Price {

@@ -122,6 +122,8 @@ fn cut(graph: &Graph, groups: &[Arc<Group>], size: usize, rng: &mut impl Rng) ->
             };
             values +=
                 groups[end].outputs(graph).filter(|t| is_new(t.index(), &mut counted_in)).count();
+            // Every move next to an op of thousands of inputs would take milliseconds.
+            values += groups[end].ops.iter().map(|&op| graph.inputs(op).len() / 32).sum::<usize>();
             if values > WIDTH {
                 break;
             }

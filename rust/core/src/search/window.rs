@@ -49,7 +49,7 @@ pub(super) struct Window {
 /// For each tensor, the first group that stores it and the last that loads it.
 pub(super) struct Lifetimes {
     pub first_store: Vec<usize>,
-    last_load: Vec<usize>,
+    pub last_load: Vec<usize>,
 }
 
 impl Lifetimes {
