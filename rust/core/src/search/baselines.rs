@@ -77,14 +77,15 @@ fn pass(prices: &mut Prices<'_>, groups: &[Arc<Group>], keep_going: &dyn Fn() ->
     let mut fused: Sequence = Vec::with_capacity(groups.len());
     let mut has_grown = false;
     for (position, next) in groups.iter().enumerate() {
-        let is_small = |group: &Arc<Group>| group.ops.len() < SMALL;
-        let may_grow = !has_grown || fused.last().is_some_and(is_small);
+        let may_grow = !has_grown || fused.last().is_some_and(|last| last.ops.len() < SMALL);
         // An op that joins many branches may gain only from taking in all of them.
+        let mut size = 0;
         let is_branch = |group: &&Arc<Group>| {
-            is_small(group)
+            size += group.ops.len();
+            size <= SMALL * next.loads.len().saturating_sub(1)
                 && group.stores.iter().all(|tensor| last_load[tensor.index()] == position)
         };
-        let branches = fused.iter().rev().take(next.loads.len()).take_while(is_branch).count();
+        let branches = fused.iter().rev().take_while(is_branch).count();
         let counts = [(branches > 1).then_some(branches), (may_grow && position > 0).then_some(1)];
 
         fused.push(Arc::clone(next));
