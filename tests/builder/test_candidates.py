@@ -119,6 +119,21 @@ def test_an_op_that_fits_only_when_fused(options):
     assert all_ends(fp.ScheduleBuilder(graph), **options) >= 1
 
 
+@pytest.mark.parametrize("options", [{}, {"max_ops": 1, "limit": 1}])
+@pytest.mark.parametrize(
+    "ops",
+    [
+        [([0], [1, 2, 3]), ([1, 2], [4]), ([3], [5])],
+        [([0], [1, 2, 3]), ([3], [5]), ([1, 2], [4])],
+        [([0], [1, 2, 3]), ([1, 2], [4])],
+    ],
+)
+def test_an_op_that_fits_only_with_its_readers(ops, options):
+    graph = pointwise_graph([(4, 4)] * 6, ops, capacity=3)
+    assert graph.subgraph([0]).best() is None
+    assert all_ends(fp.ScheduleBuilder(graph), **options) >= 1
+
+
 def test_a_graph_with_no_schedule_has_no_candidates():
     builder = fp.ScheduleBuilder(needs_fusion(capacity=60))
     builder.peek(fp.Action([0], (1, 1, 1)))

@@ -42,7 +42,7 @@ class _Task:
         if math.isinf(ceiling):
             raise FuseplanError(
                 "no legal schedule is known for this graph: an op does not fit in a capacity of "
-                f"{graph.hardware.fast_memory_capacity:,}, alone or fused with its ancestors"
+                f"{graph.hardware.fast_memory_capacity:,}, alone or in any group that was tried"
             )
         return cls(start, bound, -(ceiling / bound + 1))
 

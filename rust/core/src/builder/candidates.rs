@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashSet;
 
-use super::finish::{Lookahead, is_wanted, outputs, sinks};
+use super::finish::Lookahead;
+use super::flow::{is_wanted, outputs, sinks};
 use crate::ids::{OpId, TensorId};
 use crate::sim::Best;
 

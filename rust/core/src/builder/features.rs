@@ -4,7 +4,7 @@
 //! look alike. A ratio `x` that may exceed 1 is given as `x / (1 + x)`.
 
 use super::candidates::Candidate;
-use super::finish::{is_wanted, outputs, reads};
+use super::flow::{is_wanted, outputs, reads};
 use super::progress::Progress;
 use crate::graph::Graph;
 use crate::ids::{OpId, TensorId};

@@ -6,6 +6,7 @@
 //! Its first step is always a candidate and leaves the rest as it was, so a loop that takes only
 //! candidates runs a due op every time and never gets stuck.
 
+use super::flow::{outputs, reads, sinks};
 use super::prices::{Group, Prices};
 use super::progress::Progress;
 use super::recipes::{self, Recipes};
@@ -213,22 +214,4 @@ impl<'a> Lookahead<'a> {
 fn may_go_on(is_stopped: &mut bool, keep_going: &mut dyn FnMut() -> bool) -> bool {
     *is_stopped = *is_stopped || !keep_going();
     !*is_stopped
-}
-
-pub(super) fn reads(graph: &Graph, ops: &[OpId], tensor: TensorId) -> bool {
-    ops.iter().any(|op| graph.consumers(tensor).binary_search(op).is_ok())
-}
-
-pub(super) fn outputs(graph: &Graph, ops: &[OpId]) -> impl Iterator<Item = TensorId> {
-    ops.iter().flat_map(|&op| graph.outputs(op)).copied()
-}
-
-pub(super) fn sinks(graph: &Graph, ops: &[OpId]) -> impl Iterator<Item = TensorId> {
-    outputs(graph, ops).filter(move |&tensor| !reads(graph, ops, tensor))
-}
-
-/// Whether a pending op other than `ops`, which are ascending, reads the tensor.
-pub(super) fn is_wanted(graph: &Graph, progress: &Progress, ops: &[OpId], t: TensorId) -> bool {
-    let wants = |op: &OpId| progress.is_pending(graph, *op) && ops.binary_search(op).is_err();
-    graph.consumers(t).iter().any(wants)
 }

@@ -7,6 +7,7 @@
 mod candidates;
 mod features;
 mod finish;
+mod flow;
 mod history;
 mod memo;
 mod prices;

@@ -1,12 +1,14 @@
 //! For each op, a group that fits in memory and stores the op's outputs.
 //!
 //! Nearly always the op alone will do. A Pointwise that needs the whole of a large input fits only
-//! if that input is ephemeral, so its recipe also holds ancestors. An op may have no recipe and
-//! still run, inside those of its descendants. A recipe's boundary inputs come from ops that have
-//! recipes, so running recipes in topological order finishes any schedule with nothing resident.
+//! if that input is ephemeral, so its recipe also holds ancestors and, if their other outputs take
+//! too much room, readers of those. An op may have no recipe and still run, inside those of its
+//! descendants. A recipe's boundary inputs come from earlier ops that have recipes, so running
+//! recipes in topological order finishes any schedule with nothing resident.
 
 use std::collections::BTreeMap;
 
+use super::flow::reads;
 use super::prices::{Group, Workspace};
 use super::progress::Progress;
 use crate::graph::Graph;
@@ -22,8 +24,8 @@ const BUDGET_PER_OP: usize = 64;
 #[derive(Debug)]
 pub(super) struct Recipes {
     has_recipe: Vec<bool>,
-    /// The ancestors in each recipe that has any, ascending.
-    ancestors: BTreeMap<OpId, Vec<OpId>>,
+    /// The other ops of each recipe that has any, ascending.
+    companions: BTreeMap<OpId, Vec<OpId>>,
     is_complete: bool,
 }
 
@@ -31,7 +33,7 @@ impl Recipes {
     /// Tensors for which `is_stored` holds need no recipe.
     pub fn find(graph: &Graph, is_stored: impl Fn(TensorId) -> bool) -> Self {
         let has_recipe = vec![false; graph.op_count()];
-        let mut recipes = Self { has_recipe, ancestors: BTreeMap::new(), is_complete: true };
+        let mut recipes = Self { has_recipe, companions: BTreeMap::new(), is_complete: true };
         let budget = TOTAL_BUDGET + BUDGET_PER_OP * graph.op_count();
         let mut search = Search { graph, workspace: Workspace::default(), budget };
         for &op in graph.topological_order() {
@@ -41,9 +43,11 @@ impl Recipes {
                 if ops.len() > 1 {
                     ops.swap_remove(0);
                     ops.sort_unstable();
-                    recipes.ancestors.insert(op, ops);
+                    recipes.companions.insert(op, ops);
                 }
-            } else if graph.outputs(op).iter().any(|&t| graph.is_graph_output(t) && !is_stored(t)) {
+            } else if graph.successors(op).is_empty()
+                && !graph.outputs(op).iter().all(|&tensor| is_stored(tensor))
+            {
                 recipes.is_complete = false;
                 break;
             }
@@ -63,23 +67,23 @@ impl Recipes {
 
     #[inline]
     pub fn is_fused(&self, op: OpId) -> bool {
-        self.ancestors.contains_key(&op)
+        self.companions.contains_key(&op)
     }
 
     pub fn fused_ops(&self) -> impl Iterator<Item = OpId> {
-        self.ancestors.keys().copied()
+        self.companions.keys().copied()
     }
 
     /// The op's recipe, or just the op if it has none.
     #[inline]
     pub fn ops_for(&self, op: OpId) -> impl Iterator<Item = OpId> {
-        self.ancestors.get(&op).into_iter().flatten().copied().chain([op])
+        self.companions.get(&op).into_iter().flatten().copied().chain([op])
     }
 
     /// The pending ops that may depend on what has been run, in topological order.
     pub fn waiting_ops(&self, graph: &Graph, progress: &Progress) -> Vec<OpId> {
         let mut ops: Vec<_> = progress.open_ops(graph).collect();
-        if !self.ancestors.is_empty() {
+        if !self.companions.is_empty() {
             ops.extend(self.fused_ops().filter(|&op| progress.is_pending(graph, op)));
             ops.sort_unstable_by_key(|&op| graph.rank(op));
             ops.dedup();
@@ -158,11 +162,54 @@ impl Search<'_> {
                     _ => settled = settled.saturating_add(occupant.size),
                 }
             }
-            if let Some((tensor, producer)) = largest.filter(|_| settled <= capacity) {
+            if settled > capacity {
+                continue;
+            }
+            if let Some(ops) = self.with_fewer_sinks(&ops, &can_load) {
+                return Some(ops);
+            }
+            if let Some((tensor, producer)) = largest {
                 stack.push((ops.clone(), [&kept[..], &[tensor]].concat()));
                 stack.extend(fused(ops, producer).map(|ops| (ops, kept)));
             }
         }
         None
+    }
+
+    /// `ops` with readers that each turn several spare outputs of the first op's ancestors into
+    /// fewer, if that fits. A reader's own outputs stay sinks, so that no tensor is lost.
+    fn with_fewer_sinks(
+        &mut self,
+        ops: &[OpId],
+        can_load: impl Fn(TensorId, OpId) -> bool,
+    ) -> Option<Vec<OpId>> {
+        let (graph, ancestors) = (self.graph, &ops[1..]);
+        // An ancestor with one output has none to spare.
+        let makers = ancestors.iter().filter(|&&op| graph.outputs(op).len() > 1);
+        let made = makers.flat_map(|&op| graph.outputs(op)).copied();
+        let mut spare: Vec<_> = made.filter(|&tensor| !reads(graph, ops, tensor)).collect();
+        let readers = spare.iter().flat_map(|&tensor| graph.consumers(tensor)).take(MOST_OPS);
+        let mut larger = ops.to_vec();
+        for reader in readers.copied().collect::<Vec<_>>() {
+            let inputs = graph.inputs(reader);
+            self.budget = self.budget.saturating_sub(1);
+            let is_at_hand = |&tensor: &TensorId| {
+                graph.producer(tensor).is_none_or(|maker| {
+                    ancestors.contains(&maker)
+                        || can_load(tensor, maker) && !larger.contains(&maker)
+                })
+            };
+            if spare.iter().filter(|t| inputs.contains(t)).count() > graph.outputs(reader).len()
+                && inputs.iter().all(is_at_hand)
+                && !graph.outputs(reader).iter().any(|&tensor| reads(graph, &larger, tensor))
+            {
+                spare.retain(|tensor| !inputs.contains(tensor));
+                larger.push(reader);
+            }
+        }
+        (larger.len() > ops.len()).then_some(())?;
+        self.workspace.analyse(graph, Group::plain(&larger)).ok()?;
+        let Workspace { analysis, pricer, .. } = &mut self.workspace;
+        (pricer.least_working_set(analysis)? <= graph.hardware().capacity).then_some(larger)
     }
 }
