@@ -142,3 +142,18 @@ def test_a_long_history_is_freed_without_recursion(builder):
     finally:
         threading.stack_size(default_stack)
     assert steps == [50_000]
+
+
+class Node(fp.ScheduleBuilder):
+    def __init__(self, graph):
+        super().__init__(graph)
+        self.visits = [1]
+
+
+def test_a_subclass_keeps_its_attributes():
+    node = Node(fp.Graph.from_json(two_matmuls()))
+    shallow = [node.clone(), copy.copy(node)]
+    deep = [copy.deepcopy(node), pickle.loads(pickle.dumps(node))]
+    node.visits.append(2)
+    assert [twin.visits for twin in shallow + deep] == [[1, 2], [1, 2], [1], [1]]
+    assert {type(twin) for twin in shallow + deep} == {Node}

@@ -1,6 +1,7 @@
 """`ScheduleBuilder`: cheap steps, undos and forks."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
 
 from fuseplan._base.errors import FuseplanError
@@ -21,7 +22,7 @@ class ScheduleBuilder:
     each thread its own clone.
     """
 
-    __slots__ = ("_graph", "_native")
+    __slots__ = ("__weakref__", "_graph", "_native")
 
     def __init__(self, graph: Graph) -> None:
         self._native = NativeBuilder(native_graph(graph))
@@ -48,6 +49,8 @@ class ScheduleBuilder:
         twin = object.__new__(type(self))
         twin._native = self._native.clone()
         twin._graph = self._graph
+        if type(self) is not ScheduleBuilder:
+            _set_attributes(twin, _own_attributes(self))
         return twin
 
     def candidates(self, *, max_ops: int = 8, limit: int = 128) -> list[Candidate]:
@@ -119,15 +122,18 @@ class ScheduleBuilder:
     def __copy__(self) -> "ScheduleBuilder":
         return self.clone()
 
-    def __deepcopy__(self, memo: object) -> "ScheduleBuilder":
-        return self.clone()
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ScheduleBuilder":
+        twin = memo[id(self)] = self.clone()
+        _set_attributes(twin, deepcopy(_own_attributes(self), memo))
+        return twin
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._graph, self.schedule
+        return self._graph, self.schedule, _own_attributes(self)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        graph, schedule = state
+        graph, schedule, attributes = state
         ScheduleBuilder.__init__(self, graph)
+        _set_attributes(self, attributes)
         for action in schedule:
             self._native.apply(action)
 
@@ -137,6 +143,16 @@ class ScheduleBuilder:
             f"<ScheduleBuilder: {self.step_count:,} steps, {progress}, "
             f"latency {self.total_latency:g}>"
         )
+
+
+def _own_attributes(builder: ScheduleBuilder) -> dict[str, Any]:
+    """Those that a subclass has added, as a search's node class does."""
+    return getattr(builder, "__dict__", {})
+
+
+def _set_attributes(builder: ScheduleBuilder, attributes: dict[str, Any]) -> None:
+    if attributes:
+        vars(builder).update(attributes)
 
 
 def checked_breadth(value: int, name: str) -> int:
