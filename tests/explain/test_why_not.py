@@ -158,3 +158,9 @@ def test_the_regions_account_for_the_whole_change():
             assert change == pytest.approx(
                 comparison.latency_change, abs=1e-9 * comparison.first.total_latency
             )
+
+
+def test_an_operation_stands_for_its_id():
+    graph = chain(2)
+    by_id = fp.why_not_fused(graph, unfused(graph), 0, 1)
+    assert fp.why_not_fused(graph, unfused(graph), *graph.operations) == by_id

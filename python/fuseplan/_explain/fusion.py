@@ -8,6 +8,7 @@ from typing import Any
 from fuseplan._base.errors import FuseplanError
 from fuseplan._base.evaluation import evaluate
 from fuseplan._base.graph import Graph, native_graph
+from fuseplan._base.models import Operation
 from fuseplan._base.reprs import brief
 from fuseplan._base.schedule import Schedule, ScheduleLike, as_schedule
 from fuseplan._base.values import near_miss, whole_number
@@ -16,6 +17,8 @@ from fuseplan._native import fusion_attempts
 
 # Latencies this close, relative to their size, differ only by rounding.
 _SAME_LATENCY = 1e-9
+
+_Op = Operation | int | str
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -81,12 +84,10 @@ class FusionVerdict:
         return f"<FusionVerdict: {self.reason}, {self.code or f'latency {self.latency!r}'}>"
 
 
-def why_not_fused(
-    graph: Graph, schedule: ScheduleLike, op_a: int | str, op_b: int | str
-) -> FusionVerdict:
+def why_not_fused(graph: Graph, schedule: ScheduleLike, op_a: _Op, op_b: _Op) -> FusionVerdict:
     """The rule that keeps two ops apart, or else the latency with them in one subgraph.
 
-    An op is given by its id, its name or `layer/name`. The schedule must be legal. Subgraphs
+    An op is an `Operation`, an id, a name or `layer/name`. The schedule must be legal. Subgraphs
     that an attempt changes get their best config; the others stay as they are.
     """
     native, schedule = native_graph(graph), as_schedule(schedule)
@@ -131,7 +132,7 @@ def _reason(latency: float | None, current: float) -> str:
     return "slower" if latency > current else "faster"
 
 
-def _op_id(graph: Graph, op: int | str) -> int:
+def _op_id(graph: Graph, op: _Op) -> int:
     """Text is a name first, then `layer/name`, and failing those an id such as `3` or `op 3`."""
     if isinstance(op, str):
         names = graph._labels.get("op_names", ())
@@ -149,7 +150,7 @@ def _op_id(graph: Graph, op: int | str) -> int:
             hint = f"; did you mean {brief(close)}?" if close else ""
             raise FuseplanError(f"no op is named {brief(op)}{hint}")
         op = int(number[1])
-    id = whole_number(op, "an op's id")
+    id = whole_number(op.id if isinstance(op, Operation) else op, "an op's id")
     if not 0 <= id < graph.op_count:
         raise FuseplanError(
             f"there is no op {brief(id)}; the graph has {graph.op_count:,}, numbered from 0"
