@@ -20,7 +20,7 @@ def sweep(executor=None, **options):
 @pytest.fixture(scope="module")
 def expected():
     """This runs the solver's threads, which a later fork must survive."""
-    return sweep(threads=2)
+    return sweep(threads=2, resume=False)
 
 
 class Tampered(Executor):
@@ -41,8 +41,9 @@ def test_process_pools(method, expected):
         assert sweep(pool) == expected
 
 
-def test_a_dead_worker_loses_no_finished_point(tmp_path, expected):
-    path = tmp_path / "resume.jsonl"
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_dead_worker_loses_no_finished_point(tmp_path, expected, is_named):
+    path = tmp_path / "resume.jsonl" if is_named else None
     with ProcessPoolExecutor(1, multiprocessing.get_context(START_METHODS[0])) as pool:
         fatal = Tampered(pool, 4, lambda: pool.submit(os._exit, 1))
         with pytest.raises(fp.SweepError, match=r"2 of 6 .*BrokenProcessPool") as raised:

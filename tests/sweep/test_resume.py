@@ -48,18 +48,52 @@ def sweep(path, capacities=CAPACITIES, graph=GRAPH, **options):
     return fp.sweep(graph, capacities, resume=path, **{"iterations": 20} | options)
 
 
-def test_an_interrupted_sweep_resumes(path, solved):
-    def interrupt(finished, total):
-        if finished == 2:
-            raise KeyboardInterrupt
+def interrupt(finished, total):
+    if finished == 2:
+        raise KeyboardInterrupt
 
+
+def interrupted(resume):
+    with pytest.raises(fp.SweepInterrupted) as stop:
+        sweep(resume, progress=interrupt)
+    return stop.value
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_an_interrupted_sweep_resumes(path, solved, cache, is_named):
+    path = path if is_named else None
     with pytest.raises(fp.SweepInterrupted) as stop:
         sweep(path, progress=interrupt)
     assert [p.status for p in stop.value.result] == ["infeasible", "ok", "unfinished", "unfinished"]
     reports = []
     resumed = sweep(path, progress=lambda *report: reports.append(report))
     assert (solved, reports) == (CAPACITIES, [(2, 4), (3, 4), (4, 4)])
-    assert resumed == sweep(None)
+    assert resumed == sweep(False)
+    assert stop.value.resumable
+    assert not list(cache.glob("*"))
+
+
+def test_only_the_same_sweep_takes_the_cached_points(solved):
+    interrupted(None)
+    other = fp.Graph.from_json(two_matmuls(base_costs=[1, 2]))
+    for resume, options in (None, {"seed": 1}), (None, {"graph": other}), (False, {}), (None, {}):
+        solved.clear()
+        sweep(resume, **options)
+        assert solved == (CAPACITIES if options or resume is False else CAPACITIES[2:])
+
+
+def test_the_cache_is_optional_and_never_fails_a_sweep(cache, solved):
+    assert not interrupted(False).resumable
+    assert not cache.parent.exists()
+    cache.parent.touch()
+    assert not interrupted(None).resumable
+    cache.parent.unlink()
+    interrupted(None)
+    [kept] = cache.iterdir()
+    kept.write_text("damaged")
+    solved.clear()
+    assert sweep(None)[-1].feasible
+    assert (solved, kept.exists()) == (CAPACITIES, False)
 
 
 def test_the_grid_may_change(path, solved):

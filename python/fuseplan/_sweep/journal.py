@@ -8,10 +8,11 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from hashlib import sha256
 from typing import Any
 
 from fuseplan._base import Action, FuseplanError, Graph, HardwareSpec, Schedule, Traversal, evaluate
-from fuseplan._base.files import MAX_FILE_BYTES, StrPath, check_writable, write_atomically
+from fuseplan._base.files import MAX_FILE_BYTES, StrPath, write_atomically
 from fuseplan._base.json_text import parse_json
 from fuseplan._base.values import as_list, real_number, require_keys, shown
 from fuseplan._sweep.task import Outcome, Settings
@@ -24,25 +25,21 @@ _ADVICE = "name another resume file, or delete this one to start again"
 
 
 class Journal:
-    """Opening one reads it, or makes it. A file that is refused is left as it is."""
+    """The resume file of one graph and one choice of settings."""
 
     def __init__(self, path: StrPath, graph: Graph, settings: Settings) -> None:
         self._path = os.fspath(path)
         self._graph, self._settings = graph, settings
-        self._header = {
-            "format": _FORMAT,
-            "version": _VERSION,
-            "graph": _fingerprint(graph),
-            "settings": vars(settings),
-        }
-        check_writable(self._path)
-        data = self._read()
-        self.outcomes = self._parse(data)
-        # New lines need a whole UTF-8 line before them.
-        points = (_line(_record(*point)) for point in self.outcomes.items())
-        clean = b"".join([_line(self._header), *points])
-        if clean != data:
-            write_atomically(self._path, clean)
+        self._header = header(graph, settings)
+
+    def read(self) -> dict[HardwareSpec, Outcome]:
+        """The finished points; none if there is no file."""
+        return self._parse(self._content())
+
+    def write(self, outcomes: Mapping[HardwareSpec, Outcome]) -> None:
+        """Replaces the file. Call it before `add`, which needs a whole UTF-8 line to follow."""
+        records = [self._header, *(_record(*point) for point in outcomes.items())]
+        write_atomically(self._path, b"".join(map(_line, records)))
 
     def add(self, hardware: HardwareSpec, outcome: Outcome) -> None:
         with open(self._path, "ab") as file:
@@ -50,7 +47,7 @@ class Journal:
             file.flush()
             os.fsync(file.fileno())
 
-    def _read(self) -> bytes:
+    def _content(self) -> bytes:
         if not os.path.exists(self._path):
             return b""
         if not os.path.isfile(self._path):
@@ -82,17 +79,17 @@ class Journal:
                 raise FuseplanError(f"{self._path}: line {number}: {error}") from None
         return outcomes
 
-    def _check_header(self, header: Any) -> None:
-        if not isinstance(header, Mapping) or header.get("format") != _FORMAT:
+    def _check_header(self, found: Any) -> None:
+        if not isinstance(found, Mapping) or found.get("format") != _FORMAT:
             raise FuseplanError("this is not a sweep's resume file; name another")
-        if header.get("version") != _VERSION:
+        if found.get("version") != _VERSION:
             raise FuseplanError(
-                f"the format's version is {shown(header.get('version'))}, and this fuseplan reads "
+                f"the format's version is {shown(found.get('version'))}, and this fuseplan reads "
                 f"version {_VERSION}; upgrade fuseplan"
             )
-        if header.get("graph") != self._header["graph"]:
+        if found.get("graph") != self._header["graph"]:
             raise FuseplanError(f"it is the sweep of another graph; {_ADVICE}")
-        stored = _object(header.get("settings"), (), "settings")
+        stored = _object(found.get("settings"), (), "settings")
         for name, value in vars(self._settings).items():
             if stored.get(name) != value:
                 raise FuseplanError(
@@ -122,14 +119,21 @@ class Journal:
         return hardware, Outcome(schedule, bound)
 
 
-def _fingerprint(graph: Graph) -> str:
-    """Of the ops and tensors alone: each point has its own hardware, and labels cost nothing."""
-    from hashlib import sha256
-
+def header(graph: Graph, settings: Settings) -> dict[str, Any]:
+    """Its `graph` leaves out the hardware, which each point has, and labels, which cost nothing."""
     problem = graph.to_json()
     lists = [problem[key] for key in ("widths", "heights", "inputs", "outputs", "op_types")]
     costs = [float(cost).hex() for cost in problem["base_costs"]]
-    return sha256(json.dumps([*lists, costs]).encode()).hexdigest()
+    return {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "graph": digest([*lists, costs]),
+        "settings": vars(settings),
+    }
+
+
+def digest(value: object) -> str:
+    return sha256(json.dumps(value).encode()).hexdigest()
 
 
 def _record(hardware: HardwareSpec, outcome: Outcome) -> dict[str, Any]:

@@ -142,11 +142,15 @@ class SweepError(FuseplanError):
 
 
 class SweepInterrupted(KeyboardInterrupt):
-    """Ctrl-C during a sweep. `result` holds the points that were finished."""
+    """Ctrl-C during a sweep.
 
-    def __init__(self, result: SweepResult) -> None:
+    `result` holds the points that were finished, and `resumable` says whether a rerun finds them.
+    """
+
+    def __init__(self, result: SweepResult, resumable: bool = False) -> None:
         super().__init__(result)
         self.result = result
+        self.resumable = resumable
 
 
 def _latency(point: SweepPoint) -> float:

@@ -1,21 +1,20 @@
 """`sweep`: solves the points that are missing, and keeps each as it comes."""
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
 from functools import partial
-from typing import TYPE_CHECKING
 
 from fuseplan._base import Graph, HardwareSpec
-from fuseplan._base.files import StrPath
+from fuseplan._base.files import StrPath, check_writable
 from fuseplan._base.graph import native_graph
 from fuseplan._base.values import shown, thread_request
+from fuseplan._sweep.dispatch import check_executor, dispatch
 from fuseplan._sweep.grid import hardware_grid
 from fuseplan._sweep.journal import Journal
 from fuseplan._sweep.reprice import repriced
 from fuseplan._sweep.result import SweepError, SweepInterrupted, SweepResult
+from fuseplan._sweep.stash import Stash
 from fuseplan._sweep.task import Outcome, Settings, solve_point
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 
 def sweep(
@@ -23,14 +22,14 @@ def sweep(
     capacity: int | Iterable[int] | None = None,
     bandwidth: float | Iterable[float] | None = None,
     native: int | Iterable[int | Iterable[int]] | None = None,
-    executor: "Executor | None" = None,
+    executor: Executor | None = None,
     *,
     time_limit: float | None = None,
     iterations: int | None = None,
     seed: int = 0,
     threads: int | None = None,
     operand_fusion: bool = True,
-    resume: StrPath | None = None,
+    resume: StrPath | bool | None = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> SweepResult:
     """Solves `graph` at every combination of the values; an axis left out keeps the graph's own.
@@ -39,14 +38,12 @@ def sweep(
     point; on an `executor`, `threads` is 1 by default. Each point then takes the best of all the
     schedules found, so more capacity or bandwidth never shows a worse latency.
 
-    `resume` names a file that gets each point as it finishes, and whose points are not solved
-    again. `progress(finished, total)` is called at the start and after each point.
-
     Ctrl-C raises `SweepInterrupted` and a failed worker `SweepError`, each with the result so far.
-    """
-    # Imported here to keep `concurrent.futures` out of `import fuseplan`.
-    from fuseplan._sweep.dispatch import check_executor, dispatch
+    The finished points then wait in the user's cache folder for the same call, unless `resume` is
+    False. If `resume` names a file, that gets each point as it finishes, and so survives a kill.
 
+    `progress(finished, total)` is called at the start and after each point.
+    """
     native_graph(graph)
     grid = hardware_grid(graph, capacity, bandwidth, native)
     settings = Settings.checked(time_limit, iterations, seed, operand_fusion)
@@ -55,8 +52,14 @@ def sweep(
         check_executor(executor)
     if progress is not None and not callable(progress):
         raise TypeError(f"progress is {shown(progress)}; it must take (finished, total)")
-    journal = None if resume is None else Journal(resume, graph, settings)
-    known = {} if journal is None else journal.outcomes
+    journal, stash, known = None, None, {}
+    if resume is None or resume is True:
+        stash = Stash(graph, grid, settings)
+        known = stash.read()
+    elif resume is not False:
+        check_writable(resume)
+        journal = Journal(resume, graph, settings)
+        journal.write(known := journal.read())
     outcomes = {hardware: known[hardware] for hardware in grid if hardware in known}
 
     def report() -> None:
@@ -74,6 +77,10 @@ def sweep(
             outcomes[hardware] = outcome
             report()
 
+    def put_by() -> bool:
+        """Whether a rerun will find the finished points."""
+        return journal is not None or bool(stash and outcomes and stash.write(outcomes))
+
     missing = [hardware for hardware in grid if hardware not in outcomes]
     failures = []
     try:
@@ -84,14 +91,20 @@ def sweep(
         else:
             work = partial(solve_point, graph, settings=settings, threads=threads or 1)
             failures = dispatch(executor, work, missing, keep)
+        result = repriced(graph, grid, outcomes, threads)
     except KeyboardInterrupt:
-        raise SweepInterrupted(repriced(graph, grid, outcomes, threads)) from None
-    result = repriced(graph, grid, outcomes, threads)
+        resumable = put_by()
+        raise SweepInterrupted(repriced(graph, grid, outcomes, threads), resumable) from None
+    except BaseException:
+        put_by()
+        raise
     if failures:
         cause = f"{type(failures[0]).__name__}: {failures[0]}".rstrip(": .")
-        advice = "the error's result holds the rest" if resume is None else "run again to resume"
+        advice = "run again to resume" if put_by() else "the error's result holds the rest"
         count = f"{len(grid) - len(outcomes):,} of {len(grid):,}"
         raise SweepError(
             f"{count} points did not finish ({cause}); {advice}", result
         ) from failures[0]
+    if stash is not None:
+        stash.discard()
     return result

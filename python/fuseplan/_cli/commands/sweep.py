@@ -1,6 +1,7 @@
 """Solve a problem over a grid of capacity, bandwidth and native size.
 
-An axis that is left out keeps the problem's own value. The limits apply to each point.
+An axis that is left out keeps the problem's own value. The limits apply to each point. After
+Ctrl-C, the same command resumes.
 """
 
 import argparse
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--csv", metavar="FILE", help="write the table")
     add("--plot", metavar="FILE", help="write latency against capacity as .png, .svg or .pdf")
-    add("--resume", metavar="FILE", help="keep finished points here, and skip those it has")
+    add("--resume", metavar="FILE", help="keep each finished point here, even across a kill")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     except SweepInterrupted as stop:
         # With --json, standard output is left for the error's object.
         print(_table(stop.result), file=sys.stderr if args.json else sys.stdout)
-        advice = "the same command resumes" if args.resume else "--resume FILE would keep them"
+        advice = "the same command resumes" if stop.resumable else "nothing was kept"
         print(f"fuseplan: {status}; {advice}", file=sys.stderr)
         raise
     if not args.json:
