@@ -11,7 +11,7 @@ use rand::SeedableRng;
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 use super::baselines::{fuse_greedily, unfused};
-use super::group::{Sequence, Ties, total};
+use super::group::{Sequence, Ties, resident_at, total};
 use super::outcome::{NoSchedule, Solution, StopReason, planned};
 use super::prices::Prices;
 use super::round::Round;
@@ -235,14 +235,15 @@ impl Search<'_> {
     }
 
     fn initial(&self, prices: &mut Prices<'_>) -> Option<Sequence> {
-        let mut resident: &[TensorId] = &[];
-        let starts = self.options.initial.as_ref()?.iter();
-        starts
-            .map(|start| {
-                let resident = std::mem::replace(&mut resident, &start.retain);
-                prices.group(&start.ops, resident, &start.retain).map(Arc::new)
-            })
-            .collect()
+        let starts = self.options.initial.as_ref()?;
+        let mut groups = Sequence::with_capacity(starts.len());
+        for (position, start) in starts.iter().enumerate() {
+            // What the last one retains would crowd whichever group a shuffle put after it.
+            let retain = if position + 1 < starts.len() { &start.retain[..] } else { &[] };
+            let group = prices.group(&start.ops, resident_at(&groups, position), retain)?;
+            groups.push(Arc::new(group));
+        }
+        Some(groups)
     }
 
     /// Runs rounds until a limit or the bound is met.

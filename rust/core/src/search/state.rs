@@ -118,6 +118,10 @@ impl<'a, 'graph> Settler<'a, 'graph> {
         for _ in 0..ATTEMPTS {
             self.supply(state)?;
             self.trim(state);
+            // A window that vanished would leave its neighbours priced for the wrong residents.
+            if state.slots.is_empty() {
+                return None;
+            }
             if !self.split(state) {
                 return self.price(state, ceiling);
             }
