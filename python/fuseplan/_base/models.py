@@ -205,7 +205,7 @@ class SubgraphEntry:
         return Action(self.operation_ids, self.config, self.tensors_to_retain, self.traversal_order)
 
 
-@dataclass(slots=True, repr=False)
+@dataclass(repr=False)
 class ScheduleState:
     """How far a schedule has come."""
 
