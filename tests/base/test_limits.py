@@ -12,7 +12,7 @@ from fuseplan._base.json_text import parse_json
 from support import ROOT, fused_schedule, run_python, two_matmuls
 
 CAPPED = """
-import resource, sys
+import itertools, resource, sys
 import numpy as np, fuseplan as fp
 from support import fused_schedule, two_matmuls
 
@@ -46,6 +46,7 @@ refused("limit is 67,108,864", lambda: problem(widths=[2**26 + 1] * 5))
 refused("too long", lambda: problem(widths=range(10**30)))
 refused("too long", lambda: problem(inputs=np.broadcast_to(0, (10**9, 2))))
 refused("limit is 16,777,216", lambda: fp.Action([0], (1, 1, 1), (), range(2**24 + 1)))
+refused("limit is 16,777,216", lambda: fp.Action([0], (1, 1, 1), (), itertools.repeat(0)))
 
 huge = problem(widths=[2**26] * 5, heights=[2**26] * 5)
 def schedule(order):

@@ -127,3 +127,13 @@ def test_batch_options():
         FUSED.evaluate_configs(CONFIGS, threads=0)
     with pytest.raises(fp.FuseplanError, match="named Traversal"):
         FUSED.evaluate_configs(CONFIGS, traversal=[0, 1])
+
+
+def test_configs_and_tile_orders_may_be_iterators():
+    subgraph = fp.Graph.from_json(two_matmuls()).subgraph([0])
+    rows = list(itertools.product([32, 64], repeat=3))
+    expected = subgraph.evaluate_configs(np.array(rows))
+    assert subgraph.evaluate_configs(iter(rows)) == expected
+    assert subgraph.evaluate_configs(fp.Config(*row) for row in rows) == expected
+    backwards = subgraph.evaluate((64, 64, 128), [3, 2, 1, 0])
+    assert subgraph.evaluate((64, 64, 128), reversed(range(4))) == backwards

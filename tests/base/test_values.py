@@ -38,7 +38,7 @@ VALUES = [
 
 
 def copies(value):
-    pickles = (pickle.dumps(value, protocol) for protocol in (2, pickle.HIGHEST_PROTOCOL))
+    pickles = (pickle.dumps(value, protocol) for protocol in (0, pickle.HIGHEST_PROTOCOL))
     return [copy.copy(value), copy.deepcopy(value), *map(pickle.loads, pickles)]
 
 

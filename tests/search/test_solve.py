@@ -226,6 +226,18 @@ def test_a_callback_can_end_a_long_search(stop):
         assert fp.solve(graph, 60, callback=callback).stop_reason == "interrupted"
 
 
+@pytest.mark.parametrize("is_late", [False, True])
+def test_ctrl_c_is_reported_even_if_the_bound_is_met(is_late):
+    graph = problem([(8, 8)] * 2, [(P, [0], 1, 5)], 1000)
+    assert fp.solve(graph).stop_reason == "optimal"
+
+    def callback(solution):
+        if solution.stop_reason or not is_late:
+            raise KeyboardInterrupt
+
+    assert checked(graph, fp.solve(graph, callback=callback)).stop_reason == "interrupted"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

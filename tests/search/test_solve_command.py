@@ -63,6 +63,39 @@ def test_a_bad_out_is_refused_before_the_search(tmp_path):
     assert json.loads(problem.read_text()) == two_matmuls()
 
 
+def test_snakes_too_long_for_a_file_are_written_as_raster(tmp_path):
+    side = 2**20
+    data = two_matmuls(
+        widths=[64, side, side, 64, 512, 512],
+        heights=[side, 64, side, 512, 64, 512],
+        inputs=[[0, 1], [3, 4]],
+        outputs=[[2], [5]],
+        base_costs=[1, 1],
+    )
+    problem, out = save_json(tmp_path / "problem.json", data), tmp_path / "out.json"
+    run = run_cli("solve", problem, out, "--iterations", 0, "--json")
+    assert run.status == 0
+    assert "warning: some snake orders have too many tiles" in run.stderr
+    assert run.json["latency"] == run_cli("evaluate", problem, out, "--json").json["total_latency"]
+    assert run.json["latency"] > fp.solve(fp.Graph.from_json(data), iterations=0).latency
+    is_listed = {a.operation_ids: bool(a.traversal_order) for a in fp.Schedule.from_json_file(out)}
+    assert is_listed == {(0,): False, (1,): True}
+
+
+@posix_only
+def test_out_can_be_a_redirected_standard_output(tmp_path):
+    command = [sys.executable, "-m", "fuseplan", "solve", PROBLEM, "/dev/stdout"]
+    with open(tmp_path / "out.json", "w") as out:
+        for flag, status, said in [("--json", 2, b"--json needs"), ("--seed=1", 0, b"lower bound")]:
+            out.seek(0)
+            out.truncate()
+            done = subprocess.run([*command, flag], stdout=out, stderr=subprocess.PIPE, timeout=60)
+            assert done.returncode == status
+            assert said in done.stderr
+    assert os.listdir(tmp_path) == ["out.json"]
+    assert run_cli("evaluate", PROBLEM, tmp_path / "out.json").status == 0
+
+
 @contextlib.contextmanager
 def endless_search(tmp_path, **streams):
     """Yields once OUT exists."""

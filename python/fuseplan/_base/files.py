@@ -54,7 +54,7 @@ def check_writable(path: StrPath) -> None:
     folder = os.path.dirname(os.path.realpath(name))
     if os.path.isdir(name or os.curdir):
         raise IsADirectoryError(errno.EISDIR, "this is a folder, not a file", name)
-    if _is_stream(name):
+    if is_stream(name):
         return
     if not os.path.isdir(folder) or not os.path.basename(name):
         missing = os.path.dirname(name) or folder
@@ -68,8 +68,9 @@ def write_atomically(path: StrPath, content: str | bytes) -> None:
     name = os.fspath(path)
     data = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
     check_writable(name)
-    if _is_stream(name):
-        with open(name, "wb") as stream:
+    if is_stream(name):
+        # Opened again by name, a redirected standard output would be written from its start.
+        with open(os.dup(1) if is_standard_output(name) else name, "wb") as stream:
             stream.write(data)
         return
     target = os.path.realpath(name)
@@ -95,6 +96,14 @@ def write_json(path: StrPath, data: Mapping[str, Any]) -> None:
     write_atomically(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def _is_stream(name: str) -> bool:
-    """A pipe or a device, which must be written to and never replaced."""
-    return os.path.exists(name) and not os.path.isfile(name)
+def is_stream(name: str) -> bool:
+    """A pipe, a device or standard output, which must be written to and never replaced."""
+    return os.path.exists(name) and (not os.path.isfile(name) or is_standard_output(name))
+
+
+def is_standard_output(name: str) -> bool:
+    """As `/dev/stdout` is. The null device is not, even when output goes there too."""
+    try:
+        return name != os.devnull and os.path.samestat(os.stat(name), os.fstat(1))
+    except OSError:
+        return False

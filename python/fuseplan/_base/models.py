@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ class Status(enum.IntEnum):
 
 
 Ids = Iterable[int] | NDArray[Any]
-TraversalLike = Traversal | str | Sequence[int] | NDArray[Any] | None
+TraversalLike = Traversal | str | Iterable[int] | NDArray[Any] | None
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -295,11 +296,8 @@ def as_op_type(value: Any, place: str) -> OpType:
 
 def as_ids(ids: Any, place: str) -> tuple[int, ...]:
     """Op or tensor ids whose order means nothing, so that a set will do."""
-    if type(ids) is not list and type(ids) is not tuple:
-        if isinstance(ids, Set):
-            return tuple(sorted(whole_numbers(list(ids), place, malformed)))
-        if isinstance(ids, Iterator):
-            ids = list(ids)
+    if type(ids) is not list and type(ids) is not tuple and isinstance(ids, Set):
+        return tuple(sorted(whole_numbers(list(ids), place, malformed)))
     return whole_numbers(ids, place, malformed)
 
 
@@ -316,6 +314,8 @@ def as_order(order: Any, place: str = "traversal_order") -> Traversal | tuple[in
     if order is None or type(order) is Traversal:
         return order
     if not isinstance(order, str):
+        if isinstance(order, Iterator):
+            order = list(islice(order, MAX_LISTED_TILES + 1))
         check_length(order, MAX_LISTED_TILES, place, malformed)
         return whole_numbers(order, place, malformed) or None
     if order.upper() in Traversal.__members__:

@@ -78,7 +78,8 @@ class Schedule(Immutable, Sequence[Action]):
         snakes have more tiles than a file may list.
         """
         # Imported here so that the reference simulator can use schedules without the Rust one.
-        from fuseplan._base.evaluation import evaluate, tile_lists
+        from fuseplan._base.evaluation import evaluate
+        from fuseplan._base.tile_lists import tile_lists
 
         report = evaluate(graph, self)
         return {

@@ -1,6 +1,6 @@
 """`Subgraph`: a set of ops, analysed once and then cheap to price."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -23,13 +23,13 @@ from fuseplan._base.models import (
     as_order,
 )
 from fuseplan._base.reprs import brief
-from fuseplan._base.values import int64_array, thread_request
+from fuseplan._base.values import as_list, int64_array, thread_request
 from fuseplan._native import NativeSubgraph
 
 if TYPE_CHECKING:
     from fuseplan._base.graph import Graph
 
-Configs = NDArray[Any] | Sequence[ConfigLike]
+Configs = NDArray[Any] | Iterable[ConfigLike]
 
 
 class Subgraph(Immutable):
@@ -104,8 +104,9 @@ class Subgraph(Immutable):
 
 def config_rows(configs: Configs) -> NDArray[np.int64]:
     """Configs as an `(n, 3)` array."""
-    if isinstance(configs, list | tuple):
-        configs = [(c.w, c.h, c.k) if isinstance(c, Config) else c for c in configs]
+    if isinstance(configs, list | tuple | Iterator):
+        listed = as_list(configs, "configs", malformed)
+        configs = [(c.w, c.h, c.k) if isinstance(c, Config) else c for c in listed]
     rows = int64_array(configs, "configs", malformed)
     if rows.shape != (0,) and rows.shape[1:] != (3,):
         raise malformed(f"configs has the shape {rows.shape}; it must be (n, 3), a row [w, h, k]")

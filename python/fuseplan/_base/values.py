@@ -7,7 +7,8 @@ import math
 import numbers
 import sys
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,9 @@ def real_number(value: Any, place: str, error: MakeError = FuseplanError) -> flo
 
 
 def as_list(values: Any, place: str, error: MakeError = FuseplanError) -> Sequence[Any]:
-    """A list, tuple, range or array as a sequence of plain Python values."""
+    """A list, tuple, range, array or iterator as a sequence of plain Python values."""
+    if isinstance(values, Iterator):
+        values = list(islice(values, _LONGEST_LIST + 1))
     if isinstance(values, np.ndarray) and values.ndim > 0:
         check_length(values, _LONGEST_LIST, place, error)
         items: list[Any] = values.tolist()

@@ -1,7 +1,8 @@
 """`solve`: checks its arguments, and runs the search in Rust."""
 
-import contextlib
+import dataclasses
 import math
+import numbers
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -75,13 +76,18 @@ def solve(
         raise raised
     solution = _solution(found, start)
     if callback is not None and raised is None:
-        with contextlib.suppress(StopIteration, KeyboardInterrupt):
+        try:
             callback(solution)
+        except (StopIteration, KeyboardInterrupt) as stop:
+            raised = stop
+    if isinstance(raised, KeyboardInterrupt):
+        # Even if the search had just ended: this is all that tells a caller's loop of the Ctrl-C.
+        return dataclasses.replace(solution, stop_reason="interrupted")
     return solution
 
 
 def _seconds_left(time_limit: Any, started: float) -> float:
-    is_endless = isinstance(time_limit, float) and time_limit == math.inf
+    is_endless = isinstance(time_limit, numbers.Real) and time_limit == math.inf
     seconds = _CENTURY if is_endless else real_number(time_limit, "time_limit")
     if seconds < 0:
         raise FuseplanError(f"time_limit is {shown(time_limit)}; it cannot be negative")

@@ -5,12 +5,16 @@ Ctrl-C or a kill keeps the best so far.
 """
 
 import argparse
+import dataclasses
 import math
 import os
+import sys
 import time
+import warnings
 
-from fuseplan._base import FuseplanError, Graph, Schedule, evaluate
-from fuseplan._base.files import check_writable, write_json
+from fuseplan._base import FuseplanError, FuseplanWarning, Graph, Schedule, evaluate
+from fuseplan._base.files import check_writable, is_standard_output, is_stream, write_json
+from fuseplan._base.tile_lists import listable
 from fuseplan._cli.output import DONE, number, print_json, printable
 from fuseplan._cli.status_line import status_line
 from fuseplan._search import NoScheduleError, Solution, solve, unfused_schedule
@@ -40,46 +44,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-class _Progress:
-    """Keeps OUT and the status line up to date."""
-
-    def __init__(self, graph: Graph, out: str | None) -> None:
-        self.graph, self.out = graph, out
-        self.started = time.perf_counter()
-        self.latest: Solution | None = None
-
-    def improved(self, solution: Solution) -> None:
-        self.latest = solution
-        # A pipe cannot be replaced, so it gets the result alone.
-        is_replaceable = self.out and (os.path.isfile(self.out) or not os.path.exists(self.out))
-        if solution.stop_reason is None and is_replaceable:
-            self.write(solution)
-
-    def write(self, solution: Solution) -> None:
-        if self.out is not None:
-            write_json(self.out, solution.schedule.to_json(self.graph))
-
-    def seconds(self) -> float:
-        return time.perf_counter() - self.started
-
-    def status(self) -> str:
-        best = "looking for a schedule that fits"
-        if self.latest is not None:
-            best = f"latency {number(self.latest.latency)}, gap {self.latest.gap:.2%}"
-        return f"{self.seconds():.1f} s: {best} (Ctrl-C keeps the best so far)"
-
-
 def run(args: argparse.Namespace) -> int:
     graph = Graph.from_json_file(args.problem)
     initial = None if args.initial is None else Schedule.from_json_file(args.initial)
     if args.out is not None:
-        check_writable(args.out)
-        if os.path.isfile(args.out) and os.path.samefile(args.problem, args.out):
-            raise FuseplanError(f"OUT is the problem's own file, {args.out}; it would be lost")
-    unfused = _unfused_latency(graph)
+        _check_out(args)
     progress = _Progress(graph, args.out)
     with status_line(progress.status):
-        solution = solve(
+        found = solve(
             graph,
             args.time_limit,
             args.iterations,
@@ -89,33 +61,70 @@ def run(args: argparse.Namespace) -> int:
             operand_fusion=args.operand_fusion,
             callback=progress.improved,
         )
-    progress.write(solution)
-    speedup = unfused / solution.latency if unfused and solution.latency else None
-    if args.json:
-        print_json(
-            {
-                "latency": solution.latency,
-                "lower_bound": solution.lower_bound,
-                "gap": solution.gap if math.isfinite(solution.gap) else None,
-                "stop_reason": solution.stop_reason,
-                "subgraphs": len(solution.schedule),
-                "unfused_latency": unfused,
-                "speedup": speedup,
-                "iterations": solution.iterations,
-                "seconds": progress.seconds(),
-            }
+    solution = progress.write(found)
+    if solution is not found:
+        warnings.warn(
+            "some snake orders have too many tiles to list in a file, so OUT has raster order "
+            f"there; with the snakes the latency is {number(found.latency)}",
+            FuseplanWarning,
+            stacklevel=1,
         )
-        return DONE
-    gap = "proved optimal" if solution.gap == 0 else f"gap {solution.gap:.2%}"
-    subgraphs = f"{len(solution.schedule):,} subgraph{'' if len(solution.schedule) == 1 else 's'}"
-    print(f"latency      {number(solution.latency)} in {subgraphs}")
-    print(f"lower bound  {number(solution.lower_bound)} ({gap})")
-    if unfused and speedup:
-        print(f"unfused      {number(unfused)} (speed-up {speedup:.2f}x)")
-    print(f"stopped      after {progress.seconds():.2f} s: {_STOPPED[str(solution.stop_reason)]}")
-    if args.out is not None:
-        print(f"wrote        {printable(args.out)}")
+    if args.json:
+        print_json(_figures(solution, progress))
+    else:
+        is_taken = args.out is not None and is_standard_output(args.out)
+        print(_summary(solution, progress), file=sys.stderr if is_taken else sys.stdout)
     return DONE
+
+
+def _check_out(args: argparse.Namespace) -> None:
+    check_writable(args.out)
+    if os.path.isfile(args.out) and os.path.samefile(args.problem, args.out):
+        raise FuseplanError(f"OUT is the problem's own file, {args.out}; it would be lost")
+    if args.json and is_standard_output(args.out):
+        raise FuseplanError(f"OUT, {args.out}, is standard output, which --json needs for itself")
+
+
+class _Progress:
+    """Keeps OUT and the status line up to date."""
+
+    def __init__(self, graph: Graph, out: str | None) -> None:
+        self.graph, self.out = graph, out
+        self.started = time.perf_counter()
+        self.latest: Solution | None = None
+        self.unfused: float | None = None
+
+    def improved(self, solution: Solution) -> None:
+        is_first, self.latest = self.latest is None, solution
+        # A stream cannot be replaced, so it gets the result alone.
+        if solution.stop_reason is None and self.out is not None and not is_stream(self.out):
+            self.write(solution)
+        if is_first:
+            # Here it runs alongside the search, and delays neither OUT nor the end.
+            self.unfused = _unfused_latency(self.graph)
+
+    def write(self, solution: Solution) -> Solution:
+        """Returns the solution as OUT holds it."""
+        if self.out is None:
+            return solution
+        schedule = listable(self.graph, solution.schedule)
+        write_json(self.out, schedule.to_json(self.graph))
+        if schedule is solution.schedule:
+            return solution
+        latency = evaluate(self.graph, schedule).total_latency
+        return dataclasses.replace(solution, schedule=schedule, latency=latency)
+
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+    def speedup(self, solution: Solution) -> float | None:
+        return self.unfused / solution.latency if self.unfused and solution.latency else None
+
+    def status(self) -> str:
+        best = "looking for a schedule that fits"
+        if self.latest is not None:
+            best = f"latency {number(self.latest.latency)}, gap {self.latest.gap:.2%}"
+        return f"{self.seconds():.1f} s: {best} (Ctrl-C keeps the best so far)"
 
 
 def _unfused_latency(graph: Graph) -> float | None:
@@ -123,3 +132,32 @@ def _unfused_latency(graph: Graph) -> float | None:
         return evaluate(graph, unfused_schedule(graph)).total_latency
     except NoScheduleError:
         return None
+
+
+def _figures(solution: Solution, progress: _Progress) -> dict[str, object]:
+    return {
+        "latency": solution.latency,
+        "lower_bound": solution.lower_bound,
+        "gap": solution.gap if math.isfinite(solution.gap) else None,
+        "stop_reason": solution.stop_reason,
+        "subgraphs": len(solution.schedule),
+        "unfused_latency": progress.unfused,
+        "speedup": progress.speedup(solution),
+        "iterations": solution.iterations,
+        "seconds": progress.seconds(),
+    }
+
+
+def _summary(solution: Solution, progress: _Progress) -> str:
+    gap = "proved optimal" if solution.gap == 0 else f"gap {solution.gap:.2%}"
+    subgraphs = f"{len(solution.schedule):,} subgraph{'' if len(solution.schedule) == 1 else 's'}"
+    lines = {
+        "latency": f"{number(solution.latency)} in {subgraphs}",
+        "lower bound": f"{number(solution.lower_bound)} ({gap})",
+    }
+    if progress.unfused and (speedup := progress.speedup(solution)):
+        lines["unfused"] = f"{number(progress.unfused)} (speed-up {speedup:.2f}x)"
+    lines["stopped"] = f"after {progress.seconds():.2f} s: {_STOPPED[str(solution.stop_reason)]}"
+    if progress.out is not None:
+        lines["wrote"] = printable(progress.out)
+    return "\n".join(f"{label:<13}{text}" for label, text in lines.items())

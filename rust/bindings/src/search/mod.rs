@@ -117,7 +117,12 @@ fn solve_graph<'py>(
 ) -> PyResult<(Found<'py>, Option<PyErr>)> {
     let (options, mut watcher) = (settings.into(), PythonWatcher { callback, raised: None });
     match py.detach(|| solve(&graph.graph, &options, &mut watcher)) {
-        Ok(solution) => Ok((found(py, &solution)?, watcher.raised)),
+        Ok(solution) => {
+            let found = found(py, &solution)?;
+            // A signal since the last poll would otherwise be raised on return, losing the result.
+            let late = py.check_signals().err();
+            Ok((found, watcher.raised.or(late)))
+        }
         Err(none) => Err(watcher.raised.unwrap_or_else(|| no_schedule(none))),
     }
 }
