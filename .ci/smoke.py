@@ -24,14 +24,29 @@ assert (package / "py.typed").exists()
 assert (package / "_native.pyi").exists()
 
 problem = sys.argv[1]
+graph = fp.Graph.from_json_file(problem)
 with tempfile.TemporaryDirectory() as folder:
     out = str(Path(folder, "schedule.json"))
     solved = command("solve", problem, out, "--iterations", "2000")
     evaluated = command("evaluate", problem, out)
-    checked = fp.reference.evaluate(
-        fp.Graph.from_json_file(problem), fp.Schedule.from_json_file(out)
-    )
+    checked = fp.reference.evaluate(graph, fp.Schedule.from_json_file(out))
     assert command("explain", problem, out, "--html", str(Path(folder, "page.html")))["subgraphs"]
 assert math.isclose(solved["latency"], evaluated["total_latency"])
 assert math.isclose(solved["latency"], checked.total_latency)
+
+# The page above read the style sheet; these are the other data files.
+assert all(fp.HardwareProfile.named(name) for name in ("small", "medium", "large"))
+
+for extra, feature in {
+    "gym": lambda: fp.gym,
+    "onnx": lambda: fp.from_onnx("model.onnx"),
+    "plot": lambda: fp.sweep(graph, capacity=[60_000], iterations=10).plot(),
+    "testing": lambda: fp.testing,
+}.items():
+    try:
+        feature()
+        message = "it ran"
+    except fp.MissingExtraError as error:
+        message = str(error)
+    assert f"fuseplan[{extra}]" in message, f"without the extra {extra}: {message}"
 print(f"solved and evaluated: latency {solved['latency']:,.1f}")

@@ -18,7 +18,7 @@ def require_release_build() -> None:
     if _native.DEBUG_BUILD:
         sys.exit("this is a debug build, whose timings mean nothing; use `make bench`")
     print(
-        f"fuseplan {_native.VERSION}, Python {platform.python_version()}, "
+        f"fuseplan {fp.__version__}, Python {platform.python_version()}, "
         f"{_processor()}, {os.cpu_count()} cores"
     )
 

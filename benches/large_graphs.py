@@ -1,9 +1,11 @@
-"""How deriving, loading and evaluating grow from 100,000 ops to 1,000,000.
+"""How deriving, loading, evaluating and solving grow from 100,000 ops to 1,000,000.
 
 The targets for deriving are at most 12 times the time and memory, and under 300 bytes an op.
 """
 
 import multiprocessing
+import resource
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,6 +21,7 @@ from fuseplan._cli.output import table
 from fuseplan._native import NativeGraph
 
 SIZES = (100_000, 1_000_000)
+TIME_LIMIT = 10
 
 
 def problem(shape: str, ops: int) -> dict[str, Any]:
@@ -53,6 +56,27 @@ def derive_seconds_from_cold(graph: fp.Graph, folder: Path) -> float:
         return min(pool.apply(derive_seconds, (path, graph.hardware)) for _ in range(5))
 
 
+def solve_figures(path: Path) -> dict[str, float]:
+    graph = fp.Graph.from_json_file(path)
+    figures: dict[str, float] = {}
+    for name, limit in (("the first schedule", 0), (f"a limit of {TIME_LIMIT} s", TIME_LIMIT)):
+        start = time.perf_counter()
+        solution = fp.solve(graph, limit)
+        figures[f"solve, {name}, wall ms"] = 1e3 * (time.perf_counter() - start)
+    assert fp.evaluate(graph, solution.schedule).total_latency == solution.latency
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return figures | {
+        "solve, latency / bound": 1 + solution.gap,
+        "load and solve, peak MB": peak * (1 if sys.platform == "darwin" else 1024) / 1e6,
+    }
+
+
+def solve_figures_alone(path: Path) -> dict[str, float]:
+    """In a child of the fork server, since a child of ours would inherit our peak memory."""
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        return pool.apply(solve_figures, (path,))
+
+
 def measure(shape: str, ops: int, folder: Path) -> dict[str, float]:
     path = folder / "problem.json"
     write_json(path, problem(shape, ops))
@@ -70,7 +94,8 @@ def measure(shape: str, ops: int, folder: Path) -> dict[str, float]:
         for name, each in work.items()
     }
     size = graph._native.heap_bytes
-    return figures | {"tables in Rust, MB": size / 1e6, "tables in Rust, bytes an op": size / ops}
+    figures |= {"tables in Rust, MB": size / 1e6, "tables in Rust, bytes an op": size / ops}
+    return figures | solve_figures_alone(path)
 
 
 def main() -> None:

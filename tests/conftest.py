@@ -1,5 +1,7 @@
 """Hypothesis is seeded and quick; `pytest --hypothesis-profile=long` searches further."""
 
+import signal
+
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -15,3 +17,5 @@ settings.register_profile("long", settings.get_profile("quick"), max_examples=50
 
 def pytest_configure(config):
     settings.load_profile(config.getoption("--hypothesis-profile") or "quick")
+    # A background job starts with Ctrl-C ignored, which the tests' child processes would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)

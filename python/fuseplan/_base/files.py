@@ -52,7 +52,9 @@ def check_writable(path: StrPath) -> None:
     """Raises the OSError that writing `path` would, so that long work can fail before it starts."""
     name = os.fspath(path)
     folder = os.path.dirname(os.path.realpath(name))
-    if os.path.isdir(name or os.curdir):
+    if not name:
+        raise FileNotFoundError(errno.ENOENT, "the path to write to is empty")
+    if os.path.isdir(name):
         raise IsADirectoryError(errno.EISDIR, "this is a folder, not a file", name)
     if is_stream(name):
         return
