@@ -10,7 +10,7 @@ use fuseplan_core::schedule::{Config, Traversal};
 use fuseplan_core::sim::Role;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple, PyType};
-use pyo3::{IntoPyObjectExt, intern};
+use pyo3::{IntoPyObjectExt, ffi, intern};
 
 use crate::simulate::write;
 
@@ -24,7 +24,16 @@ macro_rules! record {
     ($class:expr, $($field:ident: $value:expr),+ $(,)?) => {{
         let py = $class.py();
         write::instance(&$class, [$((intern!(py, stringify!($field)), $value.into_bound_py_any(py)?)),+])
+            .inspect(untrack)
     }};
+}
+
+/// A record is frozen and in no cycle, yet the collector would walk all of them again and again
+/// while a large explanation is being made.
+fn untrack(record: &Object<'_>) {
+    // SAFETY: it is a live instance of a Python class with slots, so of a type with collector
+    // support, and the deallocator of such a class accepts an untracked object.
+    unsafe { ffi::PyObject_GC_UnTrack(record.as_ptr().cast()) }
 }
 
 pub(super) struct Writer<'a, 'py> {

@@ -177,7 +177,11 @@ impl Priced<'_> {
                 Source::Load(member) => &mut ledger.loads[member as usize],
                 Source::Job(op) => &mut ledger.jobs[op as usize],
             };
-            slices.extend([first, last].into_iter().filter(|slice| slice.count > 0));
+            for slice in [first, last].into_iter().filter(|slice| slice.count > 0) {
+                // Most have one slice, and room for four would double a large subgraph's memory.
+                slices.reserve_exact(1);
+                slices.push(slice);
+            }
         }
         self.lower_jobs_to_their_inputs(&mut ledger);
         ledger
