@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 import math
+import os
 import pickle
 
 import numpy as np
@@ -153,7 +154,7 @@ def test_the_command(graph, tmp_path):
         (["--bandwidth", "inf"], "finite"),
         (["--native", "8x"], "'' is not a number"),
         (["--csv", "missing/table.csv"], "does not exist"),
-        (["--csv", "problem.json"], "PROBLEM and --csv are the same file"),
+        (["--csv", "problem.json"], "--csv and PROBLEM are the same file"),
         (["--plot", "plot.txt"], "must end in .png"),
     ],
 )
@@ -164,6 +165,16 @@ def test_the_command_refuses_before_solving(tmp_path, monkeypatch, arguments, me
     assert (run.status, run.stdout) == (2, "")
     assert message in run.stderr
     assert list(tmp_path.iterdir()) == [problem]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/stdout"), reason="needs /dev/stdout")
+def test_a_table_sent_to_standard_output_has_it_alone():
+    command = "-m", "fuseplan", "sweep", PROBLEM, "--iterations", 0, "--csv", "/dev/stdout"
+    run = run_python(*command)
+    assert [line.count(",") for line in run.stdout.splitlines()] == [8, 8]
+    assert "lower bound" in run.stderr
+    run = run_python(*command, "--json")
+    assert (run.status, run.json["error"]["code"]) == (2, "bad_input")
 
 
 def test_only_the_plot_needs_its_extra(tmp_path):

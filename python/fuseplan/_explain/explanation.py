@@ -89,7 +89,7 @@ class Explanation:
             "subgraphs": plain(self.subgraphs),
         }
 
-    # The renderers are imported on use, to keep `import fuseplan` quick.
+    # The renderers import this module, so they are imported on use.
 
     def to_text(self, *, subgraphs: Iterable[int] | None = None) -> str:
         """A summary, then all about each of `subgraphs`; by default, the slowest in brief."""

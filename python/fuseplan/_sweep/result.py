@@ -1,5 +1,6 @@
 """A sweep's table, and the errors that carry part of one."""
 
+import csv
 import io
 import math
 from collections.abc import Sequence
@@ -93,8 +94,6 @@ class SweepResult(Sequence[SweepPoint]):
 
     def to_csv(self, path: StrPath | None = None) -> str:
         """The table as text, which is also written to `path` if that is given."""
-        import csv
-
         text = io.StringIO()
         writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
         writer.writeheader()

@@ -9,9 +9,10 @@ import os
 import re
 from itertools import chain
 
-from fuseplan._base import FuseplanError, Graph, Schedule
-from fuseplan._base.files import check_writable, write_atomically
+from fuseplan._base import Graph, Schedule
+from fuseplan._base.files import write_atomically
 from fuseplan._cli.output import DONE, print_json
+from fuseplan._cli.output_files import check_outputs
 from fuseplan._explain import Comparison, FusionVerdict, compare, explain, to_dot, why_not_fused
 
 _FILES = {
@@ -43,7 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    _check_outputs(args)
+    inputs = {"PROBLEM": args.problem, "SCHEDULE": args.schedule, "--compare": args.compare}
+    outputs = {f"--{option}": getattr(args, option) for option in _FILES}
+    text = check_outputs(inputs, outputs, json=args.json)
     graph = Graph.from_json_file(args.problem)
     schedule = Schedule.from_json_file(args.schedule)
     explanation = explain(graph, schedule)
@@ -73,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
     parts = [str(answer) for answer in answers.values()]
     if chosen is not None or not answers:
         parts.insert(0, explanation.to_text(subgraphs=chosen))
-    print("\n\n".join(parts))
+    print("\n\n".join(parts), file=text)
     return DONE
 
 
@@ -86,15 +89,3 @@ def _ranges(text: str) -> list[range]:
             raise argparse.ArgumentTypeError(f"{part!r} is not an index or a range such as 4-7")
         ranges.append(run)
     return ranges
-
-
-def _check_outputs(args: argparse.Namespace) -> None:
-    """Fails before any work is done, and before one file could replace another."""
-    inputs = {"PROBLEM": args.problem, "SCHEDULE": args.schedule, "--compare": args.compare}
-    taken = {os.path.realpath(path): name for name, path in inputs.items() if path}
-    for option in _FILES:
-        if (path := getattr(args, option)) is not None:
-            check_writable(path)
-            other = taken.setdefault(os.path.realpath(path), f"--{option}")
-            if other != f"--{option}" and (os.path.isfile(path) or not os.path.exists(path)):
-                raise FuseplanError(f"--{option} and {other} are the same file, {path}")

@@ -5,14 +5,13 @@ Ctrl-C, the same command resumes.
 """
 
 import argparse
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from fuseplan._base import FuseplanError, Graph
-from fuseplan._base.files import check_writable
+from fuseplan._base import Graph
 from fuseplan._cli.output import DONE, print_json, printable, table
+from fuseplan._cli.output_files import check_outputs
 from fuseplan._cli.status_line import status_line
 from fuseplan._sweep import SweepInterrupted, SweepPoint, SweepResult, sweep
 from fuseplan._sweep.grid import native_text
@@ -47,7 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     graph = Graph.from_json_file(args.problem)
-    _check_outputs(args)
+    outputs = {"--csv": args.csv, "--plot": args.plot, "--resume": args.resume}
+    text = check_outputs({"PROBLEM": args.problem}, outputs, json=args.json)
+    if args.plot is not None:
+        plot_format(args.plot)
     status = "starting"
 
     def progress(finished: int, total: int) -> None:
@@ -71,32 +73,23 @@ def run(args: argparse.Namespace) -> int:
             )
     except SweepInterrupted as stop:
         # With --json, standard output is left for the error's object.
-        print(_table(stop.result), file=sys.stderr if args.json else sys.stdout)
+        print(_table(stop.result), file=sys.stderr if args.json else text)
         advice = "the same command resumes" if stop.resumable else "nothing was kept"
         print(f"fuseplan: {status}; {advice}", file=sys.stderr)
         raise
-    if not args.json:
-        print(_table(result) + _summary(result))
-    for path, write in (args.csv, result.to_csv), (args.plot, result.plot):
-        if path is not None:
-            write(path)
-            if not args.json:
-                print(f"wrote {printable(path)}")
+    lines = [_table(result) + _summary(result)]
+    # A closed pipe must not cost the files, nor a full disk the table.
+    try:
+        for path, write in (args.csv, result.to_csv), (args.plot, result.plot):
+            if path is not None:
+                write(path)
+                lines.append(f"wrote {printable(path)}")
+    finally:
+        if not args.json:
+            print("\n".join(lines), file=text)
     if args.json:
         print_json(result.to_json())
     return DONE
-
-
-def _check_outputs(args: argparse.Namespace) -> None:
-    """Before any solving, so that no work is wasted and no file overwrites another."""
-    uses = {os.path.realpath(args.problem): "PROBLEM"}
-    for option, path in ("--csv", args.csv), ("--plot", args.plot), ("--resume", args.resume):
-        if path is not None:
-            check_writable(path)
-            if (other := uses.setdefault(os.path.realpath(path), option)) != option:
-                raise FuseplanError(f"{other} and {option} are the same file, {path}")
-    if args.plot is not None:
-        plot_format(args.plot)
 
 
 def _table(result: SweepResult) -> str:

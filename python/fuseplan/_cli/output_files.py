@@ -1,0 +1,33 @@
+"""Checking the files that a command will write, before it does any work."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import TextIO
+
+from fuseplan._base import FuseplanError
+from fuseplan._base.files import check_writable, is_standard_output, is_stream
+
+_Paths = Mapping[str, str | None]
+"""By the argument's name; None if it was not given."""
+
+
+def check_outputs(inputs: _Paths, outputs: _Paths, *, json: bool) -> TextIO:
+    """Raises if an output cannot be written or would spoil another file.
+
+    Returns where the command's own text goes: standard output, unless a file does.
+    """
+    taken = {os.path.realpath(path): name for name, path in inputs.items() if path}
+    text = sys.stdout
+    for name, path in outputs.items():
+        if path is None:
+            continue
+        check_writable(path)
+        if is_standard_output(path):
+            if json:
+                raise FuseplanError(f"{name}, {path}, is standard output, which --json needs")
+            text = sys.stderr
+        other = taken.setdefault(os.path.realpath(path), name)
+        if other != name and not is_stream(path):
+            raise FuseplanError(f"{name} and {other} are the same file, {path}")
+    return text
