@@ -112,3 +112,12 @@ def test_bad_options(options, message):
     run = pipeline(options)
     assert (run.status, run.stdout) == (2, "")
     assert message in run.stderr
+
+
+@pytest.mark.parametrize("option", ["--trace", "--save-plan"])
+def test_the_problem_is_never_overwritten(tmp_path, option):
+    problem = tmp_path / "problem.json"
+    problem.write_text("{}")
+    run = pipeline(f"{SHAPE} gpipe", problem, option, problem)
+    assert (run.status, problem.read_text()) == (2, "{}")
+    assert f"{option} would overwrite" in run.stderr

@@ -181,3 +181,14 @@ def test_the_validator_names_the_fault(changes, options, message):
     spans = {op: span for op, span in (spans | changes).items() if span}
     with pytest.raises(pl.PipelineError, match=message):
         pl.validate(PLAN, spans, **options)
+
+
+def test_the_validator_reads_the_json_form():
+    data = pl.simulate(PLAN, UNIT).to_json()
+    pl.validate(PLAN, data)
+    data["ops"][-1]["start"] = 0
+    with pytest.raises(pl.PipelineError, match="starts at 0"):
+        pl.validate(PLAN, data)
+    del data["ops"][0]["end"]
+    with pytest.raises(pl.PipelineError, match=r"ops\[0\] has no 'end'"):
+        pl.validate(PLAN, data)

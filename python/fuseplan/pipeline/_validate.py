@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, pairwise
+from typing import Any
 
-from fuseplan._base.values import as_list, real_number, shown
+from fuseplan._base.values import as_list, real_number, require_keys, shown
 from fuseplan.pipeline._checks import check_type, not_negative
 from fuseplan.pipeline._durations import Durations, op_times
 from fuseplan.pipeline._errors import PipelineError
@@ -18,14 +19,14 @@ _Spans = dict[Op, tuple[float, float]]
 
 def validate(
     plan: Plan,
-    timeline: Timeline | Mapping[Op, Sequence[float]] | Mapping[str, Sequence[float]],
+    timeline: Timeline | Mapping[Op, Sequence[float]] | Mapping[str, Any],
     *,
     transfer: float | Sequence[float] = 0.0,
     tolerance: float = 0.0,
 ) -> None:
     """Raises `PipelineError` unless `timeline` is a way to run `plan`.
 
-    `timeline` may be a mapping from op to `(start, end)`, measured or from another simulator. It
+    `timeline` may be its JSON form, or map each op to a `(start, end)` from anywhere. It
     must hold exactly the plan's ops; each rank's must be in order, with no overlap; and none may
     start before its dependencies arrive, `transfer` being as in `Durations`. An op may start up to
     `tolerance` early, and any amount late.
@@ -49,7 +50,7 @@ def _spans(timeline: object) -> _Spans:
             f"timeline is {shown(timeline)}; it must be a Timeline, or map ops to (start, end)"
         )
     spans: _Spans = {}
-    for name, span in timeline.items():
+    for name, span in _listed(timeline["ops"]) if "ops" in timeline else timeline.items():
         op = as_op(name, "a key of timeline")
         times = as_list(span, f"timeline[{op}]", PipelineError)
         if len(times) != 2 or op in spans:
@@ -57,6 +58,15 @@ def _spans(timeline: object) -> _Spans:
         start, end = (real_number(time, f"a time of {op}", PipelineError) for time in times)
         spans[op] = start, end
     return spans
+
+
+def _listed(ops: object) -> Iterator[tuple[object, object]]:
+    """The names and spans in the `ops` of `Timeline.to_json`."""
+    for at, entry in enumerate(as_list(ops, "ops", PipelineError)):
+        if not isinstance(entry, Mapping):
+            raise PipelineError(f"ops[{at}] is {shown(entry)}; it needs an op, a start and an end")
+        require_keys(entry, ("op", "start", "end"), f"entry ops[{at}]", PipelineError)
+        yield entry["op"], (entry["start"], entry["end"])
 
 
 def _membership_faults(plan: Plan, spans: _Spans) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Simulate a pipeline-parallel run, with times that you give or from a problem cut into stages."""
 
 import argparse
+import os
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -70,8 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check_options(args)
-    for path in _given(args, "trace", "save_plan").values():
-        check_writable(path)
+    _check_outputs(args)
     if args.plan is None:
         plan = pl.generate(args.schedule, args.stages, args.microbatches, chunks=args.chunks)
     else:
@@ -156,6 +156,16 @@ def _check_options(args: argparse.Namespace) -> None:
         refuse(_DRAWS, "needs --trials")
     elif args.relative_std is None:
         warnings.warn("without --relative-std, all trials are equal", FuseplanWarning, stacklevel=1)
+
+
+def _check_outputs(args: argparse.Namespace) -> None:
+    taken = {os.path.realpath(path) for path in _given(args, "problem", "plan").values()}
+    for key, path in _given(args, "trace", "save_plan").items():
+        check_writable(path)
+        if os.path.realpath(path) in taken and (os.path.isfile(path) or not os.path.exists(path)):
+            option = key.replace("_", "-")
+            raise pl.PipelineError(f"--{option} would overwrite {path}, which this run also uses")
+        taken.add(os.path.realpath(path))
 
 
 def _stated_durations(args: argparse.Namespace, plan: pl.Plan) -> pl.Durations:
