@@ -9,7 +9,7 @@ from __future__ import annotations
 from fuseplan._base import ProblemError, Tensor
 from fuseplan._frontend import flops
 from fuseplan._frontend.builder import GraphBuilder
-from fuseplan._frontend.checks import extent
+from fuseplan._frontend.checks import extent, text
 
 __all__ = ["attention", "gated_mlp", "layer_norm", "linear", "mlp", "softmax", "transformer_layer"]
 
@@ -18,7 +18,7 @@ def linear(
     builder: GraphBuilder, x: Tensor, features: int, *, bias: bool = True, name: str = "linear"
 ) -> Tensor:
     """`x @ weight + bias`."""
-    call = builder._call("linear", name, (x,))
+    call = _call(builder, "linear", name, (x,))
     features = extent(features, call, "features")
     y = builder.matmul(x, builder.input(x.width, features, name=f"{name}.weight"), name=name)
     if not bias:
@@ -29,7 +29,7 @@ def linear(
 
 def layer_norm(builder: GraphBuilder, x: Tensor, *, name: str = "norm") -> Tensor:
     """One op for each row's mean and variance, and one that normalises, scales and shifts."""
-    builder._call("layer_norm", name, (x,))
+    _call(builder, "layer_norm", name, (x,))
     statistics = builder.reduce(x, flops=flops.NORM_STATISTICS, name=f"{name}.statistics")
     gain = builder.input(1, x.width, name=f"{name}.gain")
     bias = builder.input(1, x.width, name=f"{name}.bias")
@@ -38,7 +38,7 @@ def layer_norm(builder: GraphBuilder, x: Tensor, *, name: str = "norm") -> Tenso
 
 def softmax(builder: GraphBuilder, x: Tensor, *, name: str = "softmax") -> Tensor:
     """One op for each row's maximum and sum of exponentials, and one that normalises."""
-    builder._call("softmax", name, (x,))
+    _call(builder, "softmax", name, (x,))
     statistics = builder.reduce(x, flops=flops.SOFTMAX_STATISTICS, name=f"{name}.statistics")
     return builder.pointwise(x, statistics, flops=flops.SOFTMAX_APPLY, name=name)
 
@@ -47,7 +47,7 @@ def mlp(
     builder: GraphBuilder, x: Tensor, hidden: int, *, bias: bool = True, name: str = "mlp"
 ) -> Tensor:
     """`down(gelu(up(x)))`, as wide as `x`."""
-    hidden = extent(hidden, builder._call("mlp", name, (x,)), "hidden")
+    hidden = extent(hidden, _call(builder, "mlp", name, (x,)), "hidden")
     up = linear(builder, x, hidden, bias=bias, name=f"{name}.up")
     active = builder.pointwise(up, flops=flops.GELU, name=f"{name}.gelu")
     return linear(builder, active, x.width, bias=bias, name=f"{name}.down")
@@ -57,7 +57,7 @@ def gated_mlp(
     builder: GraphBuilder, x: Tensor, hidden: int, *, bias: bool = False, name: str = "mlp"
 ) -> Tensor:
     """`down(silu(gate(x)) * up(x))`, as wide as `x`."""
-    hidden = extent(hidden, builder._call("gated_mlp", name, (x,)), "hidden")
+    hidden = extent(hidden, _call(builder, "gated_mlp", name, (x,)), "hidden")
     gate = linear(builder, x, hidden, bias=bias, name=f"{name}.gate")
     up = linear(builder, x, hidden, bias=bias, name=f"{name}.up")
     active = builder.pointwise(gate, up, flops=flops.SILU + 1, name=f"{name}.silu")
@@ -113,13 +113,20 @@ def transformer_layer(
 ) -> Tensor:
     """Self-attention, then an MLP; each has a layer norm before it and a residual round it."""
     _checked_heads(builder, "transformer_layer", name, x, heads, x, mask)
-    extent(hidden, builder._call("transformer_layer", name), "hidden")
+    extent(hidden, _call(builder, "transformer_layer", name, ()), "hidden")
     y = layer_norm(builder, x, name=f"{name}.norm1")
     y = attention(builder, y, heads, mask=mask, bias=bias, name=f"{name}.attention")
     x = builder.pointwise(x, y, name=f"{name}.residual1")
     y = layer_norm(builder, x, name=f"{name}.norm2")
     y = (gated_mlp if gated else mlp)(builder, y, hidden, bias=bias, name=f"{name}.mlp")
     return builder.pointwise(x, y, name=f"{name}.residual2")
+
+
+def _call(builder: GraphBuilder, block: str, name: str, tensors: tuple[Tensor, ...]) -> str:
+    """Checks what every block takes, and returns what its errors start with."""
+    if not isinstance(builder, GraphBuilder):
+        raise ProblemError(f"{block}: expected a GraphBuilder first, got {type(builder).__name__}")
+    return builder._call(block, text(name, f"{block}: name"), tensors)
 
 
 def _checked_heads(
@@ -131,7 +138,7 @@ def _checked_heads(
     context: Tensor,
     mask: Tensor | None,
 ) -> int:
-    call = builder._call(block, name, (x, context) if mask is None else (x, context, mask))
+    call = _call(builder, block, name, (x, context) if mask is None else (x, context, mask))
     heads = extent(heads, call, "heads")
     if x.width % heads:
         raise ProblemError(f"{call}: {x.width} features do not divide into {heads} heads")

@@ -146,3 +146,12 @@ def test_the_example_writes_a_problem(tmp_path):
     graph = fp.Graph.from_json_file(tmp_path / "decoder.json")
     assert {op.layer for op in graph.operations} == {"block0", "block1", "head"}
     assert fits_unfused(graph)
+
+
+def test_a_block_without_its_builder_or_its_name():
+    builder = fp.GraphBuilder()
+    x = builder.input(4, 4)
+    with pytest.raises(fp.ProblemError, match="softmax: expected a GraphBuilder first"):
+        fp.blocks.softmax(x, x)
+    with pytest.raises(fp.ProblemError, match="linear: name is"):
+        fp.blocks.linear(builder, x, 4, name=None)

@@ -102,6 +102,7 @@ def branch(m, x):
         (lambda m, x: m.Add(x, "ghost"), "'Add_0'.*reads 'ghost'"),
         (lambda m, x: m.Dropout(x, outputs=2)[1], "'Dropout_0'.*optional output"),
         (lambda m, x: m.ReduceSum(m.input("long", 2, 5000), [1]), "'ReduceSum_0'.*room for 5,001"),
+        (lambda m, x: m.GroupNormalization("", x, x, num_groups=2), "'GroupNormalization_0'"),
         (lambda m, x: m.Shape(x), "nothing to schedule"),
     ],
 )

@@ -136,7 +136,11 @@ def test_sibling_slices_share_one_split_and_unused_parts_are_not_stored():
 IMAGE = (2, 8, 6, 6)
 CASES = {
     "grouped conv": (lambda m, x: m.Conv(x, m.weight(6, 4, 3, 3), group=2), 2 * 16 * 6 * 36, 192),
-    "depthwise conv": (lambda m, x: m.Conv(x, m.weight(8, 1, 3, 3), m.weight(8), group=8), 0, 256),
+    "depthwise conv": (
+        lambda m, x: m.Conv(x, m.weight(8, 1, 3, 3), m.weight(8), group=8),
+        256 * 9,
+        256,
+    ),
     "transposed conv": (
         lambda m, x: m.ConvTranspose(x, m.weight(8, 3, 2, 2), strides=[2, 2]),
         2 * 36 * 8 * 12,
@@ -213,3 +217,33 @@ def test_layers_come_from_weights_where_nodes_have_no_scope():
         x = m.Relu(m.MatMul(x, m.weight(4, 4, name=name)))
     layers = [op.layer for op in fp.from_onnx(m.done(x)).graph.operations]
     assert layers == ["stem"] * 2 + ["blocks.0"] * 2 + ["blocks.1"] * 2
+
+
+def test_a_depthwise_conv_on_the_vector_unit():
+    m = Model()
+    model = m.done(m.Conv(m.input("x", *IMAGE), m.weight(16, 1, 3, 3), group=8))
+    assert matmuls(fp.from_onnx(model).graph) == [(32, 9, 2)] * 8
+    graph = fp.from_onnx(model, hardware=profile(), depthwise="vector").graph
+    assert (graph.op_count, macs(graph), stored(graph)) == (1, 0, 512)
+    with pytest.raises(fp.ProblemError, match="depthwise is"):
+        fp.from_onnx(model, depthwise="array")
+
+
+def test_a_global_pool_of_an_image_in_bands():
+    m = Model()
+    image = m.Conv(m.input("x", 1, 3, 96, 96), m.weight(4, 3, 3, 3), pads=[1] * 4)
+    graph = fp.from_onnx(m.done(m.GlobalAveragePool(image)), hardware=profile()).graph
+    assert (macs(graph), stored(graph)) == (96 * 96 * 4 * 27, 4)
+    assert fits_unfused(graph)
+
+
+def test_a_constant_that_is_cast_like_an_input_stays_constant():
+    graph = imported(lambda m, x: m.Mul(x, m.CastLike(2, x)), (4, 4))
+    assert graph.op_count == 2
+    assert shapes(graph, graph.graph_input_tensor_ids) == [(4, 4)]
+
+
+def test_a_hardware_spec_is_kept_to_the_last_digit():
+    bandwidth = next(x for x in map(math.sqrt, range(2, 999)) if x * 1e6 / 1e6 != x)
+    spec = fp.HardwareSpec(1000, bandwidth, (8, 8))
+    assert imported(lambda m, x: x, (4, 4), hardware=spec).hardware == spec

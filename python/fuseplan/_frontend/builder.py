@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Real
 
-from fuseplan._base import Graph, Operation, OpType, ProblemError, Tensor
+from fuseplan._base import Graph, HardwareSpec, Operation, OpType, ProblemError, Tensor
 from fuseplan._frontend.checks import amount, extent, text
 from fuseplan._frontend.movement import Shape, pieces_between, tiles
 from fuseplan._frontend.profile import HardwareLike, HardwareProfile, as_profile
@@ -21,7 +22,8 @@ class GraphBuilder:
 
     def __init__(self, hardware: HardwareLike = None) -> None:
         self._profile = as_profile(hardware)
-        self._spec = self._profile.spec
+        # Through a profile's units and back, a bandwidth can change in its last digit.
+        self._spec = hardware if isinstance(hardware, HardwareSpec) else self._profile.spec
         self._tensors: list[Tensor] = []
         self._operations: list[Operation] = []
         self._outputs: dict[int, Tensor] = {}
@@ -33,7 +35,7 @@ class GraphBuilder:
     def __copy__(self) -> GraphBuilder:
         twin = GraphBuilder(self._profile)
         twin._tensors, twin._operations = list(self._tensors), list(self._operations)
-        twin._outputs, twin._layer = dict(self._outputs), self._layer
+        twin._outputs, twin._layer, twin._spec = dict(self._outputs), self._layer, self._spec
         return twin
 
     @property
@@ -265,10 +267,10 @@ def _shape(shape: Shape, call: str) -> Shape:
     return extent(height, call, "height"), extent(width, call, "width")
 
 
-def _axis(axis: int, call: str) -> int:
-    if isinstance(axis, bool) or axis not in (0, 1, -1, -2):
+def _axis(axis: object, call: str) -> int:
+    if isinstance(axis, bool) or not isinstance(axis, Real) or axis not in (0, 1, -1, -2):
         raise ProblemError(f"{call}: axis is {axis!r}; it must be 0 (rows) or 1 (columns)")
-    return int(axis) % 2
+    return int(axis in (1, -1))
 
 
 def _with_extent(x: Tensor, axis: int, length: int) -> Shape:

@@ -5,17 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from fuseplan._base import Graph, OpType, ProblemError
 from fuseplan._base.extras import require
 from fuseplan._base.files import StrPath
-from fuseplan._frontend.profile import HardwareLike, HardwareProfile, as_profile
+from fuseplan._base.values import shown
+from fuseplan._frontend.builder import GraphBuilder
+from fuseplan._frontend.profile import HardwareLike, HardwareProfile
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 Tally = Mapping[str, Mapping[str, int]]
+
+DEPTHWISE = ("matmul", "vector")
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,19 +90,25 @@ def from_onnx(
     path: StrPath | ModelProto,
     dims: Mapping[str, int] | None = None,
     hardware: HardwareLike = None,
+    *,
+    depthwise: Literal["matmul", "vector"] = "matmul",
 ) -> OnnxImport:
     """Imports an ONNX file, or a loaded model. Needs the `onnx` extra, and no weights' values.
 
     `dims` gives a size to each symbolic dimension of the model's inputs. `hardware` is a
-    `HardwareProfile`, a shipped one's name or a file. What cannot be imported raises
+    `HardwareProfile`, a shipped one's name or a file. `depthwise="vector"` makes a depthwise
+    convolution one Pointwise, and not a MatMul for each channel. What cannot be imported raises
     `ProblemError`, which names the node.
     """
     require("onnx", extra="onnx", feature="ONNX import")
     from fuseplan._frontend.importer.convert import convert
+    from fuseplan._frontend.importer.lowering import Lowering
 
-    profile = as_profile(hardware)
+    if depthwise not in DEPTHWISE:
+        raise ProblemError(f"depthwise is {shown(depthwise)}; it must be 'matmul' or 'vector'")
+    lower = Lowering(GraphBuilder(hardware), vector_depthwise=depthwise == "vector")
     try:
-        return convert(path, {} if dims is None else dims, profile)
+        return convert(path, {} if dims is None else dims, lower)
     except ProblemError as error:
         if not isinstance(path, str | os.PathLike):
             raise

@@ -10,6 +10,7 @@ from fuseplan._base import FuseplanError
 from fuseplan._base.files import check_writable, write_json
 from fuseplan._cli.output import DONE, print_json, printable
 from fuseplan._frontend import HardwareProfile, from_onnx
+from fuseplan._frontend.onnx_import import DEPTHWISE
 from fuseplan._frontend.profile import DEFAULT
 
 
@@ -32,6 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"a hardware profile's file, or one of {', '.join(HardwareProfile.names())} "
         f"(default: {DEFAULT})",
     )
+    parser.add_argument(
+        "--depthwise",
+        type=str.lower,
+        choices=DEPTHWISE,
+        default="matmul",
+        help="a depthwise convolution is a MatMul for each channel (default), or one Pointwise",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
             raise FuseplanError(f"OUT is the same file as {read}, which would be lost")
     if args.out.lower().endswith(".onnx"):
         raise FuseplanError(f"OUT is {args.out}, but it is to hold JSON; are the two swapped?")
-    imported = from_onnx(args.model, dims, args.hardware)
+    imported = from_onnx(args.model, dims, args.hardware, depthwise=args.depthwise)
     write_json(args.out, imported.graph.to_json())
     if args.json:
         print_json(imported.report)

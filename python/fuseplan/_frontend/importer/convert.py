@@ -13,7 +13,6 @@ import onnx
 from fuseplan._base import Graph, Operation, OpType, ProblemError, Tensor
 from fuseplan._base.files import StrPath
 from fuseplan._base.frozen import FrozenDict
-from fuseplan._frontend.builder import GraphBuilder
 from fuseplan._frontend.importer import treatments, views
 from fuseplan._frontend.importer.facts import Facts
 from fuseplan._frontend.importer.layers import layers
@@ -24,14 +23,13 @@ from fuseplan._frontend.importer.rules import RULES
 from fuseplan._frontend.importer.views import Source, Value
 from fuseplan._frontend.movement import least_room
 from fuseplan._frontend.onnx_import import OnnxImport, Tally
-from fuseplan._frontend.profile import HardwareProfile
 from fuseplan._frontend.trim import keep_ops
 
 MAX_OPS = 1_000_000
 
 
 def convert(
-    source: StrPath | onnx.ModelProto, dims: Mapping[str, int], profile: HardwareProfile
+    source: StrPath | onnx.ModelProto, dims: Mapping[str, int], lower: Lowering
 ) -> OnnxImport:
     model = read_model(source)
     nodes, outputs = list(model.graph.node), [info.name for info in model.graph.output]
@@ -46,7 +44,6 @@ def convert(
         if name not in facts:
             raise ProblemError(f"no node gives the output {name!r} a known shape")
 
-    lower = Lowering(GraphBuilder(profile))
     values = {
         name: views.from_source(Source(str(name) or "input", False), shape)
         for name, shape in inputs.items()
@@ -90,7 +87,7 @@ def convert(
                 _check_fits(whole, op, needed)
     return OnnxImport(
         keep_ops(whole, kept, needed),
-        profile,
+        lower.builder.profile,
         exact=_tally(nodes, treated, "exact"),
         approximated=_tally(nodes, treated, "approximated"),
         dropped=_tally(nodes, treated, "dropped"),

@@ -6,6 +6,7 @@ those values, and the values need the shapes before them, so neither can finish 
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -75,6 +76,12 @@ class Facts(dict[str, Fact]):
         constant = node.op_type not in _RANDOM and all(fact.constant for fact in inputs.values())
         types = self._inferred(node, inputs)
         shapes = [_fixed_shape(types.get(name)) for name in node.output]
+        if node.op_type == "CastLike" and all(node.input) and len(set(node.input)) == 2:
+            # Only the type of its second input matters.
+            constant, like = self[node.input[0]].constant, self[node.input[1]]
+            with contextlib.suppress(KeyError):
+                sample = np.zeros((), helper.tensor_dtype_to_np_dtype(like.element))
+                inputs[node.input[1]] = Fact((), like.element, True, sample)
         values = self._folded(node, inputs, shapes)
         for at, (name, shape) in enumerate(zip(node.output, shapes, strict=True)):
             if name in self:
@@ -112,7 +119,7 @@ class Facts(dict[str, Fact]):
             name: helper.make_tensor_type_proto(fact.element, fact.shape)
             for name, fact in inputs.items()
         }
-        if node.op_type == "GroupNormalization" and node.input and node.output:
+        if node.op_type == "GroupNormalization" and node.input and node.input[0]:
             # Its schema has no inference of its own.
             return {node.output[0]: types[node.input[0]]}
         values = {

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from fuseplan._base import Tensor
+from fuseplan._frontend.builder import GraphBuilder
 from fuseplan._frontend.importer import views
 from fuseplan._frontend.importer.placement import Placer, groups, joined_role, settled_axis
 from fuseplan._frontend.importer.views import COLUMN, FREE, PIECE, REPEAT, ROW, Axis, Value
@@ -18,6 +19,10 @@ _MOST_SHARED_PARTS = 16
 
 
 class Lowering(Placer):
+    def __init__(self, builder: GraphBuilder, *, vector_depthwise: bool) -> None:
+        super().__init__(builder)
+        self.vector_depthwise = vector_depthwise
+
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         if view := views.regrouped(x, shape):
             return view
@@ -43,15 +48,15 @@ class Lowering(Placer):
         """Reduces `axes` to length 1."""
         x = self.settled(x)
         reduced = [factor for at in axes for factor in x.axes[at]]
-        if views.length(reduced, ROW) > 1 and views.length(reduced, COLUMN) > 1:
+        rows, columns, parts = (views.length(reduced, role) for role in (ROW, COLUMN, PIECE))
+        height, width = x.count(ROW) // rows, x.count(COLUMN) // columns
+        if rows > 1 and columns > 1:
             # Columns first, or the op would need its input whole.
-            narrow = x.count(ROW), x.count(COLUMN) // views.length(reduced, COLUMN)
-            name = f"{self.name}.columns"
-            pieces = tuple(
-                self.builder.pointwise(piece, shape=narrow, flops=flops, name=name)
-                for piece in x.pieces
-            )
-            x, flops = replace(x, pieces=pieces), 1
+            x, flops = self._partly_reduced(x, (x.count(ROW), width), flops, "columns"), 1
+            columns = 1
+        if parts > 1 and rows * columns > 1 and 4 * parts * rows * columns > self.capacity:
+            # The bands of a large image were cut because they do not fit together.
+            x, flops = self._partly_reduced(x, (height, width), flops, "part"), 1
         inputs = groups(x.grid(), sorted(axes))
         target = [() if at in axes else axis for at, axis in enumerate(x.axes)]
         return self._each(inputs, target, flops * len(inputs[0]))
@@ -171,6 +176,11 @@ class Lowering(Placer):
             for at, reads in enumerate(inputs)
         )
         return replace(result, pieces=tuple(pieces))
+
+    def _partly_reduced(self, x: Value, shape: tuple[int, int], flops: float, step: str) -> Value:
+        name = f"{self.name}.{step}"
+        pieces = (self.builder.pointwise(p, shape=shape, flops=flops, name=name) for p in x.pieces)
+        return replace(x, pieces=tuple(pieces))
 
     def _numbered(self, at: int, count: int) -> str:
         return self.name if count == 1 else f"{self.name}.{at}"

@@ -37,7 +37,7 @@ def _convolved(lower: Lowering, node: Node, weight: Value, bias: Sequence[Value]
             f"{channels} channels"
         )
     taps = math.prod(kernel)
-    if depth == 1 and groups > 1:
+    if lower.vector_depthwise and depth == 1 and groups > 1:
         node.treatment = treatments.DEPTHWISE
         return _depthwise(lower, x, node.shape, taps, [weight, *bias])
     patch_shape = views.with_item(node.shape, 1, channels * taps)
