@@ -123,7 +123,9 @@ def print_rates(all_cases: list[Case]) -> None:
 
 def print_thread_gains(case: Case) -> None:
     def gain(batch: Callable[[int], object]) -> float:
-        return best_time(lambda: batch(1), repeats=9) / best_time(lambda: batch(2), repeats=9)
+        # In turns, so that a change in the machine's speed touches both alike.
+        rounds = [[best_time(lambda n=n: batch(n), repeats=2) for n in (1, 2)] for _ in range(10)]
+        return min(one for one, _ in rounds) / min(two for _, two in rounds)
 
     configs, schedules = np.tile(case.configs, (LARGE_BATCH_REPEATS, 1)), packed(case, 4)
     on_configs = gain(lambda threads: case.subgraph.evaluate_configs(configs, threads=threads))

@@ -31,12 +31,12 @@ pub(super) struct Run {
 }
 
 /// The best state found, which may be the window's own.
-pub(super) fn anneal(
-    settler: &mut Settler<'_, '_>,
+pub(super) fn anneal<const N: usize>(
+    settler: &mut Settler<'_, '_, N>,
     donors: &Donors<'_>,
     run: Run,
     keep_going: &dyn Fn() -> bool,
-) -> Option<State> {
+) -> Option<State<N>> {
     let window = settler.window;
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(run.seed);
     let mut best = settler.start()?;
@@ -51,7 +51,7 @@ pub(super) fn anneal(
     // Until everything fits, nothing else counts.
     let must_fit = !best.score.fits();
     let energy = |score: Score| if must_fit { score.misfit } else { score.latency };
-    let per_op = best.score.latency / f64::from(window.leading.count_ones());
+    let per_op = best.score.latency / f64::from(window.leading.count());
     let mut heat = 10f64.powf(rng.random_range(HEAT));
     let cooling = COOLING.powf(1.0 / run.moves as f64);
 

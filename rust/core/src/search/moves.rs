@@ -6,14 +6,14 @@ use super::mask::{Mask, bit, choose, reach, union_of};
 use super::state::{Slot, State};
 use super::window::Window;
 
-pub(super) struct Editor<'a, R> {
-    pub window: &'a Window,
-    pub state: &'a mut State,
+pub(super) struct Editor<'a, R, const N: usize> {
+    pub window: &'a Window<N>,
+    pub state: &'a mut State<N>,
     pub rng: &'a mut R,
-    pub spare: &'a mut Vec<Slot>,
+    pub spare: &'a mut Vec<Slot<N>>,
 }
 
-impl<R: Rng> Editor<'_, R> {
+impl<R: Rng, const N: usize> Editor<'_, R, N> {
     /// One edit, or a few that follow on from each other. Returns where the group that it began
     /// with was, or `None` if there was nothing to do.
     pub fn edit(&mut self) -> Option<usize> {
@@ -46,7 +46,7 @@ impl<R: Rng> Editor<'_, R> {
 
     /// Returns the group that a further edit should work on.
     fn edit_at(&mut self, at: usize) -> Option<usize> {
-        let kinds = if self.window.retainable == 0 { 78 } else { 100u32 };
+        let kinds = if self.window.retainable == Mask::NONE { 78 } else { 100u32 };
         match self.rng.random_range(0..kinds) {
             0..20 => self.fuse_with_neighbour(at),
             20..27 => self.fuse_many(at),
@@ -70,7 +70,7 @@ impl<R: Rng> Editor<'_, R> {
     fn maker(&mut self, value: usize) -> Option<usize> {
         let slots = &self.state.slots;
         let start = self.rng.random_range(0..slots.len() as u32) as usize;
-        (start..slots.len()).chain(0..start).find(|&at| slots[at].made & bit(value) != 0)
+        (start..slots.len()).chain(0..start).find(|&at| slots[at].made & bit(value) != Mask::NONE)
     }
 
     /// Another group that shares a tensor with this one.
@@ -83,23 +83,23 @@ impl<R: Rng> Editor<'_, R> {
         };
         let near = |edges| union_of(edges, made) & !made;
         let near = Some(near(edges))
-            .filter(|&near| near != 0)
+            .filter(|&near| near != Mask::NONE)
             .unwrap_or_else(|| near(&self.window.linked));
         let value = choose(near, self.rng)?;
         self.maker(value)
     }
 
-    fn set(&mut self, at: usize, made: Mask) {
+    fn set(&mut self, at: usize, made: Mask<N>) {
         self.state.slots[at].set(self.window, made);
     }
 
     /// Sometimes asks for these values to be retained, so that a move can bring its own retention.
-    fn maybe_keep(&mut self, values: Mask) {
+    fn maybe_keep(&mut self, values: Mask<N>) {
         let values = values & self.window.retainable;
-        if values != 0 {
+        if values != Mask::NONE {
             match self.rng.random_range(0..4u32) {
                 0 => self.state.keep |= values,
-                1 => self.state.keep |= values & self.rng.random::<Mask>(),
+                1 => self.state.keep |= values & Mask::random(self.rng),
                 _ => {}
             }
         }
@@ -118,7 +118,8 @@ impl<R: Rng> Editor<'_, R> {
     fn fuse_with_neighbour(&mut self, at: usize) -> Option<usize> {
         let other = self.neighbour(at)?;
         let (first, last) = self.state.bring_together(self.spare, at.min(other), at.max(other));
-        let made = self.state.slots.drain(first + 1..=last).fold(0, |all, slot| all | slot.made);
+        let made =
+            self.state.slots.drain(first + 1..=last).fold(Mask::NONE, |all, slot| all | slot.made);
         self.set(first, self.state.slots[first].made | made);
         let slot = self.state.slots[first];
         if self.chance(50) {
@@ -136,7 +137,8 @@ impl<R: Rng> Editor<'_, R> {
             }
         } else {
             let end = (at + count + 1).min(self.state.slots.len());
-            let made = self.state.slots.drain(at + 1..end).fold(0, |all, slot| all | slot.made);
+            let made =
+                self.state.slots.drain(at + 1..end).fold(Mask::NONE, |all, slot| all | slot.made);
             self.set(at, self.state.slots[at].made | made);
         }
         if self.chance(50) { self.split(at) } else { Some(at) }
@@ -148,13 +150,15 @@ impl<R: Rng> Editor<'_, R> {
         let value = choose(self.state.slots[at].made, self.rng)?;
         let mut siblings =
             window.linked[value] & !window.upstream[value] & !window.downstream[value];
-        if siblings == 0 {
+        if siblings == Mask::NONE {
             return None;
         }
         siblings |= window.outputs[value];
-        let first = self.state.slots.iter().position(|slot| slot.made & siblings != 0)?;
+        let first = self.state.slots.iter().position(|slot| slot.made & siblings != Mask::NONE)?;
         let is_apart = self.chance(30);
-        for slot in self.state.slots[first..].iter_mut().filter(|slot| slot.made & siblings != 0) {
+        for slot in
+            self.state.slots[first..].iter_mut().filter(|slot| slot.made & siblings != Mask::NONE)
+        {
             slot.set(window, slot.made & !siblings);
         }
         if is_apart {
@@ -184,7 +188,7 @@ impl<R: Rng> Editor<'_, R> {
         let below = reach(&window.downstream, window.outputs[value], slot.made);
         let (early, late) = match self.rng.random_range(0..4u32) {
             // Both pieces keep the ops that both need; settling drops the others.
-            0 | 1 if slot.sinks() & bit(value) == 0 || self.chance(50) => {
+            0 | 1 if slot.sinks() & bit(value) == Mask::NONE || self.chance(50) => {
                 (above, slot.made & !window.outputs[value])
             }
             0 | 1 => (slot.made & !window.outputs[value], above),
@@ -192,8 +196,8 @@ impl<R: Rng> Editor<'_, R> {
             _ => (slot.made & !below, below),
         };
         let (early, late) =
-            (self.without_dead(early, slot, late), self.without_dead(late, slot, 0));
-        if early == 0 || late == 0 {
+            (self.without_dead(early, slot, late), self.without_dead(late, slot, Mask::NONE));
+        if early == Mask::NONE || late == Mask::NONE {
             return None;
         }
         self.set(at, late);
@@ -204,7 +208,7 @@ impl<R: Rng> Editor<'_, R> {
     }
 
     /// The part of `piece` that leads to what `whole` delivered, or to an op of `later` alone.
-    fn without_dead(&self, piece: Mask, whole: Slot, later: Mask) -> Mask {
+    fn without_dead(&self, piece: Mask<N>, whole: Slot<N>, later: Mask<N>) -> Mask<N> {
         let read_later = union_of(&self.window.inputs, later) & !later;
         let wanted = whole.sinks() | whole.made & self.state.keep | read_later;
         reach(&self.window.upstream, wanted & piece, piece)
@@ -215,7 +219,7 @@ impl<R: Rng> Editor<'_, R> {
         let value = choose(self.state.slots[at].needs() & self.window.producible, self.rng)?;
         let everywhere = self.chance(30);
         for (position, slot) in self.state.slots.iter_mut().enumerate() {
-            if position == at || everywhere && slot.needs() & bit(value) != 0 {
+            if position == at || everywhere && slot.needs() & bit(value) != Mask::NONE {
                 slot.set(self.window, slot.made | self.window.outputs[value]);
             }
         }
@@ -226,12 +230,14 @@ impl<R: Rng> Editor<'_, R> {
     fn materialise(&mut self, at: usize) -> Option<usize> {
         let slot = &self.state.slots[at];
         let value = choose(slot.made & !slot.sinks(), self.rng)?;
-        let first = self.state.slots.iter().position(|slot| slot.made & bit(value) != 0)?;
+        let first =
+            self.state.slots.iter().position(|slot| slot.made & bit(value) != Mask::NONE)?;
         let piece = Slot::of(
             self.window,
             reach(&self.window.upstream, bit(value), self.state.slots[first].made),
         );
-        for slot in self.state.slots.iter_mut().filter(|slot| slot.made & bit(value) != 0) {
+        for slot in self.state.slots.iter_mut().filter(|slot| slot.made & bit(value) != Mask::NONE)
+        {
             slot.set(self.window, slot.made & !self.window.outputs[value]);
         }
         self.state.slots.insert(first, piece);
@@ -250,7 +256,8 @@ impl<R: Rng> Editor<'_, R> {
     fn retain_input(&mut self, at: usize) -> Option<usize> {
         let needs = self.state.slots[at].needs() & self.window.retainable;
         let value = choose(needs & !self.state.keep, self.rng)?;
-        let maker = self.state.slots[..at].iter().rposition(|slot| slot.made & bit(value) != 0)?;
+        let maker =
+            self.state.slots[..at].iter().rposition(|slot| slot.made & bit(value) != Mask::NONE)?;
         let (first, last) = self.state.bring_together(self.spare, maker, at);
         self.state.keep |= bit(value);
         (first + 1 == last).then(|| if self.chance(50) { first } else { last })

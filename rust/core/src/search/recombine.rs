@@ -9,30 +9,38 @@ use super::mask::Mask;
 use super::state::{Settler, Slot, State};
 
 /// Runs of groups that retain tensors for each other in a way that `other` does not.
-fn runs<'a>(state: &'a State, other: &'a State) -> impl Iterator<Item = Mask> + 'a {
-    let is_own = |slot: &Slot, _: &Slot| {
-        slot.retain != 0 && other.slots.iter().all(|twin| twin.retain != slot.retain)
+fn runs<'a, const N: usize>(
+    state: &'a State<N>,
+    other: &'a State<N>,
+) -> impl Iterator<Item = Mask<N>> + 'a {
+    let is_own = |slot: &Slot<N>, _: &Slot<N>| {
+        slot.retain != Mask::NONE && other.slots.iter().all(|twin| twin.retain != slot.retain)
     };
-    state.slots.chunk_by(is_own).map(|run| run.iter().fold(0, |all, slot| all | slot.made))
+    state.slots.chunk_by(is_own).map(|run| run.iter().fold(Mask::NONE, |all, slot| all | slot.made))
 }
 
-pub(super) fn recombine(
-    settler: &mut Settler<'_, '_>,
-    best: &mut State,
-    other: &State,
+pub(super) fn recombine<const N: usize>(
+    settler: &mut Settler<'_, '_, N>,
+    best: &mut State<N>,
+    other: &State<N>,
     ties: Ties,
 ) {
-    let mut regions: Vec<Mask> = Vec::with_capacity(best.slots.len());
+    let mut regions: Vec<Mask<N>> = Vec::with_capacity(best.slots.len());
     for mut region in runs(best, other).chain(runs(other, best)) {
         regions.retain(|&earlier| {
-            let overlaps = earlier & region != 0;
-            region |= if overlaps { earlier } else { 0 };
+            let overlaps = earlier & region != Mask::NONE;
+            region |= if overlaps { earlier } else { Mask::NONE };
             !overlaps
         });
         regions.push(region);
     }
-    let within = |state: &State, region: Mask| -> Score {
-        state.slots.iter().filter(|slot| slot.made & region != 0).map(|slot| slot.score).sum()
+    let within = |state: &State<N>, region: Mask<N>| -> Score {
+        state
+            .slots
+            .iter()
+            .filter(|slot| slot.made & region != Mask::NONE)
+            .map(|slot| slot.score)
+            .sum()
     };
     for region in regions {
         if ties.prefers(within(other, region), within(best, region))
@@ -49,32 +57,41 @@ pub(super) fn recombine(
 }
 
 /// `base` with `donor`'s version of `region`, in an order that works; `None` if there is none.
-fn spliced(settler: &Settler<'_, '_>, base: &State, donor: &State, region: Mask) -> Option<State> {
+fn spliced<const N: usize>(
+    settler: &Settler<'_, '_, N>,
+    base: &State<N>,
+    donor: &State<N>,
+    region: Mask<N>,
+) -> Option<State<N>> {
     let window = settler.window;
-    let mut loose: Vec<_> = base.slots.iter().filter(|slot| slot.made & region == 0).collect();
-    loose.extend(donor.slots.iter().filter(|slot| slot.made & region != 0));
+    let mut loose: Vec<_> =
+        base.slots.iter().filter(|slot| slot.made & region == Mask::NONE).collect();
+    loose.extend(donor.slots.iter().filter(|slot| slot.made & region != Mask::NONE));
 
     // Groups that retention ties together move as one chain.
-    let mut chains: Vec<Vec<Slot>> = Vec::new();
+    let mut chains: Vec<Vec<Slot<N>>> = Vec::new();
     let mut resident = window.resident;
     while let Some(head) = loose.iter().position(|slot| slot.resident == resident) {
         let mut chain = vec![*loose.remove(head)];
-        while let retain @ 1.. = chain[chain.len() - 1].retain
+        while let retain = chain[chain.len() - 1].retain
+            && retain != Mask::NONE
             && let Some(next) = loose.iter().position(|slot| slot.resident == retain)
         {
             chain.push(*loose.remove(next));
         }
         chains.push(chain);
-        resident = 0;
+        resident = Mask::NONE;
     }
     // The chains that join the window's neighbours stay at its ends.
-    chains.sort_by_key(|chain| (chain[0].resident == 0, chain[chain.len() - 1].retain != 0));
+    chains.sort_by_key(|chain| {
+        (chain[0].resident == Mask::NONE, chain[chain.len() - 1].retain != Mask::NONE)
+    });
 
     let mut slots = Vec::with_capacity(base.slots.len());
     let mut stored = window.stored;
-    let after = |stored: Mask, chain: &[Slot]| {
+    let after = |stored: Mask<N>, chain: &[Slot<N>]| {
         chain.iter().try_fold(stored, |stored, slot| {
-            let is_supplied = slot.needs() & !slot.resident & !stored == 0;
+            let is_supplied = slot.needs() & !slot.resident & !stored == Mask::NONE;
             is_supplied.then_some(stored | slot.sinks() & !slot.retain)
         })
     };

@@ -13,28 +13,28 @@ use super::window::Window;
 
 /// One group. Edit `made` through [`Slot::set`].
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Slot {
-    pub made: Mask,
-    consumed: Mask,
-    pub resident: Mask,
-    pub retain: Mask,
+pub(super) struct Slot<const N: usize> {
+    pub made: Mask<N>,
+    consumed: Mask<N>,
+    pub resident: Mask<N>,
+    pub retain: Mask<N>,
     pub score: Score,
     /// Whether `made` has been checked to be connected, and `consumed` matches it.
     is_derived: bool,
     is_priced: bool,
 }
 
-impl Slot {
-    pub fn new(made: Mask) -> Self {
+impl<const N: usize> Slot<N> {
+    pub fn new(made: Mask<N>) -> Self {
         Self { made, ..Self::default() }
     }
 
-    pub fn of(window: &Window, made: Mask) -> Self {
+    pub fn of(window: &Window<N>, made: Mask<N>) -> Self {
         Self { made, consumed: union_of(&window.inputs, made), ..Self::default() }
     }
 
     /// `consumed` is kept current, because later edits of the same move order groups by it.
-    pub fn set(&mut self, window: &Window, made: Mask) {
+    pub fn set(&mut self, window: &Window<N>, made: Mask<N>) {
         (self.made, self.consumed) = (made, union_of(&window.inputs, made));
         (self.is_derived, self.is_priced) = (false, false);
     }
@@ -43,24 +43,24 @@ impl Slot {
         !self.is_priced
     }
 
-    pub fn needs(&self) -> Mask {
+    pub fn needs(&self) -> Mask<N> {
         self.consumed & !self.made
     }
 
-    pub fn sinks(&self) -> Mask {
+    pub fn sinks(&self) -> Mask<N> {
         self.made & !self.consumed
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct State {
-    pub slots: Vec<Slot>,
+pub(super) struct State<const N: usize> {
+    pub slots: Vec<Slot<N>>,
     /// The values to retain wherever the next group reads them.
-    pub keep: Mask,
+    pub keep: Mask<N>,
     pub score: Score,
 }
 
-impl Clone for State {
+impl<const N: usize> Clone for State<N> {
     fn clone(&self) -> Self {
         Self { slots: self.slots.clone(), ..*self }
     }
@@ -71,27 +71,27 @@ impl Clone for State {
     }
 }
 
-impl State {
-    pub fn new(slots: Vec<Slot>, keep: Mask) -> Self {
+impl<const N: usize> State<N> {
+    pub fn new(slots: Vec<Slot<N>>, keep: Mask<N>) -> Self {
         Self { slots, keep, score: Score::default() }
     }
 }
 
 /// Settles the states of one window.
-pub(super) struct Settler<'a, 'graph> {
-    pub window: &'a Window,
+pub(super) struct Settler<'a, 'graph, const N: usize> {
+    pub window: &'a Window<N>,
     prices: &'a mut Prices<'graph>,
-    known: FxHashMap<[Mask; 3], Result<Score, Over>>,
+    known: FxHashMap<[Mask<N>; 3], Result<Score, Over>>,
     /// For each slot, what it is the first to store.
-    first_stores: Vec<Mask>,
+    first_stores: Vec<Mask<N>>,
     /// The slots that still lack a price, each with a latency that it cannot beat.
     pending: Vec<(usize, f64)>,
     /// How many groups it had to analyse.
     pub misses: u64,
 }
 
-impl<'a, 'graph> Settler<'a, 'graph> {
-    pub fn new(window: &'a Window, prices: &'a mut Prices<'graph>) -> Self {
+impl<'a, 'graph, const N: usize> Settler<'a, 'graph, N> {
+    pub fn new(window: &'a Window<N>, prices: &'a mut Prices<'graph>) -> Self {
         Self {
             window,
             prices,
@@ -103,7 +103,7 @@ impl<'a, 'graph> Settler<'a, 'graph> {
     }
 
     /// The window's own schedule, settled.
-    pub fn start(&mut self) -> Option<State> {
+    pub fn start(&mut self) -> Option<State<N>> {
         let mut state = self.window.start.clone();
         state.slots.iter_mut().for_each(|slot| slot.set(self.window, slot.made));
         self.settle(&mut state, f64::INFINITY).map(|()| state)
@@ -111,7 +111,7 @@ impl<'a, 'graph> Settler<'a, 'graph> {
 
     /// `None` if the state cannot be made legal with a latency of at most `ceiling`. Groups that do
     /// not fit pass only if that is infinite.
-    pub fn settle(&mut self, state: &mut State, ceiling: f64) -> Option<()> {
+    pub fn settle(&mut self, state: &mut State<N>, ceiling: f64) -> Option<()> {
         // Splitting can part a retained tensor from its reader, whose recomputation can join the pieces.
         const ATTEMPTS: usize = 4;
         self.split(state);
@@ -130,7 +130,7 @@ impl<'a, 'graph> Settler<'a, 'graph> {
     }
 
     /// Splits each edited group into its connected pieces. Returns whether any had several.
-    fn split(&self, state: &mut State) -> bool {
+    fn split(&self, state: &mut State<N>) -> bool {
         let (mut at, mut any) = (0, false);
         while let Some(slot) = state.slots.get_mut(at) {
             at += 1;
@@ -138,7 +138,7 @@ impl<'a, 'graph> Settler<'a, 'graph> {
                 continue;
             }
             let all = slot.made;
-            let piece = reach(&self.window.linked, all & all.wrapping_neg(), all);
+            let piece = reach(&self.window.linked, all.first(), all);
             if piece != all {
                 let rest = Slot::of(self.window, all & !piece);
                 slot.set(self.window, piece);
@@ -151,18 +151,18 @@ impl<'a, 'graph> Settler<'a, 'graph> {
     }
 
     /// Going forwards, adds to each group the producers of what it could not get otherwise.
-    fn supply(&mut self, state: &mut State) -> Option<()> {
+    fn supply(&mut self, state: &mut State<N>) -> Option<()> {
         let window = self.window;
         let (mut stored, mut at_hand) = (window.stored, window.resident);
         let count = state.slots.len();
         self.first_stores.clear();
         for (at, slot) in state.slots.iter_mut().enumerate() {
-            let retained = if at + 1 == count { window.retained } else { 0 };
+            let retained = if at + 1 == count { window.retained } else { Mask::NONE };
             loop {
                 let missing = slot.needs() & !stored & !at_hand | retained & !slot.made;
-                if missing == 0 {
+                if missing == Mask::NONE {
                     break;
-                } else if missing & !window.producible != 0 {
+                } else if missing & !window.producible != Mask::NONE {
                     return None;
                 }
                 slot.set(window, slot.made | union_of(&window.outputs, missing));
@@ -172,23 +172,23 @@ impl<'a, 'graph> Settler<'a, 'graph> {
             stored |= stores;
             at_hand = slot.made & state.keep;
         }
-        (window.required & !stored == 0).then_some(())
+        (window.required & !stored == Mask::NONE).then_some(())
     }
 
     /// Going backwards, drops the ops whose outputs nothing needs, and decides what is retained.
-    fn trim(&self, state: &mut State) {
+    fn trim(&self, state: &mut State<N>) {
         let window = self.window;
         let (mut loaded, mut read_next, mut keep) =
             (window.required, window.retained, window.retained);
-        for (slot, first_stores) in state.slots.iter_mut().zip(&self.first_stores).rev() {
+        for (slot, &first_stores) in state.slots.iter_mut().zip(&self.first_stores).rev() {
             let handed = slot.made & read_next & keep;
             let stores = first_stores & (loaded | read_next & !handed);
             let wanted = stores | handed;
-            if wanted == 0 {
-                slot.made = 0;
+            if wanted == Mask::NONE {
+                slot.made = Mask::NONE;
                 continue;
             }
-            if slot.sinks() & !wanted != 0 {
+            if slot.sinks() & !wanted != Mask::NONE {
                 let live = reach(&window.upstream, wanted, slot.made);
                 if live != slot.made {
                     slot.set(window, live);
@@ -200,14 +200,14 @@ impl<'a, 'graph> Settler<'a, 'graph> {
             loaded |= read_next & !retain;
             (read_next, keep) = (slot.needs(), state.keep);
         }
-        state.slots.retain(|slot| slot.made != 0);
+        state.slots.retain(|slot| slot.made != Mask::NONE);
     }
 
     /// Takes the known prices first, so that a state that is too dear is refused before any analysis.
-    fn price(&mut self, state: &mut State, ceiling: f64) -> Option<()> {
+    fn price(&mut self, state: &mut State<N>, ceiling: f64) -> Option<()> {
         let window = self.window;
         let is_allowed = |score: &Score| score.fits() || ceiling.is_infinite();
-        let key = |slot: &Slot| [slot.made, slot.resident, slot.retain];
+        let key = |slot: &Slot<N>| [slot.made, slot.resident, slot.retain];
         // Floors are rounded differently from prices, and must never decide a close call.
         let mut slack = ceiling * (1.0 + 1e-9);
         let mut resident = window.resident;
@@ -243,7 +243,7 @@ impl<'a, 'graph> Settler<'a, 'graph> {
             slot.score = price.ok().filter(is_allowed)?;
             slack -= slot.score.latency - floor;
         }
-        state.keep = state.slots.iter().fold(0, |keep, slot| keep | slot.retain);
+        state.keep = state.slots.iter().fold(Mask::NONE, |keep, slot| keep | slot.retain);
         state.score = state.slots.iter().map(|slot| slot.score).sum();
         (state.score.latency <= ceiling).then_some(())
     }

@@ -40,7 +40,12 @@ impl<'a> Donors<'a> {
     }
 
     /// `state` with part of it done as elsewhere. It has yet to be settled.
-    pub fn transplant(&self, window: &Window, state: &State, rng: &mut impl Rng) -> Option<State> {
+    pub fn transplant<const N: usize>(
+        &self,
+        window: &Window<N>,
+        state: &State<N>,
+        rng: &mut impl Rng,
+    ) -> Option<State<N>> {
         let op = window.ops(bit(choose(window.leading, rng)?)).next()?;
         let share =
             |op| self.groups_of(op).map(|g| g.score.latency / g.ops.len() as f64).sum::<f64>();
@@ -49,14 +54,17 @@ impl<'a> Donors<'a> {
             (0..count).filter_map(|_| self.twins.of(op).choose(rng)).filter(|&&twin| twin != op);
         let &twin = sampled.min_by(|&&one, &&other| share(one).total_cmp(&share(other)))?;
         let made_by = |op| window.mask(self.graph.outputs(op)) & window.producible;
-        let own = self.twins.align(self.graph, op, twin, |op| made_by(op) != 0);
+        let own = self.twins.align(self.graph, op, twin, |op| made_by(op) != Mask::NONE);
 
         let mut positions: Vec<_> = own.keys().flat_map(|op| &self.positions[op.index()]).collect();
         positions.sort_unstable();
         positions.dedup();
-        let (mut copied, mut keep) = (Vec::new(), 0);
+        let (mut copied, mut keep) = (Vec::new(), Mask::NONE);
         for group in positions.into_iter().map(|&at| &self.groups[at as usize]) {
-            let made = group.ops.iter().try_fold(0, |made, op| Some(made | made_by(*own.get(op)?)));
+            let made = group
+                .ops
+                .iter()
+                .try_fold(Mask::NONE, |made, op| Some(made | made_by(*own.get(op)?)));
             let Some(made) = made else { continue };
             copied.push(made);
             for op in &group.ops {
@@ -65,7 +73,7 @@ impl<'a> Donors<'a> {
                 keep = retained.fold(keep, |keep, (_, &ours)| keep | window.mask(&[ours]));
             }
         }
-        let replaced: Mask = copied.iter().copied().reduce(|all, made| all | made)?;
+        let replaced: Mask<N> = copied.iter().copied().reduce(|all, made| all | made)?;
 
         // What depends on the copied groups goes after them, and the rest before.
         let after = reach(&window.downstream, replaced, window.producible) & !replaced;
@@ -76,7 +84,7 @@ impl<'a> Donors<'a> {
             .chain(copied)
             .chain(rest.map(|made| made & after));
         let mut slots: Vec<_> =
-            pieces.filter(|&made| made != 0).map(|made| Slot::of(window, made)).collect();
+            pieces.filter(|&made| made != Mask::NONE).map(|made| Slot::of(window, made)).collect();
         let stored = slots.iter().fold(window.stored, |stored, slot| stored | slot.sinks());
         slots.extend(
             members(window.required & !stored).map(|value| Slot::of(window, window.outputs[value])),

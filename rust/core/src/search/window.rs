@@ -8,37 +8,37 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::group::{Group, Sequence, resident_at};
-use super::mask::{Mask, WIDTH, bit, members};
+use super::mask::{Mask, bit, members};
 use super::prices::Prices;
 use super::state::{Slot, State};
 use crate::graph::Graph;
 use crate::ids::{OpId, TensorId};
 use crate::problem::Hardware;
 
-pub(super) struct Window {
+pub(super) struct Window<const N: usize> {
     pub span: Range<usize>,
     /// Ascending by id.
     tensors: Vec<TensorId>,
     producers: Vec<OpId>,
     /// For each value: the outputs of its op, and what that op reads.
-    pub outputs: Vec<Mask>,
-    pub inputs: Vec<Mask>,
+    pub outputs: Vec<Mask<N>>,
+    pub inputs: Vec<Mask<N>>,
     /// For each value: the ops that its op needs, that need its op, and that share any tensor with it.
-    pub upstream: Vec<Mask>,
-    pub downstream: Vec<Mask>,
-    pub linked: Vec<Mask>,
+    pub upstream: Vec<Mask<N>>,
+    pub downstream: Vec<Mask<N>>,
+    pub linked: Vec<Mask<N>>,
     /// The values that can be produced here, and the first output of each op.
-    pub producible: Mask,
-    pub leading: Mask,
+    pub producible: Mask<N>,
+    pub leading: Mask<N>,
     /// The values that are smaller than fast memory.
-    pub retainable: Mask,
+    pub retainable: Mask<N>,
     /// In slow memory at the start, and at the end.
-    pub stored: Mask,
-    pub required: Mask,
+    pub stored: Mask<N>,
+    pub required: Mask<N>,
     /// In fast memory at the start, and at the end.
-    pub resident: Mask,
-    pub retained: Mask,
-    pub start: State,
+    pub resident: Mask<N>,
+    pub retained: Mask<N>,
+    pub start: State<N>,
     /// For each value: its size, and the least compute of its op and time to load the inputs that no
     /// other op here touches, if it is the op's first output.
     sizes: Vec<f64>,
@@ -67,45 +67,43 @@ impl Lifetimes {
     }
 }
 
-impl Window {
-    /// `None` if the span has too many values.
+impl<const N: usize> Window<N> {
+    /// The span's values must fit in a mask.
     pub fn new(
         graph: &Graph,
         all: &[Arc<Group>],
         span: Range<usize>,
         lifetimes: &Lifetimes,
-    ) -> Option<Self> {
+    ) -> Self {
         let (groups, resident) = (&all[span.clone()], resident_at(all, span.start));
         let mut tensors: Vec<_> = groups.iter().flat_map(|group| group.outputs(graph)).collect();
         tensors.extend(resident);
         tensors.sort_unstable();
         tensors.dedup();
-        if tensors.len() > WIDTH {
-            return None;
-        }
+        assert!(tensors.len() <= Mask::<N>::WIDTH);
         let mask = |list: &[TensorId]| mask_among(&tensors, list);
-        let mask_where = |test: &dyn Fn(TensorId) -> bool| -> Mask {
-            (0..tensors.len()).filter(|&at| test(tensors[at])).fold(0, |m, at| m | bit(at))
+        let mask_where = |test: &dyn Fn(TensorId) -> bool| -> Mask<N> {
+            (0..tensors.len()).filter(|&at| test(tensors[at])).fold(Mask::NONE, |m, at| m | bit(at))
         };
         let producers: Vec<_> =
             tensors.iter().filter_map(|&tensor| graph.producer(tensor)).collect();
         let outputs: Vec<_> = producers.iter().map(|&op| mask(graph.outputs(op))).collect();
         let inputs: Vec<_> = producers.iter().map(|&op| mask(graph.inputs(op))).collect();
-        let made = |group: &Group| group.ops.iter().fold(0, |m, &op| m | mask(graph.outputs(op)));
+        let made =
+            |group: &Group| group.ops.iter().fold(Mask::NONE, |m, &op| m | mask(graph.outputs(op)));
         let slots: Vec<_> = groups.iter().map(|group| Slot::new(made(group))).collect();
-        let producible = slots.iter().fold(0, |all, slot| all | slot.made);
-        let leading =
-            members(producible).fold(0, |all, at| all | outputs[at] & outputs[at].wrapping_neg());
+        let producible = slots.iter().fold(Mask::NONE, |all, slot| all | slot.made);
+        let leading = members(producible).fold(Mask::NONE, |all, at| all | outputs[at].first());
 
-        let ops_of = |values: Mask| super::mask::union_of(&outputs, values & producible);
+        let ops_of = |values: Mask<N>| super::mask::union_of(&outputs, values & producible);
         let upstream: Vec<_> =
             (0..tensors.len()).map(|at| outputs[at] | ops_of(inputs[at])).collect();
-        let mut downstream = vec![0; tensors.len()];
+        let mut downstream = vec![Mask::NONE; tensors.len()];
         for at in members(producible) {
             members(upstream[at]).for_each(|before| downstream[before] |= bit(at));
         }
         let mut linked: Vec<_> =
-            std::iter::zip(&upstream, &downstream).map(|(up, down)| up | down).collect();
+            std::iter::zip(&upstream, &downstream).map(|(&up, &down)| up | down).collect();
         let mut reads: Vec<_> = members(leading)
             .flat_map(|at| graph.inputs(producers[at]).iter().map(move |&tensor| (tensor, at)))
             .collect();
@@ -114,19 +112,19 @@ impl Window {
         let mut least = vec![[0.0; 2]; tensors.len()];
         members(leading).for_each(|at| least[at][0] = graph.least_compute(producers[at]));
         for readers in reads.chunk_by(|one, next| one.0 == next.0) {
-            let siblings = readers.iter().fold(0, |all, &(_, at)| all | outputs[at]);
+            let siblings = readers.iter().fold(Mask::NONE, |all, &(_, at)| all | outputs[at]);
             members(siblings).for_each(|at| linked[at] |= siblings);
             if let &[(tensor, at)] = readers
-                && mask(&[tensor]) == 0
+                && mask(&[tensor]) == Mask::NONE
             {
                 least[at][1] += graph.size(tensor) as f64;
             }
         }
 
         let Lifetimes { first_store, last_load } = lifetimes;
-        let loaded = groups.iter().fold(0, |all, group| all | mask(&group.loads));
-        let keep = groups.iter().fold(0, |all, group| all | mask(&group.retain));
-        Some(Self {
+        let loaded = groups.iter().fold(Mask::NONE, |all, group| all | mask(&group.loads));
+        let keep = groups.iter().fold(Mask::NONE, |all, group| all | mask(&group.retain));
+        Self {
             retainable: mask_where(&|tensor| graph.size(tensor) <= graph.hardware().capacity),
             // Only what it loads now is sure to stay stored while earlier windows change.
             stored: loaded & mask_where(&|tensor| first_store[tensor.index()] < span.start),
@@ -149,12 +147,12 @@ impl Window {
             linked,
             producible,
             leading,
-        })
+        }
     }
 
     /// A latency that the group cannot beat; infinite if what it keeps in fast memory cannot fit.
-    pub fn floor(&self, slot: &Slot) -> f64 {
-        let size = |values: Mask| members(values).map(|at| self.sizes[at]).sum::<f64>();
+    pub fn floor(&self, slot: &Slot<N>) -> f64 {
+        let size = |values: Mask<N>| members(values).map(|at| self.sizes[at]).sum::<f64>();
         if size(slot.resident | slot.retain) > self.hardware.capacity as f64 {
             return f64::INFINITY;
         }
@@ -168,21 +166,21 @@ impl Window {
     }
 
     /// Those of `list` that are values.
-    pub fn mask(&self, list: &[TensorId]) -> Mask {
+    pub fn mask(&self, list: &[TensorId]) -> Mask<N> {
         mask_among(&self.tensors, list)
     }
 
-    pub fn ops(&self, made: Mask) -> impl Iterator<Item = OpId> {
+    pub fn ops(&self, made: Mask<N>) -> impl Iterator<Item = OpId> {
         members(made & self.leading).map(|at| self.producers[at])
     }
 
-    pub fn tensors(&self, values: Mask) -> impl Iterator<Item = TensorId> {
+    pub fn tensors(&self, values: Mask<N>) -> impl Iterator<Item = TensorId> {
         members(values).map(|at| self.tensors[at])
     }
 
     /// A settled state as groups of the whole schedule.
-    pub fn groups(&self, state: &State, prices: &mut Prices<'_>) -> Sequence {
-        let group = |slot: &Slot| {
+    pub fn groups(&self, state: &State<N>, prices: &mut Prices<'_>) -> Sequence {
+        let group = |slot: &Slot<N>| {
             let ops: Vec<_> = self.ops(slot.made).collect();
             let [resident, retain] =
                 [slot.resident, slot.retain].map(|m| self.tensors(m).collect::<Vec<_>>());
@@ -192,7 +190,7 @@ impl Window {
     }
 }
 
-fn mask_among(values: &[TensorId], list: &[TensorId]) -> Mask {
+fn mask_among<const N: usize>(values: &[TensorId], list: &[TensorId]) -> Mask<N> {
     let places = list.iter().filter_map(|tensor| values.binary_search(tensor).ok());
-    places.fold(0, |mask, at| mask | bit(at))
+    places.fold(Mask::NONE, |mask, at| mask | bit(at))
 }
