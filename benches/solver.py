@@ -15,9 +15,6 @@ from pathlib import Path
 import fuseplan as fp
 from common import require_release_build, shared
 
-# The targets are rounded to one decimal.
-ROUNDING = 0.05
-
 
 def natural(path: Path) -> list[str]:
     return [part.zfill(12) for part in re.split(r"(\d+)", path.name)]
@@ -49,7 +46,7 @@ def run(args: argparse.Namespace, operand_fusion: bool, targets: dict[str, dict[
         solutions, seconds = solve_and_check(fp.Graph.from_json_file(path), args, operand_fusion)
         latencies = [solution.latency for solution in solutions]
         target = float(targets.get(path.stem, {}).get(column, "nan"))
-        misses = sum(latency > target * (1 + 1e-9) + ROUNDING for latency in latencies)
+        misses = sum(latency > target * (1 + 1e-9) for latency in latencies)
         ratios.append(1 + max(solution.gap for solution in solutions))
         missed += misses
         proved += ratios[-1] == 1
