@@ -3,7 +3,9 @@
 use std::num::NonZeroUsize;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
+use std::time::Duration;
 
 /// How many threads `requested` means: all cores when it is `None`.
 pub fn thread_count(requested: Option<usize>) -> usize {
@@ -13,36 +15,45 @@ pub fn thread_count(requested: Option<usize>) -> usize {
         .clamp(1, MOST)
 }
 
-/// Runs `work` on every task, with one thread for each of `states`; the first is the caller's.
+/// Runs `work` on every task, with one thread for each of `states`.
 ///
-/// The caller's thread asks `keep_going` after each of its tasks, which is where Python can check
-/// for signals. Returns false if that stopped the work.
+/// The caller's thread asks `keep_going` every so often, which is where Python can check for
+/// signals. Returns false if that stopped the work.
 pub fn for_each_task<S: Send, T>(
     states: &mut [S],
     tasks: impl Iterator<Item = T> + Send,
     work: impl Fn(&mut S, T) + Sync,
     keep_going: &mut dyn FnMut() -> bool,
 ) -> bool {
+    const POLL: Duration = Duration::from_millis(5);
     let tasks = Mutex::new(tasks);
     let stopped = AtomicBool::new(false);
     let next = || if stopped.load(Ordering::Relaxed) { None } else { tasks.lock().ok()?.next() };
-    let (own, others) = states.split_first_mut().expect("at least one thread");
-    thread::scope(|scope| {
-        for state in others {
-            let (next, work) = (&next, &work);
-            // If the system refuses a thread, the others take its share.
-            let _ = thread::Builder::new().spawn_scoped(scope, move || {
-                while let Some(task) = next() {
-                    work(state, task);
-                }
-            });
-        }
-        while let Some(task) = next() {
-            work(own, task);
-            if !keep_going() {
-                stopped.store(true, Ordering::Relaxed);
+    let mut poll = || _ = stopped.fetch_or(!keep_going(), Ordering::Relaxed);
+    // The caller only watches. Its buffers would come from the heap that holds the shared tables,
+    // and writing beside those slows every thread that reads them.
+    if states.len() > 1 {
+        let (working, finished) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            for state in &mut *states {
+                let (next, work, working) = (&next, &work, working.clone());
+                let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                    while let Some(task) = next() {
+                        work(state, task);
+                    }
+                    drop(working);
+                });
             }
-        }
-    });
+            drop(working);
+            while finished.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
+                poll();
+            }
+        });
+    }
+    // All of it for one thread, and otherwise what is left if the system refused every thread.
+    while let Some(task) = next() {
+        work(&mut states[0], task);
+        poll();
+    }
     !stopped.into_inner()
 }
