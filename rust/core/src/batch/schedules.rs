@@ -6,7 +6,7 @@ use super::results::signed;
 use super::{Batch, Packed, Results, TASK_NANOS, Worker, workers};
 use crate::graph::Graph;
 use crate::parallel::for_each_task;
-use crate::sim::{Evaluator, Fault};
+use crate::sim::Evaluator;
 
 /// The time for each unit of [`Packed::weight`].
 const UNIT_NANOS: usize = 100;
@@ -39,11 +39,7 @@ impl ScheduleBatch<'_> {
             });
             let (latency, working_set, status) = match verdict {
                 Ok(()) => (total, peak, 0),
-                Err((fault, _)) => {
-                    let needed =
-                        if let Fault::OutOfMemory { needed, .. } = fault { needed } else { 0 };
-                    (f64::INFINITY, needed, fault.code() as u8)
-                }
+                Err((fault, _)) => (f64::INFINITY, fault.working_set(), fault.code() as u8),
             };
             results.latencies[row] = latency;
             results.working_sets[row] = signed(working_set);

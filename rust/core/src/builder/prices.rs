@@ -49,12 +49,11 @@ impl Workspace {
 
     /// Takes every boundary input to be available.
     pub fn analyse(&mut self, graph: &Graph, group: Group<'_>) -> Result<(), Fault> {
-        self.analysis.fill(
+        self.analysis.fill_alone(
             graph,
-            group.ops.iter().map(|op| op.0.into()),
+            group.ops.iter().copied(),
             group.resident.iter().copied(),
-            group.retain.iter().map(|tensor| tensor.0.into()),
-            |_| true,
+            group.retain.iter().copied(),
             &mut self.scratch,
         )
     }

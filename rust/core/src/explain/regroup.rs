@@ -99,12 +99,11 @@ impl<'a> Regrouper<'a> {
     }
 
     fn analyse(&mut self, ops: &[OpId], resident: &[TensorId], retain: &[TensorId]) -> Outcome<()> {
-        let filled = self.analysis.fill(
+        let filled = self.analysis.fill_alone(
             self.graph,
-            ops.iter().map(|op| op.0.into()),
+            ops.iter().copied(),
             resident.iter().copied(),
-            retain.iter().map(|tensor| tensor.0.into()),
-            |_| true,
+            retain.iter().copied(),
             &mut self.scratch,
         );
         filled.map_err(|fault| fault.into_error(&self.analysis, None))

@@ -1,12 +1,10 @@
 //! Compute and transfer time over a set of steps, and which of the two binds.
 
 use super::Priced;
+use crate::sim::TIE;
 use crate::sim::grid::{Bands, Tile, TileClass};
 use crate::sim::mixed::{Mixed, TileWork};
 use crate::sim::work::Work;
-
-/// Rounding must not decide a tie, which goes to compute.
-const TIE: f64 = 1e-12;
 
 /// A step that does nothing is bound by neither.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -31,6 +29,7 @@ impl Time {
         self.steps += steps;
         self.compute += time(work.compute);
         self.memory += time(work.moved);
+        // A tie goes to compute.
         if work.moved > work.compute * (1.0 + TIE) {
             self.memory_bound += time(work.duration());
             self.memory_bound_steps += steps;

@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use crate::graph::Graph;
 use crate::ids::{OpId, TensorId};
-
-/// Latencies this close, relative to their size, are equal but for rounding.
-pub(super) const TIE: f64 = 1e-12;
+use crate::sim::TIE;
 
 /// Lower is better, field by field.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -130,9 +130,7 @@ impl<'a> Prices<'a> {
         resident: impl IntoIterator<Item = TensorId>,
         retain: impl IntoIterator<Item = TensorId>,
     ) -> Option<()> {
-        let ops = ops.into_iter().map(|op| op.0.into());
-        let retain = retain.into_iter().map(|tensor| tensor.0.into());
-        self.analysis.fill(self.graph, ops, resident, retain, |_| true, &mut self.scratch).ok()?;
+        self.analysis.fill_alone(self.graph, ops, resident, retain, &mut self.scratch).ok()?;
         let is_allowed = self.operand_fusion || !self.analysis.has_operand_fusion();
         (is_allowed && self.analysis.groups.len() <= MOST_SINK_SHAPES).then_some(())
     }

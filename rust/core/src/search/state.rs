@@ -19,16 +19,12 @@ pub(super) struct Slot<const N: usize> {
     pub resident: Mask<N>,
     pub retain: Mask<N>,
     pub score: Score,
-    /// Whether `made` has been checked to be connected, and `consumed` matches it.
-    is_derived: bool,
+    /// Whether `made` has been checked to be connected.
+    is_connected: bool,
     is_priced: bool,
 }
 
 impl<const N: usize> Slot<N> {
-    pub fn new(made: Mask<N>) -> Self {
-        Self { made, ..Self::default() }
-    }
-
     pub fn of(window: &Window<N>, made: Mask<N>) -> Self {
         Self { made, consumed: union_of(&window.inputs, made), ..Self::default() }
     }
@@ -36,7 +32,7 @@ impl<const N: usize> Slot<N> {
     /// `consumed` is kept current, because later edits of the same move order groups by it.
     pub fn set(&mut self, window: &Window<N>, made: Mask<N>) {
         (self.made, self.consumed) = (made, union_of(&window.inputs, made));
-        (self.is_derived, self.is_priced) = (false, false);
+        (self.is_connected, self.is_priced) = (false, false);
     }
 
     pub fn is_edited(&self) -> bool {
@@ -84,8 +80,8 @@ pub(super) struct Settler<'a, 'graph, const N: usize> {
     known: FxHashMap<[Mask<N>; 3], Result<Score, Over>>,
     /// For each slot, what it is the first to store.
     first_stores: Vec<Mask<N>>,
-    /// The slots that still lack a price, each with a latency that it cannot beat.
-    pending: Vec<(usize, f64)>,
+    /// The slots whose latency is still only a floor.
+    pending: Vec<usize>,
     /// How many groups it had to analyse.
     pub misses: u64,
 }
@@ -104,8 +100,9 @@ impl<'a, 'graph, const N: usize> Settler<'a, 'graph, N> {
 
     /// The window's own schedule, settled.
     pub fn start(&mut self) -> Option<State<N>> {
-        let mut state = self.window.start.clone();
-        state.slots.iter_mut().for_each(|slot| slot.set(self.window, slot.made));
+        let window = self.window;
+        let slots = window.own_groups.iter().map(|&made| Slot::of(window, made)).collect();
+        let mut state = State::new(slots, window.own_keep);
         self.settle(&mut state, f64::INFINITY).map(|()| state)
     }
 
@@ -134,7 +131,7 @@ impl<'a, 'graph, const N: usize> Settler<'a, 'graph, N> {
         let (mut at, mut any) = (0, false);
         while let Some(slot) = state.slots.get_mut(at) {
             at += 1;
-            if slot.is_derived {
+            if slot.is_connected {
                 continue;
             }
             let all = slot.made;
@@ -145,7 +142,7 @@ impl<'a, 'graph, const N: usize> Settler<'a, 'graph, N> {
                 state.slots.insert(at, rest);
                 any = true;
             }
-            state.slots[at - 1].is_derived = true;
+            state.slots[at - 1].is_connected = true;
         }
         any
     }
@@ -224,15 +221,16 @@ impl<'a, 'graph, const N: usize> Settler<'a, 'graph, N> {
                             _ => 0.0,
                         };
                         slot.score.latency = floor.is_finite().then_some(floor)?;
-                        self.pending.push((at, floor));
+                        self.pending.push(at);
                     }
                 }
             }
             resident = slot.retain;
             slack -= slot.score.latency;
         }
-        for &(at, floor) in &self.pending {
+        for &at in &self.pending {
             let slot = &mut state.slots[at];
+            let floor = slot.score.latency;
             if slack < 0.0 {
                 return None;
             }

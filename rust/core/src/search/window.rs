@@ -38,7 +38,9 @@ pub(super) struct Window<const N: usize> {
     /// In fast memory at the start, and at the end.
     pub resident: Mask<N>,
     pub retained: Mask<N>,
-    pub start: State<N>,
+    /// The schedule as it stands: what each group makes, and what any retains.
+    pub own_groups: Vec<Mask<N>>,
+    pub own_keep: Mask<N>,
     /// For each value: its size, and the least compute of its op and time to load the inputs that no
     /// other op here touches, if it is the op's first output.
     sizes: Vec<f64>,
@@ -91,8 +93,8 @@ impl<const N: usize> Window<N> {
         let inputs: Vec<_> = producers.iter().map(|&op| mask(graph.inputs(op))).collect();
         let made =
             |group: &Group| group.ops.iter().fold(Mask::NONE, |m, &op| m | mask(graph.outputs(op)));
-        let slots: Vec<_> = groups.iter().map(|group| Slot::new(made(group))).collect();
-        let producible = slots.iter().fold(Mask::NONE, |all, slot| all | slot.made);
+        let own_groups: Vec<_> = groups.iter().map(|group| made(group)).collect();
+        let producible = own_groups.iter().fold(Mask::NONE, |all, &made| all | made);
         let leading = members(producible).fold(Mask::NONE, |all, at| all | outputs[at].first());
 
         let ops_of = |values: Mask<N>| super::mask::union_of(&outputs, values & producible);
@@ -123,7 +125,7 @@ impl<const N: usize> Window<N> {
 
         let Lifetimes { first_store, last_load } = lifetimes;
         let loaded = groups.iter().fold(Mask::NONE, |all, group| all | mask(&group.loads));
-        let keep = groups.iter().fold(Mask::NONE, |all, group| all | mask(&group.retain));
+        let own_keep = groups.iter().fold(Mask::NONE, |all, group| all | mask(&group.retain));
         Self {
             retainable: mask_where(&|tensor| graph.size(tensor) <= graph.hardware().capacity),
             // Only what it loads now is sure to stay stored while earlier windows change.
@@ -133,7 +135,8 @@ impl<const N: usize> Window<N> {
             }),
             resident: mask(resident),
             retained: mask(resident_at(all, span.end)),
-            start: State::new(slots, keep),
+            own_groups,
+            own_keep,
             sizes: tensors.iter().map(|&tensor| graph.size(tensor) as f64).collect(),
             least,
             hardware: *graph.hardware(),

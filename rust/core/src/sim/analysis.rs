@@ -157,6 +157,20 @@ impl Analysis {
         Ok(())
     }
 
+    /// Like [`Self::fill`], for a search's own ids. It takes every boundary input to be available.
+    pub fn fill_alone(
+        &mut self,
+        graph: &Graph,
+        ops: impl IntoIterator<Item = OpId>,
+        resident: impl IntoIterator<Item = TensorId>,
+        retain: impl IntoIterator<Item = TensorId>,
+        scratch: &mut Scratch,
+    ) -> Result<(), Fault> {
+        let ops = ops.into_iter().map(|op| op.0.into());
+        let retain = retain.into_iter().map(|tensor| tensor.0.into());
+        self.fill(graph, ops, resident, retain, |_| true, scratch)
+    }
+
     /// In topological order.
     pub fn ops(&self) -> impl ExactSizeIterator<Item = OpId> {
         self.ops.iter().map(|op| op.id)

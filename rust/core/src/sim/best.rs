@@ -6,14 +6,13 @@
 
 use std::ops::RangeInclusive;
 
+use super::TIE;
 use super::analysis::Analysis;
 use super::floor::Cell;
 use super::grid::Tiling;
 use super::tariff::Pricer;
 use crate::schedule::{Config, Order, Traversal};
 
-/// Latencies this close, relative to their size, are a tie: rounding alone could part them.
-const TIE: f64 = 1e-12;
 /// How many prices and floors a search may take: more than a native size of 128 has configs.
 const BUDGET: i64 = 1 << 24;
 const SHORT_BUDGET: i64 = 1 << 16;

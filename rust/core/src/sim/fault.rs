@@ -46,6 +46,11 @@ impl Fault {
         }
     }
 
+    /// The working set that a batch reports for a refused row: 0 unless it is out of memory.
+    pub fn working_set(self) -> u64 {
+        if let Self::OutOfMemory { needed, .. } = self { needed } else { 0 }
+    }
+
     /// `analysis` is the one whose filling or pricing gave this fault.
     pub fn into_error(self, analysis: &Analysis, subgraph: Option<usize>) -> ScheduleError {
         ScheduleError { code: self.code(), subgraph, detail: self.detail(analysis) }

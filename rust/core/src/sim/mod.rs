@@ -36,3 +36,6 @@ pub use footprint::Occupant;
 pub use grid::Tiling;
 pub use subgraph::Subgraph;
 pub use tariff::{Cost, Pricer};
+
+/// Times this close, relative to their size, are a tie: rounding alone could part them.
+pub(crate) const TIE: f64 = 1e-12;

@@ -3,7 +3,6 @@
 #[cfg(target_arch = "x86_64")]
 mod avx;
 
-use super::fault::Fault;
 use super::subgraph::Subgraph;
 use crate::schedule::{Config, Order, Traversal};
 
@@ -55,10 +54,7 @@ impl Subgraph {
     ) {
         match self.try_price(Config { w, h, k }, Order::Named(traversal)) {
             Ok(cost) => results.set(row, cost.latency, cost.working_set, 0),
-            Err(fault) => {
-                let needed = if let Fault::OutOfMemory { needed, .. } = fault { needed } else { 0 };
-                results.set(row, f64::INFINITY, needed, fault.code() as u8);
-            }
+            Err(fault) => results.set(row, f64::INFINITY, fault.working_set(), fault.code() as u8),
         }
     }
 }
