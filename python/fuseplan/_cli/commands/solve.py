@@ -16,6 +16,7 @@ from fuseplan._base import FuseplanError, FuseplanWarning, Graph, Schedule, eval
 from fuseplan._base.files import check_writable, is_standard_output, is_stream, write_json
 from fuseplan._base.tile_lists import listable
 from fuseplan._cli.output import DONE, number, print_json, printable
+from fuseplan._cli.search_options import add_search_options, search_options
 from fuseplan._cli.status_line import status_line
 from fuseplan._search import NoScheduleError, Solution, solve, unfused_schedule
 
@@ -31,17 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("problem", metavar="PROBLEM", help="the problem's JSON file")
     add("out", metavar="OUT", nargs="?", help="where to write the schedule")
-    add("--time-limit", type=float, metavar="S", help="seconds (default: by the graph's size)")
-    add("--iterations", type=int, metavar="N", help="moves to try; alone, the run is repeatable")
-    add("--seed", type=int, default=0, metavar="N", help="(default: 0)")
-    add("--threads", type=int, metavar="N", help="(default: all cores)")
+    add_search_options(parser)
     add("--initial", metavar="SCHEDULE", help="a legal schedule to improve on")
-    add(
-        "--no-operand-fusion",
-        dest="operand_fusion",
-        action="store_false",
-        help="never produce a MatMul's operand in its own subgraph",
-    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -51,16 +43,7 @@ def run(args: argparse.Namespace) -> int:
         _check_out(args)
     progress = _Progress(graph, args.out)
     with status_line(progress.status):
-        found = solve(
-            graph,
-            args.time_limit,
-            args.iterations,
-            args.seed,
-            args.threads,
-            initial,
-            operand_fusion=args.operand_fusion,
-            callback=progress.improved,
-        )
+        found = solve(graph, initial=initial, callback=progress.improved, **search_options(args))
     solution = progress.write(found)
     if solution is not found:
         warnings.warn(

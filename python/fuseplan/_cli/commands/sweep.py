@@ -12,6 +12,7 @@ from typing import Any
 from fuseplan._base import Graph
 from fuseplan._cli.output import DONE, print_json, printable, table
 from fuseplan._cli.output_files import check_outputs
+from fuseplan._cli.search_options import add_search_options, search_options
 from fuseplan._cli.status_line import status_line
 from fuseplan._sweep import SweepInterrupted, SweepPoint, SweepResult, sweep
 from fuseplan._sweep.grid import native_text
@@ -29,16 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--native", _native_size, "native sizes, each N (a square), WxH or WxHxK"),
     ):
         add(name, type=_list_of(read), action="extend", metavar="A,B,...", help=about)
-    add("--time-limit", type=float, metavar="S", help="seconds (default: by the graph's size)")
-    add("--iterations", type=int, metavar="N", help="moves to try; alone, the run is repeatable")
-    add("--seed", type=int, default=0, metavar="N", help="(default: 0)")
-    add("--threads", type=int, metavar="N", help="(default: all cores)")
-    add(
-        "--no-operand-fusion",
-        dest="operand_fusion",
-        action="store_false",
-        help="never produce a MatMul's operand in its own subgraph",
-    )
+    add_search_options(parser)
     add("--csv", metavar="FILE", help="write the table")
     add("--plot", metavar="FILE", help="write latency against capacity as .png, .svg or .pdf")
     add("--resume", metavar="FILE", help="keep each finished point here, even across a kill")
@@ -63,13 +55,9 @@ def run(args: argparse.Namespace) -> int:
                 args.capacity,
                 args.bandwidth,
                 args.native,
-                time_limit=args.time_limit,
-                iterations=args.iterations,
-                seed=args.seed,
-                threads=args.threads,
-                operand_fusion=args.operand_fusion,
                 resume=args.resume,
                 progress=progress,
+                **search_options(args),
             )
     except SweepInterrupted as stop:
         # With --json, standard output is left for the error's object.

@@ -1,0 +1,25 @@
+"""The solver's options, as the commands that run it take them."""
+
+import argparse
+from typing import Any
+
+_KEYWORDS = ("time_limit", "iterations", "seed", "threads", "operand_fusion")
+
+
+def add_search_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--time-limit", type=float, metavar="S", help="seconds (default: by the graph's size)")
+    add("--iterations", type=int, metavar="N", help="moves to try; alone, the run is repeatable")
+    add("--seed", type=int, default=0, metavar="N", help="(default: 0)")
+    add("--threads", type=int, metavar="N", help="(default: all cores)")
+    add(
+        "--no-operand-fusion",
+        dest="operand_fusion",
+        action="store_false",
+        help="never produce a MatMul's operand in its own subgraph",
+    )
+
+
+def search_options(args: argparse.Namespace) -> dict[str, Any]:
+    """As the keywords of `solve` and `sweep`."""
+    return {keyword: getattr(args, keyword) for keyword in _KEYWORDS}
