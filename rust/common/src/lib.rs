@@ -2,6 +2,7 @@
 
 pub mod ids;
 pub mod lists;
+pub mod memo;
 pub mod meter;
 pub mod order;
 pub mod parallel;

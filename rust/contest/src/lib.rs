@@ -10,9 +10,12 @@ pub mod sim;
 
 pub mod batch;
 pub mod bound;
+pub mod editor;
 pub mod explain;
+pub mod partition;
 pub mod stepper;
 
+pub mod environment;
 pub mod search;
 
 #[cfg(test)]

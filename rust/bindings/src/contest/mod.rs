@@ -1,6 +1,9 @@
 //! The contest's model.
 
+mod editor;
+mod environment;
 mod explain;
+mod partition;
 mod search;
 mod simulate;
 mod stepper;
@@ -13,5 +16,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     simulate::register(module)?;
     search::register(module)?;
     stepper::register(module)?;
+    editor::register(module)?;
+    environment::register(module)?;
+    partition::register(module)?;
     explain::register(module)
 }

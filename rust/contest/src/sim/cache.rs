@@ -6,6 +6,7 @@
 use std::hash::BuildHasher;
 
 use fuseplan_common::ids::{OpId, TensorId};
+use fuseplan_common::memo::Memo;
 use fuseplan_common::meter::{Meter, Metered, unstopped};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -140,6 +141,32 @@ impl<const MOST_ENTRIES: usize> PriceCache<MOST_ENTRIES> {
             (Price::Over(_), _) => true,
             (_, recomputed) => price == recomputed,
         }
+    }
+}
+
+/// Prices that threads share. Each thread brings a [`Workspace`] of its own.
+#[derive(Debug)]
+pub(crate) struct SharedPrices(Memo<Fingerprint, Price>);
+
+impl SharedPrices {
+    pub fn new(bytes: usize) -> Self {
+        Self(Memo::new(bytes))
+    }
+
+    /// The price of the group in hand, which is never [`Price::Over`].
+    pub fn price(
+        &self,
+        workspace: &mut Workspace,
+        thoroughness: Thoroughness,
+        meter: &mut Meter,
+    ) -> Metered<Price> {
+        let key = fingerprint(&workspace.analysis, thoroughness);
+        if let Some(price) = self.0.get(&key) {
+            return Ok(price);
+        }
+        let price = workspace.search(thoroughness, meter)?;
+        self.0.insert(key, price, 0);
+        Ok(price)
     }
 }
 

@@ -13,7 +13,9 @@ mod memo;
 mod prices;
 mod recipes;
 mod repair;
+mod rollout;
 mod state;
+mod wide;
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex};

@@ -1,0 +1,7 @@
+//! Many episodes stepped at once.
+
+use pyo3::prelude::*;
+
+pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+    Ok(())
+}

@@ -1,0 +1,7 @@
+//! Genomes, turned into legal schedules and priced.
+
+use pyo3::prelude::*;
+
+pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! A finished schedule that is edited in place, for local search.

@@ -1,0 +1,1 @@
+//! Genomes, turned into legal schedules and priced.

@@ -1,0 +1,1 @@
+//! A wider list of candidates.
