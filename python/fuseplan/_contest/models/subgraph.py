@@ -58,6 +58,14 @@ class SubgraphPricing(Immutable):
         found = self._native.best()
         return None if found is None else Best(*found)
 
+    @cached_property
+    def least_capacity(self) -> int | None:
+        """The least fast memory at which some config is legal, whatever the hardware has.
+
+        It is None if the prologue rule allows no config, which no capacity mends.
+        """
+        return self._native.least_capacity()
+
     def grid(self, config: ConfigLike) -> tuple[int, int]:
         """The rows and columns of tiles. Tile `(i, j)` has the number `i * columns + j`."""
         return self._native.grid(config)

@@ -5,7 +5,14 @@ from copy import deepcopy
 from typing import Any
 
 from fuseplan._contest.models.graph import Graph, native_graph
-from fuseplan._contest.models.records import Action, BatchResult, ScheduleState, SubgraphEntry
+from fuseplan._contest.models.records import (
+    Action,
+    BatchResult,
+    Ids,
+    ScheduleState,
+    SubgraphEntry,
+    as_ids,
+)
 from fuseplan._contest.models.schedule import Schedule
 from fuseplan._contest.stepper.candidate import Candidate
 from fuseplan._native import NativeBuilder
@@ -38,6 +45,20 @@ class ScheduleBuilder:
     def apply(self, action: Action | SubgraphEntry) -> SubgraphEntry:
         """Appends any legal action, even a dead end, or raises `ScheduleError` and does nothing."""
         return self._native.apply(action)
+
+    def peek_best(self, ops: Ids, retain: Ids = ()) -> SubgraphEntry:
+        """What `apply_best(ops, retain)` would return or raise. Nothing changes."""
+        return self._native.peek(self._best_action(ops, retain))
+
+    def apply_best(self, ops: Ids, retain: Ids = ()) -> SubgraphEntry:
+        """Appends these ops at their cheapest config and order, beside what is resident.
+
+        If no config is legal, the `ScheduleError` gives the room needed and what takes it.
+        """
+        return self._native.apply(self._best_action(ops, retain))
+
+    def _best_action(self, ops: Ids, retain: Ids) -> Action:
+        return self._native.best_action(as_ids(ops, "ops"), as_ids(retain, "retain"))
 
     def undo(self) -> None:
         """Takes back the last action. Raises `FuseplanError` if there is none."""

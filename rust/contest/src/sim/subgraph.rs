@@ -13,6 +13,7 @@ use super::best::{Best, Thoroughness};
 use super::fault::Fault;
 use super::grid::Tiling;
 use super::pricer::{Cost, PriceTables, Pricer};
+use super::regimes::{RegimeRooms, regimes};
 use crate::graph::Graph;
 use crate::schedule::{Config, Order, ScheduleError};
 
@@ -84,6 +85,11 @@ impl Subgraph {
         with_reused(&PRICER, |pricer| pricer.best(&self.analysis, Thoroughness::Exact, meter))
     }
 
+    /// The least capacity at which some config is legal; `None` if there is none.
+    pub fn least_capacity(&self, meter: &mut Meter) -> Metered<Option<u64>> {
+        with_reused(&PRICER, |pricer| pricer.least_working_set(&self.analysis, meter))
+    }
+
     #[inline]
     pub(super) fn tables(&self, tiling: Tiling) -> Cow<'_, PriceTables> {
         let build = || {
@@ -102,5 +108,35 @@ impl From<Analysis> for Subgraph {
     fn from(analysis: Analysis) -> Self {
         let kept = analysis.regime_count().min(KEPT_REGIMES);
         Self { analysis, kept_tables: (0..kept).map(|_| OnceLock::new()).collect() }
+    }
+}
+
+impl Analysis {
+    /// The error of a subgraph that has no legal config, told by the config that comes nearest.
+    pub(crate) fn misfit(&self, index: usize, meter: &mut Meter) -> Metered<ScheduleError> {
+        let (mut rooms, mut smallest) = (RegimeRooms::default(), None);
+        for regime in regimes(self) {
+            let room = rooms.at(self, regime.least, meter)?;
+            if smallest.is_none_or(|(least, _)| room < least) {
+                smallest = Some((room, regime.least));
+            }
+        }
+        let (fault, lead, Config { w, h, k }) = match smallest {
+            Some((needed, tiling)) => {
+                debug_assert!(needed > self.hardware.capacity);
+                (
+                    Fault::OutOfMemory { needed, tiling },
+                    "no config fits; the tightest",
+                    tiling.into(),
+                )
+            }
+            None => {
+                let (w, h) = (self.hardware.native_w, self.hardware.native_h);
+                let largest = Tiling { w, h, k: self.limits.most_k }.into();
+                (self.limits.fault(largest), "no config is legal; at the largest", largest)
+            }
+        };
+        let error = fault.into_error(self, Some(index));
+        Ok(ScheduleError { detail: format!("{lead}, [{w}, {h}, {k}], {}", error.detail), ..error })
     }
 }

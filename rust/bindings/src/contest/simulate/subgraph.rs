@@ -99,6 +99,10 @@ impl NativeSubgraph {
         Ok(Some((write::action(py, action)?, best.latency, best.working_set, best.exact)))
     }
 
+    fn least_capacity(&self, py: Python<'_>) -> PyResult<Option<u64>> {
+        attached(py, |meter| self.subgraph.least_capacity(meter))
+    }
+
     fn grid(&self, config: &Bound<'_, PyAny>) -> PyResult<(u32, u32)> {
         let analysis = self.subgraph.analysis();
         match analysis.tiling(read::config(config)?) {

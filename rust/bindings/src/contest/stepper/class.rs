@@ -4,8 +4,7 @@ use std::cell::Cell;
 use std::num::NonZeroU32;
 
 use fuseplan_common::meter::{Meter, Metered};
-use fuseplan_contest::schedule::Action;
-
+use fuseplan_contest::schedule::{Action, Order};
 use fuseplan_contest::stepper::{Breadth, Stepper, observation_len};
 use numpy::PyArray1;
 use pyo3::prelude::*;
@@ -17,7 +16,8 @@ use super::candidate::NativeCandidates;
 use crate::arrays::Array;
 use crate::contest::simulate::errors::{fuseplan_error, schedule_error};
 use crate::contest::simulate::graph::NativeGraph;
-use crate::contest::simulate::read::ActionReader;
+use crate::contest::simulate::read::{self, ActionReader};
+use crate::contest::simulate::write;
 use crate::signals::attached;
 
 type Object<'py> = PyResult<Bound<'py, PyAny>>;
@@ -76,6 +76,18 @@ impl NativeBuilder {
         entry(action, cost.map_err(schedule_error)?.latency).inspect_err(|_| {
             self.0.undo();
         })
+    }
+
+    /// The next action that runs `ops` and retains `retain` at the least latency.
+    fn best_action<'py>(&self, ops: &Bound<'py, PyAny>, retain: &Bound<'py, PyAny>) -> Object<'py> {
+        let (py, mut ids) = (ops.py(), [Vec::new(), Vec::new()]);
+        read::integers(ops, &mut ids[0])?;
+        read::integers(retain, &mut ids[1])?;
+        let [ops, retain] = &ids;
+        let best =
+            attached(py, |meter| self.0.best_next(ops, retain, meter))?.map_err(schedule_error)?;
+        let order = Order::Named(best.traversal);
+        write::action(py, Action { ops, config: best.config, retain, order })
     }
 
     fn undo(&mut self) -> PyResult<()> {
