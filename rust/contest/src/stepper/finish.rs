@@ -14,7 +14,7 @@ use fuseplan_common::meter::{Meter, Metered, Stopped};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::flow::{outputs, reads, sinks};
-use super::prices::BestConfigs;
+use super::knowledge::Knowledge;
 use super::recipes::{self, Recipes};
 use super::state::RuleState;
 use crate::graph::Graph;
@@ -39,7 +39,7 @@ pub(super) struct Lookahead<'a, 'm> {
     maybe_lost: Vec<TensorId>,
     /// Those asked for so far. Even a known price costs an analysis.
     allowances: FxHashMap<OpId, f64>,
-    prices: &'a mut BestConfigs,
+    knowledge: &'a Knowledge,
     meter: &'a mut Meter<'m>,
     is_stopped: bool,
 }
@@ -49,7 +49,7 @@ impl<'a, 'm> Lookahead<'a, 'm> {
         graph: &'a Graph,
         recipes: &'a Recipes,
         state: &RuleState,
-        prices: &'a mut BestConfigs,
+        knowledge: &'a Knowledge,
         meter: &'a mut Meter<'m>,
     ) -> Self {
         let waiting = recipes.waiting_ops(graph, state);
@@ -60,7 +60,7 @@ impl<'a, 'm> Lookahead<'a, 'm> {
             state,
             maybe_lost,
             allowances,
-            prices,
+            knowledge,
             meter,
             is_stopped: false,
         };
@@ -143,7 +143,7 @@ impl<'a, 'm> Lookahead<'a, 'm> {
             return None;
         }
         let resident = if is_next { self.state.resident() } else { &[] };
-        let best = self.prices.best(self.graph, ops, resident, retain, self.meter);
+        let best = self.knowledge.best(self.graph, ops, resident, retain, self.meter);
         self.is_stopped = best.is_err();
         best.ok()?
     }

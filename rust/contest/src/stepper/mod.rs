@@ -9,7 +9,7 @@ mod features;
 mod finish;
 mod flow;
 mod history;
-mod memo;
+mod knowledge;
 mod prices;
 mod recipes;
 mod repair;
@@ -18,7 +18,7 @@ mod state;
 mod wide;
 
 use std::cell::RefCell;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, OnceLock};
 
 use fuseplan_common::ids::{OpId, TensorId};
 use fuseplan_common::meter::{Meter, Metered};
@@ -26,6 +26,7 @@ use fuseplan_common::reuse::with_reused;
 
 pub use candidates::{Breadth, Candidate};
 pub use features::{ACTION_FEATURES, OP_FEATURES, STATE_FEATURES, observation_len};
+pub use knowledge::StepCache;
 
 use crate::graph::Graph;
 use crate::schedule::{Action, ScheduleError};
@@ -33,8 +34,8 @@ use crate::sim::cache::Workspace;
 use crate::sim::{Cost, Fault};
 use finish::Lookahead;
 use history::{History, TakenAction};
-use memo::Memo;
-use prices::{BestConfigs, price_next};
+use knowledge::Knowledge;
+use prices::price_next;
 use recipes::Recipes;
 use state::RuleState;
 
@@ -54,15 +55,8 @@ pub struct Stepper<Note> {
 #[derive(Debug)]
 struct Shared {
     graph: Graph,
-    knowledge: Mutex<Knowledge>,
-}
-
-/// Results that are kept only to save time: none of them changes an answer.
-#[derive(Debug, Default)]
-struct Knowledge {
-    recipes: Option<Recipes>,
-    prices: BestConfigs,
-    lists: Memo<Arc<[Candidate]>>,
+    recipes: OnceLock<Recipes>,
+    knowledge: Knowledge,
 }
 
 impl<Note> Clone for Stepper<Note> {
@@ -77,10 +71,15 @@ impl<Note> Clone for Stepper<Note> {
 
 impl<Note> Stepper<Note> {
     pub fn new(graph: Graph) -> Self {
+        Self::with_cache(graph, Arc::default())
+    }
+
+    pub fn with_cache(graph: Graph, cache: Arc<StepCache>) -> Self {
+        let (recipes, knowledge) = (OnceLock::new(), Knowledge::new(cache));
         Self {
             state: RuleState::new(&graph),
             history: History::default(),
-            shared: Arc::new(Shared { graph, knowledge: Mutex::default() }),
+            shared: Arc::new(Shared { graph, recipes, knowledge }),
         }
     }
 
@@ -184,7 +183,7 @@ impl<Note> Stepper<Note> {
 
     /// Like [`Self::key`], without the stored tensors that no candidate will ever read.
     pub fn frontier_key(&self, meter: &mut Meter) -> Metered<Vec<u32>> {
-        self.with_knowledge(meter, |recipes, _, _, _| {
+        self.with_knowledge(meter, |recipes, _, _| {
             Ok(self.state.frontier_key(self.graph(), recipes))
         })
     }
@@ -192,9 +191,9 @@ impl<Note> Stepper<Note> {
     /// Legal next actions after each of which a finish is known.
     pub fn candidates(&self, breadth: Breadth, meter: &mut Meter) -> Metered<Arc<[Candidate]>> {
         let (graph, state) = (self.graph(), &self.state);
-        self.with_knowledge(meter, |recipes, prices, lists, meter| {
-            let mut search = |recipes, meter: &mut Meter| {
-                Lookahead::new(graph, recipes, state, prices, meter).run(|ahead| {
+        self.with_knowledge(meter, |recipes, knowledge, meter| {
+            let search = |recipes, meter: &mut Meter| {
+                Lookahead::new(graph, recipes, state, knowledge, meter).run(|ahead| {
                     let advances = ahead.advances(breadth);
                     let is_plain = advances.is_some();
                     (Arc::from(advances.unwrap_or_else(|| ahead.repairs(breadth))), is_plain)
@@ -207,26 +206,19 @@ impl<Note> Stepper<Note> {
             }
             let mut key = state.frontier_key(graph, recipes);
             key.extend([breadth.max_ops, breadth.limit]);
-            if let Some(list) = lists.get(&key) {
-                return Ok(list);
-            }
-            let (list, is_plain): (Arc<[Candidate]>, _) = search(recipes, meter)?;
-            // Repairs depend on more than the frontier.
-            if is_plain {
-                lists.insert(&key, Arc::clone(&list), list.iter().map(Candidate::bytes).sum());
-            }
-            Ok(list)
+            // Repairs depend on more than the frontier, so they are not kept.
+            knowledge.list(key, || search(recipes, meter))
         })
     }
 
     /// No schedule made of candidates alone takes longer. It is infinite if no schedule is known.
     pub fn latency_ceiling(&self, meter: &mut Meter) -> Metered<f64> {
         let graph = self.graph();
-        self.with_knowledge(meter, |recipes, prices, _, meter| {
+        self.with_knowledge(meter, |recipes, knowledge, meter| {
             if !recipes.is_complete() {
                 return Ok(f64::INFINITY);
             }
-            Lookahead::new(graph, recipes, &self.state, prices, meter)
+            Lookahead::new(graph, recipes, &self.state, knowledge, meter)
                 .run(|ahead| graph.ops().map(|op| ahead.allowance(op)).sum())
         })
     }
@@ -240,24 +232,18 @@ impl<Note> Stepper<Note> {
     fn with_knowledge<T>(
         &self,
         meter: &mut Meter,
-        work: impl FnOnce(
-            &Recipes,
-            &mut BestConfigs,
-            &mut Memo<Arc<[Candidate]>>,
-            &mut Meter,
-        ) -> Metered<T>,
+        work: impl FnOnce(&Recipes, &Knowledge, &mut Meter) -> Metered<T>,
     ) -> Metered<T> {
-        // Waiting could last for ever: the holder may be this thread, under a signal handler, or a
-        // thread that a fork left behind.
-        let (mut kept, mut fresh) = (self.shared.knowledge.try_lock(), None);
-        let Knowledge { recipes, prices, lists } = match &mut kept {
-            Ok(kept) => &mut **kept,
-            Err(_) => fresh.insert(Knowledge::default()),
-        };
-        let recipes = match recipes {
+        let Shared { graph, recipes, knowledge } = &*self.shared;
+        let recipes = match recipes.get() {
             Some(recipes) => recipes,
-            None => recipes.insert(Recipes::find(self.graph(), |_| false, meter)?),
+            None => {
+                // Found outside the cell, where waiting could last for ever: the finder may be this
+                // thread, under a signal handler, or a thread that a fork left behind.
+                let found = Recipes::find(graph, |_| false, meter)?;
+                recipes.get_or_init(|| found)
+            }
         };
-        work(recipes, prices, lists, meter)
+        work(recipes, knowledge, meter)
     }
 }

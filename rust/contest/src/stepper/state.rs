@@ -152,7 +152,7 @@ impl RuleState {
 
     /// Keeps a stored tensor only if a pending op reads it, or an op that one must recompute.
     pub fn frontier_key(&self, graph: &Graph, recipes: &Recipes) -> Vec<u32> {
-        let mut key = Vec::with_capacity(self.words.len() + self.resident.len() + 2);
+        let mut key = Vec::with_capacity(self.words.len() + self.resident.len() + 8);
         key.extend(&self.words[..2 * self.op_words]);
         key.resize(self.words.len(), 0);
         let mut seen = vec![0; self.op_words];
