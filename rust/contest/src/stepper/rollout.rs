@@ -1,12 +1,29 @@
-//! Choosing for the caller: the config of one action.
+//! Choosing for the caller: the config of one action, or all the actions that are left.
 
-use fuseplan_common::ids::TensorId;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use fuseplan_common::ids::{OpId, TensorId};
 use fuseplan_common::meter::{Meter, Metered};
 use fuseplan_common::reuse::with_reused;
+use rand::{Rng, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rustc_hash::FxHashMap;
 
-use super::{Stepper, WORKSPACE};
+use super::flow::sinks;
+use super::history::History;
+use super::{Breadth, Candidate, Stepper, WORKSPACE};
 use crate::schedule::ScheduleError;
 use crate::sim::{Analysis, Best};
+
+/// How a rollout picks among the candidates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    /// The first of those that save most against running their new ops one by one.
+    Greedy,
+    /// Any, with equal odds.
+    Random { seed: u64 },
+}
 
 impl<Note> Stepper<Note> {
     /// The best config and order of `ops` as the next action. If none is legal, the error says how
@@ -34,13 +51,77 @@ impl<Note> Stepper<Note> {
             }
             let ops: Vec<_> = analysis.ops().collect();
             let retain: Vec<_> = retain.iter().map(|&id| TensorId(id as u32)).collect();
-            let best = self.with_knowledge(meter, |_, prices, _, meter| {
-                prices.best(graph, &ops, state.resident(), &retain, meter)
-            })?;
+            let best = self.shared.knowledge.best(graph, &ops, state.resident(), &retain, meter)?;
             Ok(match best {
                 Some(best) => Ok(best),
                 None => Err(analysis.misfit(index, meter)?),
             })
         })
+    }
+
+    /// The total latency of a finish by candidates, and its actions. `None` if no finish is known.
+    pub fn rollout(
+        &self,
+        policy: Policy,
+        breadth: Breadth,
+        is_wide: bool,
+        meter: &mut Meter,
+    ) -> Metered<Option<(f64, Vec<Candidate>)>> {
+        let (graph, mut total, mut taken) = (self.graph(), self.total_latency(), Vec::new());
+        let mut walker = Stepper::<()> {
+            shared: Arc::clone(&self.shared),
+            state: self.state.clone(),
+            history: History::default(),
+        };
+        let mut rng = match policy {
+            Policy::Greedy => None,
+            Policy::Random { seed } => Some(Xoshiro256PlusPlus::seed_from_u64(seed)),
+        };
+        let mut alone = FxHashMap::default();
+        while !walker.is_done() {
+            let list = match is_wide {
+                true => walker.wide_candidates(breadth, meter)?,
+                false => walker.candidates(breadth, meter)?,
+            };
+            // Even a list that is remembered takes a pass over the state to find.
+            meter.spend(list.len() + graph.tensor_count() / 32)?;
+            let choice = match &mut rng {
+                _ if list.is_empty() => return Ok(None),
+                Some(rng) => &list[rng.random_range(0..list.len() as u32) as usize],
+                None => walker.greediest(&list, &mut alone, meter)?,
+            };
+            let Candidate { ops, retain, best } = choice;
+            let stored = sinks(graph, ops).filter(|tensor| !retain.contains(tensor));
+            walker.state.advance(graph, ops.iter().copied(), stored, retain.to_vec());
+            total += best.latency;
+            taken.push(choice.clone());
+        }
+        Ok(Some((total, taken)))
+    }
+
+    /// `list` is not empty. `alone` keeps the latency of each op on its own.
+    fn greediest<'a>(
+        &self,
+        list: &'a [Candidate],
+        alone: &mut FxHashMap<OpId, f64>,
+        meter: &mut Meter,
+    ) -> Metered<&'a Candidate> {
+        let (graph, mut leader) = (self.graph(), (f64::NEG_INFINITY, &list[0]));
+        for candidate in list {
+            let mut saving = -candidate.best.latency;
+            for &op in candidate.ops.iter().filter(|&&op| self.state.is_pending(graph, op)) {
+                saving += match alone.entry(op) {
+                    Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(place) => {
+                        let best = self.shared.knowledge.best(graph, &[op], &[], &[], meter)?;
+                        *place.insert(best.map_or_else(|| graph.estimate(op), |best| best.latency))
+                    }
+                };
+            }
+            if saving > leader.0 {
+                leader = (saving, candidate);
+            }
+        }
+        Ok(leader.1)
     }
 }
