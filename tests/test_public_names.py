@@ -15,7 +15,8 @@ NAMES = """
     Action BatchResult Best Candidate ComparedRegion Comparison Config ExplainedLayer
     ExplainedOp ExplainedSlice ExplainedSubgraph ExplainedTensor Explanation FuseplanError
     FuseplanWarning FusionAttempt FusionVerdict Graph GraphBuilder HardwareProfile HardwareSpec
-    MissingExtraError NoScheduleError OnnxImport OpType Operation PackedSchedules ProblemError
+    MissingExtraError NoScheduleError OnnxImport OpType Operation PackedSchedules
+    PartitionResult evaluate_partitions ProblemError
     Report Schedule ScheduleBuilder ScheduleError ScheduleState Solution Status Subgraph
     SubgraphEntry SubgraphReport SweepError SweepInterrupted SweepPoint SweepResult Tensor
     TensorRole Traversal compare evaluate evaluate_batch explain from_onnx greedy_schedule

@@ -11,7 +11,8 @@ _NAMES = {
     "_contest.models": """Action BatchResult Best Config Graph HardwareSpec OpType Operation Report
         Schedule ScheduleError ScheduleState Status Subgraph SubgraphEntry SubgraphReport Tensor
         TensorRole Traversal""",
-    "_contest.simulate": "PackedSchedules evaluate evaluate_batch pack",
+    "_contest.simulate": """PackedSchedules PartitionResult evaluate evaluate_batch
+        evaluate_partitions pack""",
     "_contest.search": """NoScheduleError Solution greedy_schedule lower_bound solve
         unfused_schedule""",
     "_contest.stepper": "Candidate ScheduleBuilder",

@@ -38,10 +38,12 @@ __all__ = [
     "NativeWorkload",
     "baseline_schedule",
     "cut_stages",
+    "evaluate_genomes",
     "evaluate_schedule",
     "explain_schedule",
     "full_lower_bound",
     "fusion_attempts",
+    "genome_actions",
     "map_workload",
     "mapping_lower_bound",
     "schedule_spans",
@@ -119,6 +121,15 @@ def tile_list_json(order: object, rows: int, columns: int) -> bytes: ...
 def evaluate_schedule(
     graph: NativeGraph, actions: Iterable[Action]
 ) -> tuple[float, tuple[SubgraphReport, ...]]: ...
+
+# rust/bindings/src/contest/partition
+
+def evaluate_genomes(
+    graph: NativeGraph, count: int, labels: _Ints, retain: NDArray[np.bool_], threads: int | None
+) -> tuple[NDArray[np.float64], _Ints, NDArray[np.bool_]]: ...
+def genome_actions(
+    graph: NativeGraph, labels: _Ints, retain: NDArray[np.bool_]
+) -> list[Action]: ...
 
 # rust/bindings/src/contest/search
 

@@ -17,6 +17,16 @@ pub fn thread_count(requested: Option<usize>) -> usize {
         .clamp(1, MOST)
 }
 
+/// How many of the `requested` threads would repay their start, on work of about `nanos` in all.
+pub fn useful_threads(nanos: usize, requested: Option<usize>) -> usize {
+    const THREAD_NANOS: usize = 300_000;
+    // Asking the system for its cores takes longer than a small batch.
+    match nanos / THREAD_NANOS {
+        0 | 1 => 1,
+        useful => thread_count(requested).min(useful),
+    }
+}
+
 /// Runs `work` on every task, with one thread for each of `states`.
 ///
 /// The caller's thread asks `keep_going` every so often, which is where Python can check for

@@ -3,10 +3,12 @@
 use fuseplan_common::ids::{OpId, TensorId};
 use fuseplan_common::lists::Lists;
 use fuseplan_contest::graph::Graph;
+use fuseplan_contest::partition::Decoder;
 use fuseplan_contest::problem::{OpType, Problem};
 use numpy::{Element, PyArray1};
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
 use super::errors::problem_error;
@@ -17,6 +19,20 @@ use crate::arrays::{Array, copied};
 #[pyclass(frozen, module = "fuseplan._native")]
 pub(crate) struct NativeGraph {
     pub(crate) graph: Graph,
+    decoder: PyOnceLock<Box<Decoder>>,
+}
+
+impl From<Graph> for NativeGraph {
+    fn from(graph: Graph) -> Self {
+        Self { graph, decoder: PyOnceLock::new() }
+    }
+}
+
+impl NativeGraph {
+    /// It is made on first use and lasts as long as the graph, and so do the prices that it knows.
+    pub(crate) fn decoder(&self, py: Python<'_>) -> &Decoder {
+        self.decoder.get_or_init(py, || Box::new(Decoder::new(self.graph.clone())))
+    }
 }
 
 pub(super) type Integers<'py> = Array<'py, i64>;
@@ -74,11 +90,11 @@ impl NativeGraph {
         } else {
             py.detach(|| Graph::new(problem, hardware))
         };
-        Ok(Self { graph: graph.map_err(problem_error)? })
+        Ok(graph.map_err(problem_error)?.into())
     }
 
     fn with_hardware(&self, hardware: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self { graph: self.graph.with_hardware(read::hardware(hardware)?) })
+        Ok(self.graph.with_hardware(read::hardware(hardware)?).into())
     }
 
     #[getter]
