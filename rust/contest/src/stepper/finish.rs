@@ -21,7 +21,7 @@ use crate::graph::Graph;
 use crate::sim::Best;
 
 /// A candidate takes at most this many times as long as the recipes of its due ops do.
-const SLOWEST: f64 = 4.0;
+pub(super) const SLOWEST: f64 = 4.0;
 /// How many ops a group may take on to get its inputs, beyond a recipe.
 const MOST_GATHERED: usize = 8;
 /// How many reads of lost tensors a plain finish may have ahead of it.
@@ -75,6 +75,12 @@ impl<'a, 'm> Lookahead<'a, 'm> {
     pub fn run<T>(mut self, work: impl FnOnce(&mut Self) -> T) -> Metered<T> {
         let result = work(&mut self);
         if self.is_stopped { Err(Stopped) } else { Ok(result) }
+    }
+
+    /// Counts work that is done elsewhere. False after a stop.
+    pub fn spend(&mut self, work: usize) -> bool {
+        self.is_stopped = self.is_stopped || self.meter.spend(work).is_err();
+        !self.is_stopped
     }
 
     pub fn is_due(&self, op: OpId) -> bool {
@@ -185,6 +191,28 @@ impl<'a, 'm> Lookahead<'a, 'm> {
     /// `retain` is ascending.
     pub fn leads_on(&mut self, ops: &[OpId], retain: &[TensorId], max_ops: usize) -> bool {
         let graph = self.graph;
+        let reads_all = |ops: &[OpId]| retain.iter().all(|&tensor| reads(graph, ops, tensor));
+        self.after(ops, retain, |ahead| {
+            if retain.is_empty() {
+                return ahead.has_plain_finish();
+            }
+            ahead.reader_groups().iter().any(|next| {
+                reads_all(next)
+                    && ahead.due_count(next) <= max_ops
+                    && ahead.leads_on(next, &[], max_ops)
+                    && ahead.affordable(next, &[]).is_some()
+            })
+        })
+    }
+
+    /// What `look` finds in the state that this action leads to. `retain` is ascending.
+    pub fn after<T>(
+        &mut self,
+        ops: &[OpId],
+        retain: &[TensorId],
+        look: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let graph = self.graph;
         let stored = sinks(graph, ops).filter(|tensor| retain.binary_search(tensor).is_err());
         let change = self.state.advance(graph, ops.iter().copied(), stored, retain.to_vec());
         let is_newly_lost =
@@ -195,22 +223,12 @@ impl<'a, 'm> Lookahead<'a, 'm> {
             lost.sort();
             std::mem::replace(&mut self.maybe_lost, lost)
         });
-        let reads_all = |ops: &[OpId]| retain.iter().all(|&tensor| reads(graph, ops, tensor));
-        let is_known = if retain.is_empty() {
-            self.has_plain_finish()
-        } else {
-            self.reader_groups().iter().any(|next| {
-                reads_all(next)
-                    && self.due_count(next) <= max_ops
-                    && self.leads_on(next, &[], max_ops)
-                    && self.affordable(next, &[]).is_some()
-            })
-        };
+        let found = look(self);
         if let Some(lost) = lost_before {
             self.maybe_lost = lost;
         }
         self.state.revert(&change);
-        is_known
+        found
     }
 
     pub fn due_count(&self, ops: &[OpId]) -> usize {

@@ -27,6 +27,7 @@ use fuseplan_common::reuse::with_reused;
 pub use candidates::{Breadth, Candidate};
 pub use features::{ACTION_FEATURES, OP_FEATURES, STATE_FEATURES, observation_len};
 pub use knowledge::StepCache;
+pub use rollout::Policy;
 
 use crate::graph::Graph;
 use crate::schedule::{Action, ScheduleError};
@@ -190,11 +191,24 @@ impl<Note> Stepper<Note> {
 
     /// Legal next actions after each of which a finish is known.
     pub fn candidates(&self, breadth: Breadth, meter: &mut Meter) -> Metered<Arc<[Candidate]>> {
+        self.listed(breadth, false, meter)
+    }
+
+    fn listed(
+        &self,
+        breadth: Breadth,
+        is_wide: bool,
+        meter: &mut Meter,
+    ) -> Metered<Arc<[Candidate]>> {
         let (graph, state) = (self.graph(), &self.state);
         self.with_knowledge(meter, |recipes, knowledge, meter| {
             let search = |recipes, meter: &mut Meter| {
                 Lookahead::new(graph, recipes, state, knowledge, meter).run(|ahead| {
-                    let advances = ahead.advances(breadth);
+                    let advances = if is_wide {
+                        ahead.wide_advances(breadth)
+                    } else {
+                        ahead.advances(breadth)
+                    };
                     let is_plain = advances.is_some();
                     (Arc::from(advances.unwrap_or_else(|| ahead.repairs(breadth))), is_plain)
                 })
@@ -205,7 +219,7 @@ impl<Note> Stepper<Note> {
                 return Ok(if own.is_complete() { search(&own, meter)?.0 } else { Arc::default() });
             }
             let mut key = state.frontier_key(graph, recipes);
-            key.extend([breadth.max_ops, breadth.limit]);
+            key.extend([breadth.max_ops, breadth.limit, is_wide.into()]);
             // Repairs depend on more than the frontier, so they are not kept.
             knowledge.list(key, || search(recipes, meter))
         })
