@@ -24,7 +24,7 @@ _NAMES = {
     "_contest.sweep": "SweepError SweepInterrupted SweepPoint SweepResult sweep",
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
-_SUBMODULES = ("blocks", "chip", "generate", "pipeline", "reference")
+_SUBMODULES = ("blocks", "chip", "generate", "pipeline", "reference", "text")
 # Not in `dir`, or `help(fuseplan)` would fail without the extras.
 _SUBMODULES_WITH_EXTRAS = ("gym", "testing")
 
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from fuseplan import pipeline as pipeline
     from fuseplan import reference as reference
     from fuseplan import testing as testing
+    from fuseplan import text as text
     from fuseplan._contest.explain import *
     from fuseplan._contest.graphs import *
     from fuseplan._contest.importer import *
