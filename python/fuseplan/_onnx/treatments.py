@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from fuseplan._onnx.network import Network
 from fuseplan._onnx.node import Node
@@ -19,6 +20,21 @@ CONSTANT = ("dropped", "shape arithmetic, or a constant that is computed ahead o
 UNUSED = ("dropped", "not needed for any output")
 NO_OP = ("dropped", "does nothing in inference")
 DECIDED = ("dropped", "decided by shapes; the nodes of the branch that it takes are counted")
+
+_Rule = TypeVar("_Rule")
+
+
+class RuleTable(dict[str, tuple[_Rule, Treatment]]):
+    """An importer's rule for each op type, with what the report says of it."""
+
+    def rule(self, op_types: str, treatment: Treatment) -> Callable[[_Rule], _Rule]:
+        """Registers a function as the rule for the op types, which are separated by spaces."""
+
+        def register(function: _Rule) -> _Rule:
+            self.update(dict.fromkeys(op_types.split(), (function, treatment)))
+            return function
+
+        return register
 
 
 def tallies(

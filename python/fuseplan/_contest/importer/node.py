@@ -6,7 +6,7 @@ from fuseplan import _onnx
 from fuseplan._contest.importer import views
 from fuseplan._contest.importer.lowering import Lowering
 from fuseplan._contest.importer.views import SlowData, Value
-from fuseplan._onnx.treatments import Treatment
+from fuseplan._onnx.treatments import RuleTable
 from fuseplan._values.errors import ProblemError
 
 
@@ -43,14 +43,5 @@ def value_of(name: str, facts: Mapping[str, _onnx.Fact], values: Mapping[str, Va
 
 Rule = Callable[[Lowering, RuleNode], Value | Sequence[Value]]
 
-RULES: dict[str, tuple[Rule, Treatment]] = {}
-
-
-def rule(op_types: str, treatment: Treatment) -> Callable[[Rule], Rule]:
-    """Registers a function as the rule for the op types, which are separated by spaces."""
-
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(op_types.split(), (function, treatment)))
-        return function
-
-    return register
+RULES = RuleTable[Rule]()
+rule = RULES.rule

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fuseplan import _onnx
-from fuseplan._onnx.treatments import Treatment
+from fuseplan._onnx.treatments import RuleTable
 from fuseplan._values.errors import ProblemError
 from fuseplan.chip._importer import treatments
 from fuseplan.chip._importer.elements import Element, element_of
@@ -105,14 +105,5 @@ def _reshaped_weight(x: Term) -> Source | None:
 
 Rule = Callable[[Operator], Term | Sequence[Term]]
 
-RULES: dict[str, tuple[Rule, Treatment]] = {}
-
-
-def rule(op_types: str, treatment: Treatment) -> Callable[[Rule], Rule]:
-    """Registers a function as the rule for the op types, which are separated by spaces."""
-
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(op_types.split(), (function, treatment)))
-        return function
-
-    return register
+RULES = RuleTable[Rule]()
+rule = RULES.rule
