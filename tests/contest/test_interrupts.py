@@ -85,6 +85,10 @@ PRICING_CALLS = {
     "configs on threads": lambda g, a, s: s.evaluate_configs([CONFIG] * 2, threads=2),
     "one schedule": lambda g, a, s: fp.evaluate_batch(g, [[a]]),
     "schedules on threads": lambda g, a, s: fp.evaluate_batch(g, [[a]] * 2, threads=2),
+    "one genome": lambda g, a, s: fp.evaluate_partitions(g, [[0] * g.op_count]),
+    "genomes on threads": lambda g, a, s: fp.evaluate_partitions(
+        g, [[0] * g.op_count] * 9, None, 2
+    ),
     "peek": lambda g, a, s: fp.ScheduleBuilder(g).peek(a),
     "peek_many": lambda g, a, s: fp.ScheduleBuilder(g).peek_many([a]),
     "explain": lambda g, a, s: fp.explain(g, [a]),

@@ -2,12 +2,13 @@
 
 import copy
 import pickle
+import runpy
 
 import numpy as np
 import pytest
 
 import fuseplan as fp
-from support import two_matmuls
+from support import EXAMPLES, two_matmuls
 
 
 def pointwise(*inputs, capacity=10**6, costs=None):
@@ -191,3 +192,11 @@ def test_no_genomes_and_no_ops():
 def test_bad_genomes_are_refused(labels, retain, message):
     with pytest.raises(fp.FuseplanError, match=message):
         fp.evaluate_partitions(chain(2), labels, retain)
+
+
+def test_the_example_finds_what_the_solver_does():
+    evolve = runpy.run_path(str(EXAMPLES / "genetic.py"))["evolve"]
+    graph = fp.Graph.from_json_file(EXAMPLES / "attention_block.json")
+    latency = fp.evaluate(graph, evolve(graph, seconds=0.5)).total_latency
+    assert latency <= 1.05 * fp.solve(graph, iterations=2000).latency
+    assert len(evolve(chain(1), seconds=0.01)) == 1

@@ -13,6 +13,7 @@ pub(super) struct Groups {
     next: Vec<u32>,
     /// Only ops of one class can share a group.
     classes: Vec<i64>,
+    edges: Vec<(u32, u32)>,
     sorted: Vec<(i64, u32)>,
 }
 
@@ -29,7 +30,7 @@ pub(super) struct Cuts {
 impl Groups {
     pub fn new(ops: usize) -> Self {
         let (of, next, classes) = (vec![0; ops], vec![0; ops], vec![0; ops]);
-        Self { of, all: Vec::new(), next, classes, sorted: Vec::new() }
+        Self { of, all: Vec::new(), next, classes, edges: Vec::new(), sorted: Vec::new() }
     }
 
     /// Ascending.
@@ -57,14 +58,12 @@ impl Groups {
     fn connect(&mut self, wiring: &Wiring) {
         /// Up to this many readers of a tensor, comparing them is quicker than sorting them.
         const FEW: usize = 24;
-        let Self { of, all, next, classes, sorted } = self;
+        let Self { of, all, next, classes, edges, sorted } = self;
         let (of, classes) = (&mut of[..], &classes[..]);
         (0..).zip(of.iter_mut()).for_each(|(op, parent)| *parent = op);
-        for &(from, to) in &wiring.edges {
-            if classes[from as usize] == classes[to as usize] {
-                join(of, from, to);
-            }
-        }
+        let is_within = |(from, to): (u32, u32)| classes[from as usize] == classes[to as usize];
+        select(edges, wiring.edges.iter().map(|&edge| (edge, is_within(edge))));
+        edges.iter().for_each(|&(from, to)| join(of, from, to));
         for tensor in &wiring.shared {
             let readers = &wiring.readers[tensor.index()];
             if readers.len() <= FEW {
@@ -84,19 +83,29 @@ impl Groups {
             }
         }
         // A parent comes before its child, so one pass takes each op to its root.
-        all.clear();
-        for op in 0..of.len() {
-            of[op] = of[of[op] as usize];
-            if of[op] as usize == op {
-                all.push(op as u32);
-            }
-        }
+        (0..of.len()).for_each(|op| of[op] = of[of[op] as usize]);
+        select(all, of.iter().enumerate().map(|(op, &group)| (group, group as usize == op)));
+        // Until its own turn, which is the last, a group's first op holds the rest of the list.
         next.fill(NONE);
-        for (op, &group) in of.iter().enumerate().rev().filter(|&(op, &group)| group as usize != op)
-        {
+        for (op, &group) in of.iter().enumerate().rev() {
             next[op] = std::mem::replace(&mut next[group as usize], op as u32);
         }
     }
+}
+
+/// Fills `list` with the chosen items. It does not branch, since no processor predicts a genome.
+#[inline]
+pub(super) fn select<T: Copy + Default>(
+    list: &mut Vec<T>,
+    items: impl ExactSizeIterator<Item = (T, bool)>,
+) {
+    list.resize(items.len(), T::default());
+    let (places, mut len) = (&mut list[..], 0);
+    for (item, is_chosen) in items {
+        places[len] = item;
+        len += usize::from(is_chosen);
+    }
+    list.truncate(len);
 }
 
 /// Union-find with path halving, in which the first op of a set is its root.

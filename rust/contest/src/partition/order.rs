@@ -4,7 +4,7 @@
 //! order keeps every link, this finds one.
 
 use super::NONE;
-use super::groups::Groups;
+use super::groups::{Groups, select};
 use super::handovers::Handovers;
 use super::wiring::Wiring;
 
@@ -89,16 +89,17 @@ impl Orderer {
                 group = links.after[group as usize];
             }
         }
-        flow.edges.clear();
-        for &(from, to) in &wiring.edges {
-            let (from, to) = (groups.of[from as usize] as usize, groups.of[to as usize] as usize);
-            if from != to {
-                let next = std::mem::replace(&mut flow.first[from], flow.edges.len() as u32);
-                flow.edges.push((to as u32, next));
-                nodes[to].awaited += 1;
-                let chain = nodes[to].chain;
-                nodes[chain as usize].chain_awaited += u32::from(chain != nodes[from].chain);
-            }
+        let between = |&(from, to): &(u32, u32)| {
+            let (from, to) = (groups.of[from as usize], groups.of[to as usize]);
+            ((to, from), from != to)
+        };
+        select(&mut flow.edges, wiring.edges.iter().map(between));
+        for (edge, (to, next)) in (0..).zip(&mut flow.edges) {
+            let (from, to) = (*next as usize, *to as usize);
+            *next = std::mem::replace(&mut flow.first[from], edge);
+            nodes[to].awaited += 1;
+            let chain = nodes[to].chain;
+            nodes[chain as usize].chain_awaited += u32::from(chain != nodes[from].chain);
         }
         self.ready_heads.extend(firsts.filter(|&&first| nodes[first as usize].awaited == 0));
     }

@@ -10,6 +10,9 @@ use fuseplan_common::meter::{Meter, Metered};
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
+use super::groups::Groups;
+use super::handovers::Handovers;
+use super::wiring::Wiring;
 use crate::graph::Graph;
 use crate::sim::Thoroughness;
 use crate::sim::cache::{Price, SharedPrices, Workspace};
@@ -39,6 +42,7 @@ pub(super) struct Question<Ops, Tensors> {
 pub(super) struct NearPrices {
     /// Each key has one place, and its latency is infinite if the group does not fit.
     entries: Vec<(u128, f64)>,
+    group_keys: Vec<u128>,
     workspace: Workspace,
 }
 
@@ -52,16 +56,55 @@ impl KnownPrices {
             by_structure: SharedPrices::new(SHARED_BYTES),
         }
     }
+
+    fn retained_key(&self, tensor: TensorId) -> u128 {
+        self.tensor_keys[tensor.index()]
+    }
+
+    fn resident_key(&self, tensor: TensorId) -> u128 {
+        self.retained_key(tensor).swap_bytes()
+    }
 }
 
 impl NearPrices {
     pub fn new(ops: usize) -> Self {
         let len = (128 * ops).next_power_of_two().min(MOST_NEAR_ENTRIES);
-        Self { entries: vec![(0, f64::INFINITY); len], workspace: Workspace::default() }
+        let (entries, group_keys) = (vec![(0, f64::INFINITY); len], vec![0; ops]);
+        Self { entries, group_keys, workspace: Workspace::default() }
+    }
+
+    /// Sums the key of each group, without what it recomputes.
+    pub fn key_groups(
+        &mut self,
+        (wiring, groups, links): (&Wiring, &Groups, &Handovers),
+        known: &KnownPrices,
+    ) {
+        let keys = &mut self.group_keys[..];
+        keys.fill(0);
+        let mut add =
+            |group: u32, key| keys[group as usize] = keys[group as usize].wrapping_add(key);
+        groups.of.iter().zip(&known.op_keys).for_each(|(&group, &key)| add(group, key));
+        for &tensor in &links.tensors {
+            let group = groups.of[wiring.producers[tensor.index()] as usize];
+            add(group, known.retained_key(tensor));
+            add(links.after[group as usize], known.resident_key(tensor));
+        }
+    }
+
+    /// The latency of a group that recomputes nothing, if this thread has it at hand.
+    #[inline]
+    pub fn at_hand(&self, group: u32) -> Option<f64> {
+        let key = self.group_keys[group as usize];
+        let (found, latency) = self.entries[self.place(key)];
+        (found == key).then_some(latency)
+    }
+
+    #[inline]
+    fn place(&self, key: u128) -> usize {
+        key as usize & (self.entries.len() - 1)
     }
 
     /// Infinite if no config is legal.
-    #[inline]
     pub fn latency(
         &mut self,
         graph: &Graph,
@@ -69,12 +112,11 @@ impl NearPrices {
         group: Question<impl Iterator<Item = u32> + Clone, impl Iterator<Item = TensorId> + Clone>,
         meter: &mut Meter,
     ) -> Metered<f64> {
-        let tensor_key = |tensor: TensorId| known.tensor_keys[tensor.index()];
         let key = (group.ops.clone().map(|op| known.op_keys[op as usize]))
-            .chain(group.retain.clone().map(tensor_key))
-            .chain(group.resident.clone().map(|tensor| tensor_key(tensor).reverse_bits()))
+            .chain(group.retain.clone().map(|tensor| known.retained_key(tensor)))
+            .chain(group.resident.clone().map(|tensor| known.resident_key(tensor)))
             .fold(0, u128::wrapping_add);
-        let place = key as usize & (self.entries.len() - 1);
+        let place = self.place(key);
         if self.entries[place].0 != key {
             let latency = match known.by_key.get(&key) {
                 Some(latency) => latency,

@@ -98,11 +98,18 @@ impl Repairer {
     ) -> Metered<Option<Result<f64, Misfit>>> {
         let wiring = &decoder.wiring;
         self.losses.find(wiring, &self.groups, &self.links);
+        self.prices.key_groups((wiring, &self.groups, &self.links), &decoder.prices);
         self.cuts.clear();
         let (mut total, mut is_whole, mut misfit) = (0.0, true, None);
         for at in 0..self.orderer.order.len() {
             let group = self.orderer.order[at];
-            match self.judge(decoder, group, meter)? {
+            let verdict = match self.prices.at_hand(group) {
+                Some(latency) if latency.is_finite() && !self.losses.reads_lost(group) => {
+                    Verdict::Costs(latency)
+                }
+                _ => self.judge(decoder, group, meter)?,
+            };
+            match verdict {
                 Verdict::Costs(latency) => {
                     total += latency;
                     continue;
@@ -125,7 +132,7 @@ impl Repairer {
         Ok(is_whole.then_some(misfit.map_or(Ok(total), Err)))
     }
 
-    #[inline]
+    #[inline(never)]
     fn judge(&mut self, decoder: &Decoder, group: u32, meter: &mut Meter) -> Metered<Verdict> {
         if !self.find_recomputed(&decoder.wiring, group, meter)? {
             return Ok(Verdict::Store);
@@ -158,7 +165,6 @@ impl Repairer {
     }
 
     /// False if there are too many.
-    #[inline]
     fn find_recomputed(&mut self, wiring: &Wiring, group: u32, meter: &mut Meter) -> Metered<bool> {
         let Self { groups, links, losses, recomputed, .. } = self;
         recomputed.clear();
