@@ -279,6 +279,20 @@ def test_bad_arguments(options, message):
         fc.solve(gemm(4, 4, 4), **{"chip": "edge"} | options)
 
 
+def test_a_mapping_with_many_small_tensors_alive_loads_again(tmp_path):
+    builder, depth = fc.WorkloadBuilder(), 300
+    builder.input("x0", [8])
+    for at in range(depth):
+        builder.op(f"x{at + 1}[i] = exp(x{at}[i])")
+    builder.op(f"y{depth}[i] = exp(x{depth}[i])")
+    for at in reversed(range(depth)):
+        builder.op(f"y{at}[i] = y{at + 1}[i] + x{at}[i]")
+    mapping = fc.solve(builder.build(), "edge", iterations=1).mapping
+    assert max(len(kernel.hold) for kernel in mapping.kernels) > 250
+    mapping.save(tmp_path / "mapping.json")
+    assert fc.Mapping.load(tmp_path / "mapping.json") == mapping
+
+
 def test_the_command(tmp_path):
     model, out, chip = (tmp_path / f"{name}.json" for name in ("model", "out", "chip"))
     layers(1).save(model)

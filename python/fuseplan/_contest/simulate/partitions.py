@@ -35,7 +35,7 @@ class PartitionResult:
         row = operator.index(index)
         if not -len(self) <= row < len(self):
             raise IndexError(f"there is no genome {row}; the population has {len(self):,}")
-        labels, retain = (np.require(rows[row], requirements="CA") for rows in self._genomes)
+        labels, retain = (rows[row].copy() for rows in self._genomes)
         return Schedule(genome_actions(native_graph(self._graph), labels, retain))
 
     def __len__(self) -> int:

@@ -13,6 +13,8 @@ pub(super) const SLOTS: usize = 5;
 const SMALL: u64 = 64;
 /// as long as all such at one boundary stay within this share.
 const ALL_SMALL: u64 = 8;
+/// With the slots, this keeps a kernel within the 256 held tensors that a mapping may have.
+const MOST_SMALL: usize = 256 - SLOTS;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Hold {
@@ -37,6 +39,7 @@ pub(super) struct Holds {
     /// For each boundary: the tensor in each slot, and the bytes that are always held.
     pub slots: Vec<[Option<usize>; SLOTS]>,
     pub always_bytes: Vec<u64>,
+    always_counts: Vec<usize>,
 }
 
 impl Holds {
@@ -77,6 +80,7 @@ impl Holds {
             lives,
             slots: vec![[None; SLOTS]; boundaries],
             always_bytes: vec![0; boundaries],
+            always_counts: vec![0; boundaries],
         };
         for tensor in candidates {
             holds.admit(tensor, chip.scratchpad_bytes, is_read_whole[tensor]);
@@ -92,7 +96,9 @@ impl Holds {
         if is_read_whole
             && life.bytes <= capacity / SMALL
             && self.always_bytes[crossed.clone()].iter().all(has_room)
+            && self.always_counts[crossed.clone()].iter().all(|&count| count < MOST_SMALL)
         {
+            self.always_counts[crossed.clone()].iter_mut().for_each(|count| *count += 1);
             self.always_bytes[crossed].iter_mut().for_each(|held| *held += life.bytes);
             life.hold = Hold::Always;
         } else if let Some(slot) =
