@@ -141,10 +141,6 @@ def full_lower_bound(graph: NativeGraph) -> float: ...
 
 # rust/bindings/src/contest/stepper
 
-STATE_FEATURES: tuple[str, ...]
-OP_FEATURES: tuple[str, ...]
-ACTION_FEATURES: tuple[str, ...]
-
 @final
 class NativeCandidates:
     def __len__(self) -> int: ...
@@ -179,6 +175,69 @@ class NativeBuilder:
     def candidates(self, max_ops: int, limit: int) -> NativeCandidates: ...
     def latency_ceiling(self) -> float: ...
     def observe(self, candidates: NativeCandidates | None, actions: int) -> NDArray[np.float32]: ...
+
+# rust/bindings/src/contest/environment
+
+STATE_FEATURES: tuple[str, ...]
+OP_FEATURES: tuple[str, ...]
+ACTION_FEATURES: tuple[str, ...]
+TENSOR_FEATURES: tuple[str, ...]
+
+def graph_extents(graph: NativeGraph) -> tuple[int, int, int]: ...
+
+@final
+class NativeRules:
+    def __new__(
+        cls,
+        max_actions: int,
+        max_ops: int,
+        is_wide: bool,
+        room: tuple[int, int, int],
+        is_flat: bool,
+    ) -> NativeRules: ...
+    def holds(self, graph: NativeGraph) -> bool: ...
+    def task(self, graph: NativeGraph) -> NativeTask | None: ...
+
+@final
+class NativeTask:
+    @property
+    def bound(self) -> float: ...
+    @property
+    def forbidden_return(self) -> float: ...
+
+@final
+class NativeEpisode:
+    def __new__(cls, task: NativeTask) -> NativeEpisode: ...
+    def clone(self) -> NativeEpisode: ...
+    def start(self, task: NativeTask) -> None: ...
+    def step(self, action: int) -> tuple[float, bool]: ...
+    def observe(self) -> list[NDArray[Any]]: ...
+    @property
+    def is_under_way(self) -> bool: ...
+    @property
+    def action_count(self) -> int: ...
+    @property
+    def latency(self) -> float: ...
+    def offered(self) -> list[Candidate]: ...
+    def taken(self) -> list[Candidate]: ...
+
+@final
+class NativeBatch:
+    def __new__(cls, threads: int | None) -> NativeBatch: ...
+    def step(
+        self,
+        rules: NativeRules,
+        episodes: Sequence[NativeEpisode],
+        actions: NDArray[np.int64],
+        starts: dict[int, NativeTask],
+    ) -> tuple[
+        list[NDArray[Any]],
+        NDArray[np.float64],
+        NDArray[np.float64],
+        NDArray[np.int64],
+        NDArray[np.bool_],
+        NDArray[np.bool_],
+    ]: ...
 
 # rust/bindings/src/contest/explain
 

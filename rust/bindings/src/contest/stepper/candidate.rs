@@ -30,7 +30,10 @@ impl NativeCandidates {
     }
 }
 
-fn to_python<'py>(py: Python<'py>, candidate: &Candidate) -> PyResult<Bound<'py, PyAny>> {
+pub(crate) fn to_python<'py>(
+    py: Python<'py>,
+    candidate: &Candidate,
+) -> PyResult<Bound<'py, PyAny>> {
     static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let Candidate { ops, retain, best } = candidate;
     let ops = PyTuple::new(py, ops.iter().map(|op| op.0))?;

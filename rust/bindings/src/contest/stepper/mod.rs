@@ -7,6 +7,8 @@ use fuseplan_contest::stepper::{ACTION_FEATURES, OP_FEATURES, STATE_FEATURES};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+pub(super) use candidate::to_python as candidate_to_python;
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
     module.add("STATE_FEATURES", PyTuple::new(py, STATE_FEATURES)?)?;
