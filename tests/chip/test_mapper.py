@@ -288,7 +288,7 @@ def test_a_mapping_with_many_small_tensors_alive_loads_again(tmp_path):
     for at in reversed(range(depth)):
         builder.op(f"y{at}[i] = y{at + 1}[i] + x{at}[i]")
     mapping = fc.solve(builder.build(), "edge", iterations=1).mapping
-    assert max(len(kernel.hold) for kernel in mapping.kernels) > 250
+    assert 200 < max(len(kernel.hold) for kernel in mapping.kernels) <= 256
     mapping.save(tmp_path / "mapping.json")
     assert fc.Mapping.load(tmp_path / "mapping.json") == mapping
 
