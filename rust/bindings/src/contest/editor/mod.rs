@@ -1,7 +1,10 @@
-//! A finished schedule that is edited in place, for local search.
+//! The class behind `fuseplan.ScheduleEditor`.
+
+mod arguments;
+mod class;
 
 use pyo3::prelude::*;
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<class::NativeEditor>()
 }
