@@ -16,11 +16,11 @@ NAMES = """
     ExplainedOp ExplainedSlice ExplainedSubgraph ExplainedTensor Explanation FuseplanError
     FuseplanWarning FusionAttempt FusionVerdict Graph GraphBuilder HardwareProfile HardwareSpec
     MissingExtraError NoScheduleError OnnxImport OpType Operation PackedSchedules
-    PartitionResult evaluate_partitions ProblemError
-    Report Schedule ScheduleBuilder ScheduleError ScheduleState Solution Status Subgraph
-    SubgraphEntry SubgraphReport SweepError SweepInterrupted SweepPoint SweepResult Tensor
-    TensorRole Traversal compare evaluate evaluate_batch explain from_onnx greedy_schedule
-    lower_bound pack solve sweep to_dot unfused_schedule why_not_fused
+    PartitionResult ProblemError Report Schedule ScheduleBuilder ScheduleEditor ScheduleError
+    ScheduleState Solution Status Subgraph SubgraphEntry SubgraphReport SweepError
+    SweepInterrupted SweepPoint SweepResult Tensor TensorRole Traversal compare evaluate
+    evaluate_batch evaluate_partitions explain from_onnx greedy_schedule lower_bound pack solve
+    sweep to_dot unfused_schedule why_not_fused
 """
 CHIP_NAMES = """
     Buffer CalibratedRow Calibration Chip ChipError Compute Cost ExplainedKernel Explanation

@@ -16,6 +16,7 @@ _NAMES = {
     "_contest.search": """NoScheduleError Solution greedy_schedule lower_bound solve
         unfused_schedule""",
     "_contest.stepper": "Candidate ScheduleBuilder",
+    "_contest.editor": "ScheduleEditor",
     "_contest.explain": """ComparedRegion Comparison ExplainedLayer ExplainedOp ExplainedSlice
         ExplainedSubgraph ExplainedTensor Explanation FusionAttempt FusionVerdict compare explain
         to_dot why_not_fused""",
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from fuseplan import reference as reference
     from fuseplan import testing as testing
     from fuseplan import text as text
+    from fuseplan._contest.editor import *
     from fuseplan._contest.explain import *
     from fuseplan._contest.graphs import *
     from fuseplan._contest.importer import *
