@@ -1,8 +1,7 @@
-"""The environment: a `ScheduleBuilder` whose candidates are the actions."""
+"""The environment: a schedule under construction, whose candidates are the actions."""
 
-import math
 import operator
-import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, SupportsIndex
 
@@ -10,58 +9,36 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseplan import generate
-from fuseplan._contest.models import Graph, Schedule
-from fuseplan._contest.stepper import Candidate, ScheduleBuilder
-from fuseplan._contest.stepper.schedule_builder import checked_breadth
-from fuseplan._io.files import StrPath
-from fuseplan._native import ACTION_FEATURES, OP_FEATURES, STATE_FEATURES, NativeCandidates
+from fuseplan._contest.models import Action, Graph, Schedule
+from fuseplan._contest.stepper import Candidate
+from fuseplan._native import NativeEpisode
 from fuseplan._values.errors import FuseplanError
 from fuseplan._values.reprs import brief
-from fuseplan.gym._render import episode_text
+from fuseplan.gym._render import episode_frame, episode_text
+from fuseplan.gym._rules import Graphs, Source, Task, read_graphs, source_of
+from fuseplan.gym._spaces import Features, Observation
 
-Observation = NDArray[np.float32]
 Info = dict[str, Any]
-
-_GENERATED_OPS = 30
-
-
-@dataclass(frozen=True)
-class _Task:
-    """What all episodes on one graph share. `start` is only ever cloned."""
-
-    start: ScheduleBuilder
-    bound: float
-    forbidden_return: float
-
-    @classmethod
-    def of(cls, graph: Graph) -> "_Task":
-        start = ScheduleBuilder(graph)
-        if start.done:
-            raise FuseplanError("the graph has no ops, so there is nothing to schedule")
-        bound, ceiling = start._native.simple_bound, start._native.latency_ceiling()
-        if math.isinf(ceiling):
-            raise FuseplanError(
-                "no legal schedule is known for this graph: an op does not fit in a capacity of "
-                f"{graph.hardware.fast_memory_capacity:,}, alone or in any group that was tried"
-            )
-        return cls(start, bound, -(ceiling / bound + 1))
 
 
 class ScheduleEnv(gymnasium.Env[Observation, SupportsIndex]):
     """Builds a schedule of `graph` (a `Graph` or a problem file), one subgraph a step.
 
-    Without `graph`, every reset draws one from `fuseplan.generate`, given `ops`, `ragged`, `memory`
-    and `family` (by default any). Action `i` takes `candidates()[i]`, and its reward is minus its
-    latency over the graph's simple bound. An action that the mask forbids ends the episode, with
-    the reward that brings its return to `forbidden_return`.
+    Given a list, every reset draws one of its graphs. Without `graph`, every reset draws one from
+    `fuseplan.generate`, given `ops`, `ragged`, `memory` and `family` (by default any).
+    `reset(options={"graph": ...})` changes what is played from then on. Observations have room for
+    the largest graph, or for `pad_to`: a number of ops, or of ops, tensors and edges.
+
+    Action `i` takes `candidates()[i]`, and its reward is minus its latency over the graph's simple
+    bound. An action that the mask forbids ends the episode, with the reward that brings its return
+    to `forbidden_return`.
     """
 
-    metadata = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012
+    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 1}  # noqa: RUF012
 
     def __init__(
         self,
-        graph: Graph | StrPath | None = None,
+        graph: Graphs | None = None,
         *,
         family: str | None = None,
         ops: int | None = None,
@@ -69,137 +46,167 @@ class ScheduleEnv(gymnasium.Env[Observation, SupportsIndex]):
         memory: Literal["tight", "loose"] | None = None,
         max_actions: int = 64,
         max_ops: int = 8,
+        wide: bool = False,
+        observation: Literal["flat", "graph"] = "flat",
+        pad_to: int | Sequence[int] | None = None,
         render_mode: str | None = None,
     ) -> None:
-        if render_mode not in (None, "ansi"):
-            raise FuseplanError(f"render_mode is {brief(render_mode)}; it must be 'ansi' or None")
+        if render_mode not in (None, "ansi", "rgb_array"):
+            raise FuseplanError(
+                f"render_mode is {brief(render_mode)}; it must be 'ansi', 'rgb_array' or None"
+            )
         self.render_mode = render_mode
-        self._max_actions = checked_breadth(max_actions, "max_actions")
-        self._max_ops = checked_breadth(max_ops, "max_ops")
-
-        options = {"family": family, "ops": ops, "ragged": ragged, "memory": memory}
-        given = {name: value for name, value in options.items() if value is not None}
-        self._generator: dict[str, Any] | None = None
-        if graph is None:
-            self._generator = {"ops": _GENERATED_OPS} | given
-            graph = _generated(self._generator, family=generate.FAMILIES[0])
-        elif given:
-            raise FuseplanError(f"{', '.join(given)}: only for generated graphs, not with a graph")
-        elif isinstance(graph, str | os.PathLike):
-            graph = Graph.from_json_file(graph)
-        self._task = _Task.of(graph)
-        self._builder = self._task.start.clone()
-        # None outside an episode.
-        self._offered: NativeCandidates | None = None
-
-        size = len(STATE_FEATURES) + graph.op_count * len(OP_FEATURES)
-        size += self._max_actions * len(ACTION_FEATURES)
-        self.observation_space = gymnasium.spaces.Box(0.0, 1.0, (size,), np.float32)
-        self.action_space = gymnasium.spaces.Discrete(self._max_actions)
+        self._source = self._first_source = source_of(
+            graph,
+            {"family": family, "ops": ops, "ragged": ragged, "memory": memory},
+            max_actions=max_actions,
+            max_ops=max_ops,
+            wide=wide,
+            observation=observation,
+            pad_to=pad_to,
+        )
+        self._task = self._source.first()
+        self._layout = self._task.rules.layout
+        self._episode = NativeEpisode(self._task.native)
+        self.observation_space = self._layout.space()
+        self.action_space = gymnasium.spaces.Discrete(self._layout.actions)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, Info]:
-        if options:
-            raise FuseplanError(f"reset takes no options, but got {brief(options)}")
-        super().reset(seed=seed)
-        if self._generator is not None:
-            family = generate.FAMILIES[self.np_random.integers(len(generate.FAMILIES))]
-            drawn = int(self.np_random.integers(2**63))
-            self._task = _Task.of(_generated(self._generator, family=family, seed=drawn))
-        self._builder = self._task.start.clone()
-        return self._look(), self._info(forbidden=False)
+        task = self._draw(seed, self._asked_source(options))
+        self._episode.start(task.native)
+        self._task = task
+        return self._look(forbidden=False)
 
     def step(self, action: SupportsIndex) -> tuple[Observation, float, bool, bool, Info]:
-        offered, native = self._offered, self._builder._native
-        if offered is None:
+        episode = self._episode
+        if not episode.is_under_way:
             raise gymnasium.error.ResetNeeded("no episode is under way; call reset first")
-        index = operator.index(action)
-        if not 0 <= index < len(offered):
-            reward = self._task.forbidden_return + native.total_latency / self._task.bound
-            self._offered = None
-            observation = native.observe(None, self._max_actions)
-            return observation, reward, True, False, self._info(forbidden=True)
-        reward = -native.apply(offered[index]).latency / self._task.bound
-        return self._look(), reward, native.done, False, self._info(forbidden=False)
+        reward, forbidden = episode.step(self._index(action))
+        observation, info = self._look(forbidden=forbidden)
+        return observation, reward, not episode.is_under_way, False, info
 
     def action_masks(self) -> NDArray[np.bool_]:
         """True for each allowed action. `info["action_mask"]` is the same as `int8`."""
-        return self._mask().view(np.bool_)
+        mask = np.zeros(self._layout.actions, np.bool_)
+        mask[: self._episode.action_count] = True
+        return mask
 
     def candidates(self) -> list[Candidate]:
         """What each allowed action does."""
-        return [] if self._offered is None else self._offered.to_list()
+        return self._episode.offered()
 
-    def split(self, observation: Observation) -> tuple[Observation, Observation, Observation]:
+    def split(self, observation: Observation) -> tuple[Features, Features, Features]:
         """The state's features, a row for each op and a row for each action. Takes batches too."""
-        ends = [len(STATE_FEATURES), len(STATE_FEATURES) + self.graph.op_count * len(OP_FEATURES)]
-        state, ops, actions = np.split(observation, ends, axis=-1)
-        batch = state.shape[:-1]
-        return (
-            state,
-            ops.reshape(*batch, self.graph.op_count, len(OP_FEATURES)),
-            actions.reshape(*batch, self._max_actions, len(ACTION_FEATURES)),
-        )
+        return self._layout.split(observation)
 
     def render(self) -> Any:
-        """With `render_mode="ansi"`, the steps so far and the allowed actions as text."""
+        """The episode as text with `render_mode="ansi"`, or as a picture with `"rgb_array"`."""
         if self.render_mode is None:
             return None
-        return episode_text(self._builder, self.candidates(), self._task.bound)
+        if self.render_mode == "rgb_array":
+            return episode_frame(self.graph, self._episode.taken(), self.bound)
+        return episode_text(self.graph, self._episode.taken(), self.candidates(), self.bound)
 
     @property
     def graph(self) -> Graph:
         """This episode's graph."""
-        return self._builder.graph
+        return self._task.graph
 
     @property
     def schedule(self) -> Schedule:
         """The actions of this episode so far."""
-        return self._builder.schedule
+        return Schedule(candidate.action for candidate in self._episode.taken())
 
     @property
     def bound(self) -> float:
         """The graph's simple lower bound, by which rewards are divided."""
-        return self._task.bound
+        return self._task.native.bound
 
     @property
     def forbidden_return(self) -> float:
         """At least 1 below the return of any finished episode on this graph."""
-        return self._task.forbidden_return
+        return self._task.native.forbidden_return
 
-    def _look(self) -> Observation:
-        native = self._builder._native
-        self._offered = None if native.done else self._next_candidates()
-        return native.observe(self._offered, self._max_actions)
+    def _asked_source(self, options: Mapping[str, Any] | None) -> Source | None:
+        """What a reset's options say to play, if they do."""
+        if not options:
+            return None
+        if not isinstance(options, Mapping) or set(options) != {"graph"}:
+            raise FuseplanError(f"reset takes only the option 'graph', but got {brief(options)}")
+        if options["graph"] is None:
+            return self._first_source
+        return self._task.rules.listed(read_graphs(options["graph"]))
 
-    def _next_candidates(self) -> NativeCandidates:
-        return self._builder._native.candidates(self._max_ops, self._max_actions)
+    def _draw(self, seed: int | None = None, source: Source | None = None) -> Task:
+        """The next episode's graph."""
+        super().reset(seed=seed)
+        self._source = source or self._source
+        return self._source.draw(self.np_random)
 
-    def _mask(self) -> NDArray[np.int8]:
-        mask = np.zeros(self._max_actions, np.int8)
-        if self._offered is not None:
-            mask[: len(self._offered)] = 1
-        return mask
+    def _index(self, action: SupportsIndex) -> int:
+        """Any number outside the action space is forbidden, however large."""
+        index = operator.index(action)
+        return index if 0 <= index < self._layout.actions else -1
 
-    def _info(self, *, forbidden: bool) -> Info:
-        latency = self._builder.total_latency
-        return {"action_mask": self._mask(), "latency": latency, "forbidden": forbidden}
+    def _look(self, *, forbidden: bool) -> tuple[Observation, Info]:
+        observation, mask = self._layout.shaped(self._episode.observe())
+        latency = self._episode.latency
+        return observation, {"action_mask": mask, "latency": latency, "forbidden": forbidden}
 
     def __getstate__(self) -> dict[str, Any]:
-        # The builder is cloned so that even a shallow copy steps on its own.
-        return self.__dict__ | {
-            "_builder": self._builder.clone(),
-            "_offered": self._offered is not None,
-        }
+        # The episode is cloned so that even a shallow copy steps on its own.
+        return self.__dict__ | {"_episode": _SavedEpisode(self._task, self._episode.clone())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._offered = self._next_candidates() if state["_offered"] else None
+        self.__dict__.update(_upgraded(state) if "_builder" in state else state)
+        self._episode = self.__dict__["_episode"].native
 
     def __repr__(self) -> str:
-        return f"<ScheduleEnv: {self.graph.op_count:,} ops, {self._max_actions:,} actions>"
+        return f"<ScheduleEnv: {self.graph.op_count:,} ops, {self._layout.actions:,} actions>"
 
 
-def _generated(chosen: dict[str, Any], **defaults: Any) -> Graph:
-    return generate.graph(**defaults | chosen)
+@dataclass(frozen=True)
+class _SavedEpisode:
+    """A copy keeps the episode as it is, and a pickle holds its actions."""
+
+    task: Task
+    native: NativeEpisode
+
+    def __deepcopy__(self, memo: object) -> "_SavedEpisode":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _replayed, (self.task, self.native.taken(), self.native.is_under_way)
+
+
+def _replayed(task: Task, actions: Sequence[Action], is_under_way: bool) -> _SavedEpisode:
+    episode = NativeEpisode(task.native)
+    episode.start(task.native)
+    for action in actions:
+        offered = [(c.operation_ids, c.tensors_to_retain) for c in episode.offered()]
+        episode.step(offered.index((action.operation_ids, action.tensors_to_retain)))
+    if episode.is_under_way and not is_under_way:
+        episode.step(-1)
+    return _SavedEpisode(task, episode)
+
+
+class _Task:
+    """Pickles of release 0.1.0 name this class."""
+
+
+def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
+    """The state of an environment that release 0.1.0 pickled."""
+    state = dict(old)
+    builder, generator = state.pop("_builder"), state.pop("_generator")
+    source = source_of(
+        None if generator else builder.graph,
+        generator or {},
+        max_actions=state.pop("_max_actions"),
+        max_ops=state.pop("_max_ops"),
+    )
+    task = source.first().rules.listed([builder.graph]).first()
+    episode = _replayed(task, builder.schedule, state.pop("_offered"))
+    sources = {"_source": source, "_first_source": source}
+    return state | sources | {"_task": task, "_layout": task.rules.layout, "_episode": episode}

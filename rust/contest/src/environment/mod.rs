@@ -1,1 +1,14 @@
-//! Many episodes stepped at once.
+//! Scheduling as a reinforcement-learning environment, for one episode or many at once.
+//!
+//! A `task` is a graph under some rules, an `episode` one schedule of it in the making, and an
+//! `observation` what a learner sees of that. `batch` steps many episodes on threads.
+
+mod batch;
+mod episode;
+mod observation;
+mod task;
+
+pub use batch::{Batch, Move};
+pub use episode::{Episode, Outcome};
+pub use observation::{Extents, Layout, Observations};
+pub use task::{Rules, Task};

@@ -213,8 +213,7 @@ impl<'a, 'm> Lookahead<'a, 'm> {
         look: impl FnOnce(&mut Self) -> T,
     ) -> T {
         let graph = self.graph;
-        let stored = sinks(graph, ops).filter(|tensor| retain.binary_search(tensor).is_err());
-        let change = self.state.advance(graph, ops.iter().copied(), stored, retain.to_vec());
+        let change = self.state.run(graph, ops, retain);
         let is_newly_lost =
             |&t: &TensorId| self.is_lost(t) && self.maybe_lost.binary_search(&t).is_err();
         let mut lost: Vec<_> = outputs(graph, ops).filter(is_newly_lost).collect();

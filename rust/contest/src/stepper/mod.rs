@@ -25,7 +25,7 @@ use fuseplan_common::meter::{Meter, Metered};
 use fuseplan_common::reuse::with_reused;
 
 pub use candidates::{Breadth, Candidate};
-pub use features::{ACTION_FEATURES, OP_FEATURES, STATE_FEATURES, observation_len};
+pub use features::{ACTION_FEATURES, Features, OP_FEATURES, STATE_FEATURES, TENSOR_FEATURES};
 pub use knowledge::StepCache;
 pub use rollout::Policy;
 
@@ -39,6 +39,10 @@ use knowledge::Knowledge;
 use prices::price_next;
 use recipes::Recipes;
 use state::RuleState;
+
+pub fn observation_len(graph: &Graph, actions: usize) -> usize {
+    STATE_FEATURES.len() + graph.op_count() * OP_FEATURES.len() + actions * ACTION_FEATURES.len()
+}
 
 thread_local! {
     static WORKSPACE: RefCell<Workspace> = RefCell::default();
@@ -122,6 +126,13 @@ impl<Note> Stepper<Note> {
             }
             Ok(cost)
         })
+    }
+
+    /// [`Self::apply`] for one of this state's candidates, whose price is known already.
+    pub fn take(&mut self, candidate: &Candidate, note: Note) {
+        let Candidate { ops, retain, best } = candidate;
+        let change = self.state.run(&self.shared.graph, ops, retain);
+        self.history.push(TakenAction { note, latency: best.latency, change });
     }
 
     fn checked(
@@ -237,10 +248,12 @@ impl<Note> Stepper<Note> {
         })
     }
 
-    /// Describes the state and `candidates` in numbers from 0 to 1. `out` must be zeros, as many as
-    /// [`observation_len`] gives for at least that many candidates.
+    /// The flat observation, in zeros that are [`observation_len`] long.
     pub fn observe(&self, candidates: &[Candidate], out: &mut [f32]) {
-        features::write(self.graph(), &self.state, self.total_latency(), candidates, out);
+        let features = Features::new(self.graph());
+        features.write_state(self, out);
+        features.write_ops(self, &mut out[STATE_FEATURES.len()..]);
+        features.write_actions(self, candidates, &mut out[observation_len(self.graph(), 0)..]);
     }
 
     fn with_knowledge<T>(

@@ -5,6 +5,7 @@
 
 use fuseplan_common::ids::{OpId, TensorId};
 
+use super::flow::sinks;
 use super::recipes::Recipes;
 use crate::graph::Graph;
 
@@ -57,8 +58,13 @@ impl RuleState {
     }
 
     #[inline]
+    pub fn is_open(&self, graph: &Graph, op: OpId) -> bool {
+        is_set(&self.words, self.open_bit(graph, op))
+    }
+
+    #[inline]
     pub fn is_pending(&self, graph: &Graph, op: OpId) -> bool {
-        !self.has_run(graph, op) || is_set(&self.words, self.open_bit(graph, op))
+        !self.has_run(graph, op) || self.is_open(graph, op)
     }
 
     #[inline]
@@ -89,6 +95,10 @@ impl RuleState {
         ops_in(graph, &self.words[..self.op_words])
     }
 
+    pub fn run_count(&self) -> usize {
+        self.words[..self.op_words].iter().map(|word| word.count_ones() as usize).sum()
+    }
+
     /// In topological order.
     pub fn open_ops(&self, graph: &Graph) -> impl Iterator<Item = OpId> {
         ops_in(graph, &self.words[self.op_words..2 * self.op_words])
@@ -97,6 +107,12 @@ impl RuleState {
     /// The first pending op is always open.
     pub fn is_done(&self) -> bool {
         self.words[self.op_words..2 * self.op_words].iter().all(|&word| word == 0)
+    }
+
+    /// [`Self::advance`] by a group that has not been analysed. `retain` is ascending.
+    pub fn run(&mut self, graph: &Graph, ops: &[OpId], retain: &[TensorId]) -> Change {
+        let stored = sinks(graph, ops).filter(|tensor| retain.binary_search(tensor).is_err());
+        self.advance(graph, ops.iter().copied(), stored, retain.to_vec())
     }
 
     /// Records a legal action.

@@ -1,0 +1,139 @@
+//! Episodes as arrays of fixed shape: one vector each, or the parts that a graph network takes.
+//!
+//! What a graph or a list of actions leaves over is padding, which stays zero.
+
+use super::episode::Episode;
+use crate::graph::Graph;
+use crate::stepper::{ACTION_FEATURES, OP_FEATURES, STATE_FEATURES, TENSOR_FEATURES};
+
+/// How large a graph is. Each input and each output of an op is an edge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extents {
+    pub ops: usize,
+    pub tensors: usize,
+    pub edges: usize,
+}
+
+impl Extents {
+    pub fn of(graph: &Graph) -> Self {
+        let edges = graph.ops().map(|op| graph.inputs(op).len() + graph.outputs(op).len()).sum();
+        Self { ops: graph.op_count(), tensors: graph.tensor_count(), edges }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub actions: u32,
+    /// A flat observation looks only at `ops`.
+    pub room: Extents,
+    pub is_flat: bool,
+}
+
+#[derive(Clone, Copy)]
+enum EdgeKind {
+    PointwiseInput,
+    Lhs,
+    Rhs,
+    Output,
+}
+
+impl Layout {
+    pub fn holds(&self, graph: &Graph) -> bool {
+        let (size, room) = (Extents::of(graph), self.room);
+        size.ops <= room.ops
+            && (self.is_flat || size.tensors <= room.tensors && size.edges <= room.edges)
+    }
+
+    /// How many numbers one episode has in each array of [`Observations`].
+    pub fn lens(&self) -> ([usize; 4], [usize; 7], [usize; 1]) {
+        let (Extents { ops, tensors, edges }, actions) = (self.room, self.actions as usize);
+        let parts =
+            [STATE_FEATURES.len(), ops * OP_FEATURES.len(), actions * ACTION_FEATURES.len()];
+        if self.is_flat {
+            return ([parts.iter().sum(), 0, 0, 0], [actions, 0, 0, 0, 0, 0, 0], [0]);
+        }
+        (
+            [parts[0], parts[1], parts[2], tensors * TENSOR_FEATURES.len()],
+            [actions, ops, tensors, edges, edges, actions * ops, actions * tensors],
+            [2 * edges],
+        )
+    }
+}
+
+/// Zeros to be filled, with a row for each episode. A flat layout uses only the first of
+/// `features`, for the state, the ops and the actions in turn, and the first of `flags`.
+#[derive(Debug)]
+pub struct Observations<'a> {
+    /// Of the state, the ops, the actions and the tensors.
+    pub features: [&'a mut [f32]; 4],
+    /// The masks of the actions, ops, tensors and edges; the edges' kinds; each action's ops, and
+    /// what it retains.
+    pub flags: [&'a mut [i8]; 7],
+    /// The edges' sources, then their targets. Nodes are the ops with their padding, then tensors.
+    pub nodes: [&'a mut [i64]; 1],
+}
+
+impl Observations<'_> {
+    /// Takes the first row away.
+    pub(super) fn next_row(&mut self, layout: &Layout) -> Self {
+        fn heads<'a, T, const N: usize>(
+            arrays: &mut [&'a mut [T]; N],
+            lens: [usize; N],
+        ) -> [&'a mut [T]; N] {
+            std::array::from_fn(|at| arrays[at].split_off_mut(..lens[at]).expect("a row is left"))
+        }
+        let (features, flags, nodes) = layout.lens();
+        Self {
+            features: heads(&mut self.features, features),
+            flags: heads(&mut self.flags, flags),
+            nodes: heads(&mut self.nodes, nodes),
+        }
+    }
+
+    /// Fills the one row that this holds.
+    pub fn write(self, episode: &Episode) {
+        let (task, stepper, offered) = (&episode.task, &episode.stepper, episode.offered());
+        let (layout, graph) = (task.rules.layout(), stepper.graph());
+        let [mut state, mut ops, mut actions, tensors] = self.features;
+        let [action_mask, op_mask, tensor_mask, edge_mask, kinds, members, retained] = self.flags;
+        if layout.is_flat {
+            (state, ops) = state.split_at_mut(STATE_FEATURES.len());
+            (ops, actions) = ops.split_at_mut(layout.room.ops * OP_FEATURES.len());
+        }
+        task.features.write_state(stepper, state);
+        task.features.write_ops(stepper, ops);
+        task.features.write_actions(stepper, offered, actions);
+        action_mask[..offered.len()].fill(1);
+        if layout.is_flat {
+            return;
+        }
+        task.features.write_tensors(stepper, tensors);
+        op_mask[..graph.op_count()].fill(1);
+        tensor_mask[..graph.tensor_count()].fill(1);
+        let ([nodes], room) = (self.nodes, layout.room);
+        for (at, (source, target, kind)) in edges(graph, room.ops).enumerate() {
+            (nodes[at], nodes[room.edges + at]) = (source as i64, target as i64);
+            (kinds[at], edge_mask[at]) = (kind as i8, 1);
+        }
+        for (at, candidate) in offered.iter().enumerate() {
+            candidate.ops.iter().for_each(|op| members[at * room.ops + op.index()] = 1);
+            candidate.retain.iter().for_each(|t| retained[at * room.tensors + t.index()] = 1);
+        }
+    }
+}
+
+/// In the direction in which data flows, op by op.
+fn edges(graph: &Graph, first_tensor: usize) -> impl Iterator<Item = (usize, usize, EdgeKind)> {
+    graph.ops().flat_map(move |op| {
+        let reads = graph.inputs(op).iter().enumerate().map(move |(at, tensor)| {
+            let kind = match (graph.depth(op), at) {
+                (None, _) => EdgeKind::PointwiseInput,
+                (Some(_), 0) => EdgeKind::Lhs,
+                (Some(_), _) => EdgeKind::Rhs,
+            };
+            (first_tensor + tensor.index(), op.index(), kind)
+        });
+        let made = graph.outputs(op).iter();
+        reads.chain(made.map(move |t| (op.index(), first_tensor + t.index(), EdgeKind::Output)))
+    })
+}
