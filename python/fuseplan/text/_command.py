@@ -8,7 +8,9 @@ from fuseplan._contest.models.errors import malformed
 from fuseplan._contest.models.records import as_config, as_ids, as_order
 from fuseplan._values.reprs import brief_fields
 
-FORMAT = "SCHEDULE ops=[0,1] config=[128,128,1] retain=[2]"
+# Small models copy an example's numbers, and no one config suits every graph.
+FORMAT = "SCHEDULE ops=[0,1] config=[w,h,k] retain=[2]"
+EXAMPLE = "SCHEDULE ops=[0,1]"
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from fuseplan._contest.models.errors import malformed
 from fuseplan._values.reprs import brief
-from fuseplan.text._command import FORMAT, Command, format_action
+from fuseplan.text._command import EXAMPLE, FORMAT, Command, format_action
 from fuseplan.text._fields import command_of
 from fuseplan.text._markup import plain_answer
 
@@ -132,7 +132,7 @@ def _read_fields(text: str, statement: _Statement) -> None:
 def _contenders(text: str, statements: list[_Statement]) -> list[_Statement]:
     """The statements that may be the reply's action. It is clear only if they all agree."""
     if not statements:
-        raise malformed(f"the reply has no action; write one line such as {FORMAT}")
+        raise malformed(f"the reply has no action; write one line such as {EXAMPLE}")
     answers = [each for each in statements if _is_after(_AS_ANSWER, text, each)]
     alone = [
         each

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fuseplan._contest.models import Graph, ScheduleError
 from fuseplan._report.text import id_list, number
 from fuseplan._report.wording import by, counted
-from fuseplan.text._command import FORMAT, bracketed, format_action
+from fuseplan.text._command import EXAMPLE, FORMAT, bracketed, format_action
 from fuseplan.text._fixes import Fix
 from fuseplan.text._position import Position
 from fuseplan.text._tasks import Task
@@ -13,7 +13,8 @@ from fuseplan.text._tasks import Task
 RULES = f"""\
 Schedule a graph of tensor ops for the least total latency. Each reply is one step, which runs \
 some ops fused. End each reply with one action on a line of its own, such as
-{FORMAT}
+{EXAMPLE}
+or, with the optional fields, {FORMAT}
 - ops must be linked by tensors that they share. Each input must be a graph input, stored, \
 resident, or made in this step. An op may run again in a later step, at its full cost.
 - A tensor that is made and read in one step costs no traffic and no room, but it is not stored: \
@@ -25,7 +26,7 @@ They are resident for the next step only, which reads them for free, and are the
 at a time. None may be over the native size, nor k over a MatMul's depth. Leave it out to get the \
 best config and order. With it, you may add order=raster (the default), row_snake or column_snake.
 - Each tile and each k of depth takes the longer of its compute and its loads and stores / \
-bandwidth. An op's cost is for one native tile; a smaller tile costs the same.
+bandwidth. An op's cost is for one native tile at its whole depth; a smaller tile costs the same.
 - A step's slices, and all that is resident or retained, must fit in fast memory. A Pointwise \
 needs all of an input along any axis on which its size is not the output's.
 - A MatMul whose operand is made in the same step may compute it again for each tile. If a \
@@ -77,7 +78,7 @@ def state_text(position: Position, replies_left: int) -> str:
     if position.owed:
         owed = _with_makers(graph, position.owed)
         lines.append(f"graph outputs not stored, so make again without retaining: {owed}")
-    return "\n".join(lines)
+    return "\n".join([*lines, "What is your next SCHEDULE line?"])
 
 
 def acceptance_text(before: Position, after: Position) -> str:

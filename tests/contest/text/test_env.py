@@ -72,6 +72,7 @@ def test_an_observation():
         "ops left: 1",
         "ops whose inputs are ready: 1",
         "resident, for your next step only: T3",
+        "What is your next SCHEDULE line?",
     ]
 
 
