@@ -1,5 +1,6 @@
 """`fuseplan.testing`: its cases must reach the corners that it promises."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -107,5 +108,5 @@ def test_without_hypothesis_it_names_the_extra():
 def test_the_example_finds_where_a_shortcut_is_wrong(tmp_path):
     run = run_python(EXAMPLES / "differential_test.py", cwd=tmp_path)
     assert run.status == 0, run.stderr
-    mine, ours = (float(line.split(":")[1]) for line in run.stdout.splitlines()[-2:])
-    assert mine < ours
+    mine, ours = re.search(r"latency is (\S+), but fuseplan's is (\S+)\.\n", run.stdout).groups()
+    assert float(mine) < float(ours)

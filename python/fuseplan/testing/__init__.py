@@ -1,6 +1,8 @@
-"""Hypothesis strategies for graphs and schedules, to test another evaluator against this one."""
+"""Testing another evaluator against this one: a ready-made check, and Hypothesis strategies."""
 
 from fuseplan._values.extras import require as _require
+from fuseplan.testing._check import CheckSummary, Disagreement, check
+from fuseplan.testing._schedule_json import schedule_json
 
 try:
     from fuseplan.testing._strategies import cases, graphs, schedules
@@ -8,4 +10,4 @@ except ImportError:
     _require("hypothesis", extra="testing", feature="fuseplan.testing")
     raise
 
-__all__ = ["cases", "graphs", "schedules"]
+__all__ = ["CheckSummary", "Disagreement", "cases", "check", "graphs", "schedule_json", "schedules"]

@@ -1,6 +1,7 @@
 """Small random graphs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from fuseplan._contest.models import Graph, HardwareSpec, Operation, OpType, Tensor
 from fuseplan._dice import Dice
@@ -10,21 +11,10 @@ Shape = tuple[int, int]
 
 
 def random_graph(dice: Dice, max_ops: int, max_extent: int) -> Graph:
-    draft = _Draft(dice, max_extent)
+    draft = Draft(dice, max_extent)
     for _ in range(dice.between(1, max_ops)):
-        if dice.one_in(2):
-            draft.add_matmul()
-        else:
-            draft.add_pointwise()
-    if dice.one_in(10):
-        draft.new_tensor(draft.any_shape())  # which no op touches
-
-    tensors = [Tensor(t, width, height) for t, (height, width) in enumerate(draft.shapes)]
-    graph = Graph(tensors, draft.ops, _random_hardware(dice, max_extent))
-    if dice.one_in(3):
-        op_ids = dice.shuffled(range(len(draft.ops)))
-        return renumbered(graph, op_ids, dice.shuffled(range(len(tensors))))
-    return graph
+        draft.add_any()
+    return draft.finished()
 
 
 def renumbered(graph: Graph, op_ids: list[int], tensor_ids: list[int]) -> Graph:
@@ -51,7 +41,7 @@ def _random_hardware(dice: Dice, max_extent: int) -> HardwareSpec:
     return HardwareSpec(capacity, dice.pick((1, 2, 3, 10, 0.5)), native)
 
 
-class _Draft:
+class Draft:
     """A graph that grows an op at a time, each reading earlier tensors where it can."""
 
     def __init__(self, dice: Dice, max_extent: int) -> None:
@@ -61,6 +51,21 @@ class _Draft:
         self.extents = [dice.between(1, max_extent) for _ in range(dice.between(1, 4))]
         self.shapes: list[Shape] = []
         self.ops: list[Operation] = []
+
+    def finished(self, native: tuple[int, ...] | None = None) -> Graph:
+        dice = self.dice
+        if dice.one_in(10):
+            self.new_tensor(self.any_shape())  # which no op touches
+
+        tensors = [Tensor(t, width, height) for t, (height, width) in enumerate(self.shapes)]
+        hardware = _random_hardware(dice, self.max_extent)
+        if native:
+            hardware = replace(hardware, native_granularity=native)
+        graph = Graph(tensors, self.ops, hardware)
+        if dice.one_in(3):
+            op_ids = dice.shuffled(range(len(self.ops)))
+            return renumbered(graph, op_ids, dice.shuffled(range(len(tensors))))
+        return graph
 
     def any_extent(self) -> int:
         return self.dice.pick(self.extents)
@@ -81,6 +86,12 @@ class _Draft:
 
     def any_input(self) -> int:
         return self.input(lambda _: True, self.any_shape)
+
+    def add_any(self) -> None:
+        if self.dice.one_in(2):
+            self.add_matmul()
+        else:
+            self.add_pointwise()
 
     def add_matmul(self) -> None:
         if self.dice.one_in(2):

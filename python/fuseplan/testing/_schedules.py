@@ -12,8 +12,13 @@ _MOST_RUNS = 12
 _MOST_LISTED_TILES = _MOST_RUNS**2
 
 
-def random_actions(dice: Dice, graph: Graph) -> list[Action]:
-    """Actions that run every op and store every output. Memory is not considered."""
+def random_actions(
+    dice: Dice, graph: Graph, *, growth: int = 4, retain_odds: int = 3
+) -> list[Action]:
+    """Actions that run every op and store every output. Memory is not considered.
+
+    A subgraph takes in `growth` neighbours on average, and one in `retain_odds` may retain.
+    """
     derived = derive(graph)
     producer = derived.tensor_producer
     in_slow_memory = set(derived.graph_input_tensor_ids)
@@ -47,7 +52,7 @@ def random_actions(dice: Dice, graph: Graph) -> list[Action]:
         due = derived.graph_output_tensor_ids.intersection(graph.get_op(seed).output_tensor_ids)
         while seed not in ran or not due <= in_slow_memory:
             ops = {seed}
-            while (near := sorted(neighbours(ops))) and dice.between(0, 4) > 0:
+            while (near := sorted(neighbours(ops))) and dice.between(0, growth) > 0:
                 ops.add(dice.pick(near))
             sub = configured(ops)
             least_w, least_h = _least_tile(sub, sub.k)
@@ -57,7 +62,7 @@ def random_actions(dice: Dice, graph: Graph) -> list[Action]:
             produced = sub.producer.keys()
             # An op that comes back for its graph outputs stores them, so that this loop ends.
             retainable = sorted(produced - due if seed in ran else produced)
-            resident = [t for t in retainable if dice.one_in(2)] if dice.one_in(3) else []
+            resident = [t for t in retainable if dice.one_in(2)] if dice.one_in(retain_odds) else []
 
             listed = dice.shuffled(sub.ops)
             actions.append(

@@ -1,0 +1,135 @@
+"""`check`: many cases, one comparison, and a small reproduction of the first difference."""
+
+import random
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from fuseplan._contest.models import Graph, Schedule
+from fuseplan._contest.models.schedule import ScheduleLike, as_schedule
+from fuseplan._dice import Dice
+from fuseplan._values.checks import real_between, whole_between
+from fuseplan._values.errors import FuseplanError, FuseplanWarning
+from fuseplan._values.reprs import brief
+from fuseplan.testing._answers import Difference, Evaluator, ask
+from fuseplan.testing._measures import Case, is_legal
+from fuseplan.testing._reproduction import reproduction
+from fuseplan.testing._shrink import shrunk
+from fuseplan.testing._trials import trials
+
+_REL_TOL = 1e-9
+_MOST_SKIPPED_IN_A_ROW = 3000
+
+
+@dataclass(frozen=True, slots=True)
+class CheckSummary:
+    """How many cases agreed, and on what.
+
+    `compared` names those of `legality`, `latency`, `working set`, `error code` and
+    `failing subgraph` that the evaluator stated.
+    """
+
+    legal: int
+    illegal: int
+    compared: tuple[str, ...]
+
+
+class Disagreement(AssertionError):
+    """An evaluator differs from fuseplan on `graph` and `schedule`.
+
+    `difference` says how, and `reproduction` is Python source that builds the case.
+    """
+
+    def __init__(
+        self, difference: str, graph: Graph, schedule: Schedule, reproduction: str
+    ) -> None:
+        super().__init__(difference, graph, schedule, reproduction)
+        self.difference = difference
+        self.graph = graph
+        self.schedule = schedule
+        self.reproduction = reproduction
+
+    def __str__(self) -> str:
+        return f"{self.difference}\n\n{self.reproduction}"
+
+    def __repr__(self) -> str:
+        return f"<Disagreement: {brief(self.difference)}>"
+
+
+def check(
+    evaluator: Evaluator,
+    *,
+    cases: int | Iterable[tuple[Graph, ScheduleLike]] = 5000,
+    seed: int = 0,
+    rel_tol: float = _REL_TOL,
+    legal_only: bool = False,
+    where: Callable[[Graph, Schedule], object] | None = None,
+) -> CheckSummary:
+    """Compares `evaluator(graph, schedule)` with `fuseplan.evaluate`, and raises `Disagreement`
+    with a shrunk case if they differ.
+
+    For a legal schedule the evaluator returns a `Report`, or just the total latency. For an
+    illegal one it raises `ScheduleError`, or just returns `math.inf`. Whatever it states is
+    compared: latencies to `rel_tol`, and the rest exactly. Any other answer or exception differs.
+
+    `cases` is how many to draw from `seed`, or your own pairs of a graph and a schedule. The
+    evaluator sees only those that `legal_only` and `where(graph, schedule)` allow.
+    """
+    __tracebackhide__ = True  # From pytest, which would print this whole function.
+    for name, function in ("evaluator", evaluator), ("where", where):
+        if not callable(function) and (name, function) != ("where", None):
+            raise TypeError(f"{name} is {brief(function)}, not a function of (graph, schedule)")
+    rel_tol = real_between(rel_tol, "rel_tol", most=0.5)
+    dice = Dice(random.Random(whole_between(seed, "seed", least=0)).randint)
+
+    def is_wanted(case: Case) -> bool:
+        return (not legal_only or is_legal(*case)) and (where is None or bool(where(*case)))
+
+    def difference_on(case: Case) -> Difference | None:
+        return ask(evaluator, *case, rel_tol).difference if is_wanted(case) else None
+
+    chosen: Iterator[Case]
+    if isinstance(cases, Iterable):
+        chosen = filter(is_wanted, map(_as_case, cases))
+    else:
+        chosen = islice(_wanted(trials(dice), is_wanted), whole_between(cases, "cases", most=2**62))
+
+    legal = illegal = unseen = 0
+    compared: set[str] = set()
+    for case in chosen:
+        outcome = ask(evaluator, *case, rel_tol)
+        if outcome.difference:
+            case, difference = shrunk(case, outcome.difference, difference_on)
+            source = reproduction(evaluator, *case, None if rel_tol == _REL_TOL else rel_tol)
+            raise Disagreement(difference.message, *case, source) from difference.cause
+        compared |= outcome.compared
+        legal += outcome.is_legal
+        illegal += bool(outcome.compared) and not outcome.is_legal
+        unseen += not outcome.compared
+
+    if not legal and not (illegal and isinstance(cases, Iterable)):
+        raise FuseplanError("no legal case was tried, so an evaluator that refuses all would pass")
+    if unseen:
+        warnings.warn(
+            f"{unseen:,} illegal schedules tested nothing, because Schedule.to_json refused them "
+            "first; write them with fuseplan.testing.schedule_json, or pass legal_only=True",
+            FuseplanWarning,
+            stacklevel=2,
+        )
+    return CheckSummary(legal, illegal, tuple(sorted(compared)))
+
+
+def _wanted(drawn: Iterator[Case], is_wanted: Callable[[Case], bool]) -> Iterator[Case]:
+    while case := next(filter(is_wanted, islice(drawn, _MOST_SKIPPED_IN_A_ROW)), None):
+        yield case
+    raise FuseplanError(
+        f"`where` refused {_MOST_SKIPPED_IN_A_ROW:,} cases in a row; allow more, or pass your own "
+        "as `cases`"
+    )
+
+
+def _as_case(pair: object) -> Case:
+    if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], Graph)):
+        raise TypeError(f"cases holds {brief(pair)}; it must hold (graph, schedule) pairs")
+    return pair[0], as_schedule(pair[1])
