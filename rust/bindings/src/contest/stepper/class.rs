@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use fuseplan_common::meter::{Meter, Metered};
 use fuseplan_contest::schedule::{Action, Order};
-use fuseplan_contest::stepper::{Breadth, Stepper, observation_len};
+use fuseplan_contest::stepper::{Breadth, Stepper};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -114,11 +114,6 @@ impl NativeBuilder {
         self.0.is_done()
     }
 
-    #[getter]
-    fn simple_bound(&self) -> f64 {
-        self.0.graph().simple_bound()
-    }
-
     fn entries<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         self.0
             .steps()
@@ -155,22 +150,6 @@ impl NativeBuilder {
     ) -> PyResult<NativeCandidates> {
         let breadth = Breadth { max_ops: max_ops.get(), limit: limit.get() };
         attached(py, |meter| self.0.candidates(breadth, meter)).map(NativeCandidates)
-    }
-
-    fn latency_ceiling(&self, py: Python<'_>) -> PyResult<f64> {
-        attached(py, |meter| self.0.latency_ceiling(meter))
-    }
-
-    /// An observation with room for `actions`. The candidates must be this builder's.
-    fn observe<'py>(
-        &self,
-        py: Python<'py>,
-        candidates: Option<&NativeCandidates>,
-        actions: usize,
-    ) -> Array<'py, f32> {
-        let mut features = vec![0.0; observation_len(self.0.graph(), actions)];
-        self.0.observe(candidates.map_or(&[], |list| &list.0), &mut features);
-        PyArray1::from_slice(py, &features)
     }
 }
 
