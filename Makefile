@@ -1,4 +1,4 @@
-# Needs Python 3.10 or later and Rust 1.88 or later. Everything is installed into $(VENV).
+# Needs Python 3.10 or later and Rust 1.89 or later. Everything is installed into $(VENV).
 
 PYTHON ?= python3
 VENV ?= .venv

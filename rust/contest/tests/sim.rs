@@ -5,7 +5,7 @@ mod random_graphs;
 use fuseplan_common::ids::TensorId;
 use fuseplan_common::meter::unstopped;
 use fuseplan_contest::schedule::{Config, Order, Traversal};
-use fuseplan_contest::sim::{Analysis, Pricer, Scratch, Subgraph};
+use fuseplan_contest::sim::{Analysis, Pricer, Results, Scratch, Subgraph};
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use random_graphs::random_graph;
@@ -54,21 +54,17 @@ fn price_all(
     subgraph: &Subgraph,
     configs: &[[i64; 3]],
     traversal: Traversal,
-) -> (Vec<f64>, Vec<u64>, Vec<u8>) {
+) -> (Vec<f64>, Vec<i64>, Vec<u8>) {
     let count = configs.len();
     let (mut latencies, mut working_sets, mut statuses) =
         (vec![0.0; count], vec![0; count], vec![0; count]);
     let configs = configs.iter().copied();
-    unstopped(|meter| {
-        subgraph.price_many(
-            configs,
-            traversal,
-            &mut latencies,
-            &mut working_sets,
-            &mut statuses,
-            meter,
-        )
-    });
+    let results = Results {
+        latencies: &mut latencies,
+        working_sets: &mut working_sets,
+        statuses: &mut statuses,
+    };
+    unstopped(|meter| subgraph.price_many(configs, traversal, results, meter));
     (latencies, working_sets, statuses)
 }
 
@@ -82,7 +78,7 @@ fn a_batch_gives_the_bits_of_single_prices() {
                     subgraph.price(Config { w, h, k }, Order::Named(traversal), meter)
                 }) {
                     Ok(cost) => assert_eq!(
-                        (cost.latency.to_bits(), cost.working_set, 0),
+                        (cost.latency.to_bits(), cost.working_set as i64, 0),
                         (latencies[row].to_bits(), working_sets[row], statuses[row])
                     ),
                     Err(error) => assert_eq!(

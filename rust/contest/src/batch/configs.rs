@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use fuseplan_common::meter::{Meter, Metered};
 use fuseplan_common::parallel::for_each_long_task;
 
-use super::results::signed;
-use super::{Batch, Results, TASK_NANOS, Worker, workers};
+use super::{Batch, Results, TASK_NANOS, workers};
 use crate::schedule::Traversal;
 use crate::sim::Subgraph;
 
@@ -28,33 +27,11 @@ pub struct ConfigBatch<'a> {
 impl ConfigBatch<'_> {
     fn row_nanos(&self) -> usize {
         let analysis = self.subgraph.analysis();
-        if analysis.groups.len() == 1 {
-            20 * analysis.depths.len().max(1)
+        if analysis.has_few_shapes() {
+            8 * analysis.heights.len() * analysis.widths.len() * analysis.depths.len().max(1)
         } else {
             analysis.uses.len().saturating_mul(100 * analysis.groups.len())
         }
-    }
-
-    fn price(
-        &self,
-        working_sets: &mut Vec<u64>,
-        configs: &[SharedConfig],
-        results: Results<'_>,
-        meter: &mut Meter,
-    ) -> Metered<()> {
-        working_sets.resize(configs.len(), 0);
-        self.subgraph.price_many(
-            configs.iter().map(load_config),
-            self.traversal,
-            results.latencies,
-            working_sets,
-            results.statuses,
-            meter,
-        )?;
-        for (result, &working_set) in results.working_sets.iter_mut().zip(&*working_sets) {
-            *result = signed(working_set);
-        }
-        Ok(())
     }
 }
 
@@ -75,9 +52,12 @@ impl Batch for ConfigBatch<'_> {
     ) -> Metered<()> {
         let runs = self.configs.chunks(TASK_NANOS.div_ceil(self.row_nanos()));
         for_each_long_task(
-            &mut workers(self.nanos(), threads),
+            &mut workers::<()>(self.nanos(), threads),
             runs.map(|configs| (configs, results.take(configs.len()))),
-            |Worker(buffer), (configs, results), meter| self.price(buffer, configs, results, meter),
+            |_, (configs, results), meter| {
+                let configs = configs.iter().map(load_config);
+                self.subgraph.price_many(configs, self.traversal, results, meter)
+            },
             meter,
         )
     }

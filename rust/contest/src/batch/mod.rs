@@ -5,13 +5,13 @@
 
 mod configs;
 mod packed;
-mod results;
 mod schedules;
 
 pub use configs::{ConfigBatch, SharedConfig, load_config};
 pub use packed::{Arrays, Packed, Ragged};
-pub use results::Results;
 pub use schedules::ScheduleBatch;
+
+pub use crate::sim::Results;
 
 use fuseplan_common::meter::{Meter, Metered};
 use fuseplan_common::parallel::thread_count;

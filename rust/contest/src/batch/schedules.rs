@@ -5,7 +5,6 @@ use std::ops::Range;
 use fuseplan_common::meter::{Meter, Metered};
 use fuseplan_common::parallel::for_each_long_task;
 
-use super::results::signed;
 use super::{Batch, Packed, Results, TASK_NANOS, Worker, workers};
 use crate::graph::Graph;
 use crate::sim::Evaluator;
@@ -36,7 +35,7 @@ impl ScheduleBatch<'_> {
         &self,
         evaluator: &mut Evaluator,
         schedules: Range<usize>,
-        results: Results<'_>,
+        mut results: Results<'_>,
         meter: &mut Meter,
     ) -> Metered<()> {
         for (row, schedule) in schedules.enumerate() {
@@ -55,9 +54,7 @@ impl ScheduleBatch<'_> {
                 Ok(()) => (total, peak, 0),
                 Err((fault, _)) => (f64::INFINITY, fault.working_set(), fault.code() as u8),
             };
-            results.latencies[row] = latency;
-            results.working_sets[row] = signed(working_set);
-            results.statuses[row] = status;
+            results.set(row, latency, working_set, status);
         }
         Ok(())
     }

@@ -82,7 +82,7 @@ impl Pricer {
         for regime in regimes(analysis) {
             let room = if analysis.has_few_shapes() {
                 meter.spend(analysis.uses.len())?;
-                self.tables.fill(analysis, regime.least, &mut self.buffer);
+                self.tables.sum_items(analysis, regime.least, &mut self.buffer);
                 self.tables.footprint.at(regime.least)
             } else {
                 rooms.at(analysis, regime.least, meter)?
@@ -153,7 +153,7 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
         self.charge()?;
         self.meter.spend(self.analysis.uses.len())?;
         let Pricer { tables, buffer, .. } = self.pricer;
-        tables.fill(self.analysis, tiling, buffer);
+        tables.sum_items(self.analysis, tiling, buffer);
         let orders = if tables.order_matters(self.analysis, tiling) { 3 } else { 1 };
         self.orders = &Traversal::ALL[..orders];
         Ok(())
@@ -193,7 +193,9 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
     ) -> Metered<bool> {
         let Pricer { tables, scratch, .. } = self.pricer;
         for tiling in tilings {
-            for order in self.orders.iter().map(|&traversal| Order::Named(traversal)) {
+            for &traversal in self.orders {
+                tables.prepare(self.analysis, tiling, traversal);
+                let order = Order::Named(traversal);
                 let total =
                     tables.total::<false>(self.analysis, tiling, order, scratch, self.meter)?;
                 if !is_at_most(floor, total) {
@@ -378,6 +380,7 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
     fn total<const RELAXED: bool>(&mut self, tiling: Tiling, traversal: Traversal) -> Metered<f64> {
         self.charge()?;
         let Pricer { tables, scratch, .. } = self.pricer;
+        tables.prepare(self.analysis, tiling, traversal);
         tables.total::<RELAXED>(self.analysis, tiling, Order::Named(traversal), scratch, self.meter)
     }
 

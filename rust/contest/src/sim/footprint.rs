@@ -95,7 +95,7 @@ impl Footprint {
 
     /// The terms in 1, `w`, `h` and `w·h` of what is held, what is held for each unit of `k`, and
     /// the two sums of outputs.
-    #[cfg(target_arch = "x86_64")]
+    #[inline]
     pub fn coefficients(&self) -> [[u64; 4]; 4] {
         [self.held.0, self.held_per_k.0, self.outputs[0].0, self.outputs[1].0]
     }

@@ -17,6 +17,14 @@ pub struct Tiling {
     pub k: u32,
 }
 
+impl Tiling {
+    /// `[w, h, k]`. Each fits an `i32`, which more vector instructions convert than a `u32`.
+    #[inline(always)]
+    pub(super) fn sizes(self) -> [f64; 3] {
+        [f64::from(self.w as i32), f64::from(self.h as i32), f64::from(self.k as i32)]
+    }
+}
+
 impl From<Tiling> for Config {
     fn from(Tiling { w, h, k }: Tiling) -> Self {
         Self { w: w.into(), h: h.into(), k: k.into() }

@@ -61,15 +61,23 @@ impl ConfigLimits {
     }
 
     #[inline(always)]
-    pub fn admit(&self, Config { w, h, k }: Config) -> Option<Tiling> {
+    pub fn admit(&self, config: Config) -> Option<Tiling> {
+        let (is_admitted, tiling) = self.admit_or_one(config);
+        is_admitted.then_some(tiling)
+    }
+
+    /// [`Self::admit`] without a branch. What is not admitted becomes `[1, 1, 1]`.
+    #[inline(always)]
+    pub fn admit_or_one(&self, Config { w, h, k }: Config) -> (bool, Tiling) {
         let k = if self.deepest == 0 { k.min(1) } else { k };
         let within =
             |size: i64, least: u32, most: u32| (size >= least.into()) & (size <= most.into());
         let [least_w, least_h] = self.least_tile(k as u32);
-        (within(k, 1, self.most_k)
+        let is_admitted = within(k, 1, self.most_k)
             & within(w, least_w, self.native_w)
-            & within(h, least_h, self.native_h))
-        .then_some(Tiling { w: w as u32, h: h as u32, k: k as u32 })
+            & within(h, least_h, self.native_h);
+        let size = |size: i64| if is_admitted { size as u32 } else { 1 };
+        (is_admitted, Tiling { w: size(w), h: size(h), k: size(k) })
     }
 
     /// Why a config is not admitted.

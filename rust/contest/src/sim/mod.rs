@@ -6,12 +6,14 @@
 //! 2. `PriceTables`, once for a *regime* (which axes one tile or step covers), merge the jobs and
 //!    slices that the regime makes identical and sum them into coefficients.
 //! 3. A config splits the tiles and steps into classes of equal cost. `uniform` does so for sinks
-//!    of one shape, without branches and for several configs at once; `mixed` for any sinks.
+//!    of one shape and `zones` for a few, both for several configs at once; `mixed` for any sinks
+//!    and any order.
 //!
 //! Compute is held in elements (time × bandwidth), so a latency is divided once, at the end.
 
 mod analysis;
 mod best;
+mod bits;
 pub(crate) mod cache;
 mod evaluator;
 mod fault;
@@ -20,7 +22,6 @@ pub(crate) mod footprint;
 pub(crate) mod grid;
 pub(crate) mod items;
 mod lanes;
-
 mod limits;
 mod many;
 pub(crate) mod mixed;
@@ -32,6 +33,7 @@ mod subgraph;
 mod tests;
 mod uniform;
 pub(crate) mod work;
+mod zones;
 
 pub use analysis::{Analysis, Member, Scratch, TensorRole};
 pub use best::{Best, Thoroughness};
@@ -39,6 +41,7 @@ pub use evaluator::Evaluator;
 pub use fault::Fault;
 pub use footprint::Occupant;
 pub use grid::Tiling;
+pub use many::Results;
 pub use pricer::{Cost, Pricer};
 pub use subgraph::Subgraph;
 

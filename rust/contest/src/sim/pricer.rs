@@ -6,10 +6,12 @@ use super::analysis::Analysis;
 use super::fault::Fault;
 use super::footprint::Footprint;
 use super::grid::Tiling;
+use super::lanes::Lanes;
 use super::mixed::{Mixed, MixedScratch};
 use super::needs::Use;
 use super::uniform::Uniform;
-use crate::schedule::{Config, Order};
+use super::zones::Zones;
+use crate::schedule::{Config, Order, Traversal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cost {
@@ -23,6 +25,8 @@ pub(super) struct PriceTables {
     pub footprint: Footprint,
     pub uniform: Uniform,
     pub mixed: Mixed,
+    /// What `mixed` comes to, once [`Self::prepare`] has been called.
+    pub zones: Zones,
 }
 
 impl Analysis {
@@ -33,9 +37,15 @@ impl Analysis {
 }
 
 impl PriceTables {
-    /// Fills it for the regime of `tiling`.
+    /// Fills it for the regime of `tiling`, and prepares every named order.
     pub fn fill(&mut self, analysis: &Analysis, tiling: Tiling, buffer: &mut Vec<Use>) {
-        let Self { footprint, uniform, mixed } = self;
+        self.sum_items(analysis, tiling, buffer);
+        Traversal::ALL.into_iter().for_each(|order| self.prepare(analysis, tiling, order));
+    }
+
+    /// Fills all but `zones`.
+    pub fn sum_items(&mut self, analysis: &Analysis, tiling: Tiling, buffer: &mut Vec<Use>) {
+        let Self { footprint, uniform, mixed, zones } = self;
         *footprint = Footprint::new(analysis, tiling);
         if analysis.is_uniform() {
             uniform.reset(analysis, tiling);
@@ -52,6 +62,21 @@ impl PriceTables {
                 mixed.merge_newest();
             });
             mixed.merge_distant(analysis);
+            zones.reset();
+        }
+    }
+
+    /// Whether named orders have a formula that prices several configs at once.
+    #[inline]
+    pub fn has_formula(&self, analysis: &Analysis) -> bool {
+        analysis.is_uniform() || Zones::can_hold(analysis, &self.mixed)
+    }
+
+    /// Must come before a price in this order. A search rules out many regimes without one.
+    #[inline]
+    pub fn prepare(&mut self, analysis: &Analysis, tiling: Tiling, traversal: Traversal) {
+        if !analysis.is_uniform() && self.has_formula(analysis) {
+            self.zones.prepare(analysis, &self.mixed, tiling, traversal);
         }
     }
 
@@ -65,10 +90,21 @@ impl PriceTables {
         scratch: &mut MixedScratch,
         meter: &mut Meter,
     ) -> Metered<Result<Cost, Fault>> {
-        let order = match analysis.checked_order(tiling, order) {
-            Ok(order) => order,
-            Err(fault) => return Ok(Err(fault)),
-        };
+        match analysis.checked_order(tiling, order) {
+            Ok(order) => self.price_checked(analysis, tiling, order, scratch, meter),
+            Err(fault) => Ok(Err(fault)),
+        }
+    }
+
+    #[inline]
+    fn price_checked(
+        &self,
+        analysis: &Analysis,
+        tiling: Tiling,
+        order: Order<'_>,
+        scratch: &mut MixedScratch,
+        meter: &mut Meter,
+    ) -> Metered<Result<Cost, Fault>> {
         let working_set = self.footprint.at(tiling);
         if working_set > analysis.hardware.capacity {
             return Ok(Err(Fault::OutOfMemory { needed: working_set, tiling }));
@@ -87,17 +123,29 @@ impl PriceTables {
         meter: &mut Meter,
     ) -> Metered<f64> {
         match order {
-            _ if !analysis.is_uniform() => {
-                self.mixed.total::<RELAXED>(analysis, tiling, order, scratch, meter)
+            Order::Named(traversal) if self.has_formula(analysis) => {
+                Ok(self.named::<f64, RELAXED>(analysis, tiling.sizes(), traversal))
             }
-            Order::Explicit(tiles) => {
+            Order::Explicit(tiles) if analysis.is_uniform() => {
                 meter.spend(tiles.len())?;
                 Ok(self.uniform.listed(tiling, tiles))
             }
-            Order::Named(traversal) => {
-                let sizes = [tiling.w, tiling.h, tiling.k].map(f64::from);
-                Ok(self.uniform.named::<f64, RELAXED>(sizes, traversal))
-            }
+            _ => self.mixed.total::<RELAXED>(analysis, tiling, order, scratch, meter),
+        }
+    }
+
+    /// [`Self::total`] for each `[w, h, k]`, given [`Self::has_formula`].
+    #[inline(always)]
+    pub fn named<L: Lanes, const RELAXED: bool>(
+        &self,
+        analysis: &Analysis,
+        sizes: [L; 3],
+        traversal: Traversal,
+    ) -> L {
+        if analysis.is_uniform() {
+            self.uniform.named::<L, RELAXED>(sizes, traversal)
+        } else {
+            self.zones.named::<L, RELAXED>(sizes, traversal)
         }
     }
 }
@@ -123,7 +171,14 @@ impl Pricer {
             Ok(tiling) => tiling,
             Err(fault) => return Ok(Err(fault)),
         };
-        self.tables.fill(analysis, tiling, &mut self.buffer);
-        self.tables.price(analysis, tiling, order, &mut self.scratch, meter)
+        self.tables.sum_items(analysis, tiling, &mut self.buffer);
+        let order = match analysis.checked_order(tiling, order) {
+            Ok(order) => order,
+            Err(fault) => return Ok(Err(fault)),
+        };
+        if let Order::Named(traversal) = order {
+            self.tables.prepare(analysis, tiling, traversal);
+        }
+        self.tables.price_checked(analysis, tiling, order, &mut self.scratch, meter)
     }
 }

@@ -54,11 +54,11 @@ struct GridAxis<L> {
 impl<L: Lanes> GridAxis<L> {
     #[inline(always)]
     fn new(extent: u32, run: L) -> Self {
-        let extent = L::splat(extent.into());
+        let extent = run.splat(extent.into());
         let run = run.min(extent);
         let full = (extent / run).floor();
         let rest = extent - full * run;
-        Self { count: [full, L::splat(0.0).below(rest)], length: [run, rest] }
+        Self { count: [full, run.splat(0.0).below(rest)], length: [run, rest] }
     }
 }
 
@@ -186,12 +186,12 @@ impl Uniform {
 /// each of `lines` in turn. It counts as if the lines were rows.
 #[inline(always)]
 fn line_by_line<L: Lanes>(lines: &GridAxis<L>, along: &GridAxis<L>, snakes: bool) -> Counts<L, 2> {
-    let (zero, one) = (L::splat(0.0), L::splat(1.0));
     let [full, ragged] = lines.count;
+    let (zero, one) = (full.splat(0.0), full.splat(1.0));
     // The lines that start at the far end, which matters where that end is ragged.
     let mut from_far_end = [zero; 2];
     if snakes {
-        let odd = (full * L::splat(0.5)).floor();
+        let odd = (full * full.splat(0.5)).floor();
         from_far_end = [odd * along.count[1], (full - odd - odd) * ragged * along.count[1]];
     }
     let turns = [full - one, ragged];
@@ -222,19 +222,19 @@ struct TileSteps<'a, L> {
 impl<'a, L: Lanes> TileSteps<'a, L> {
     #[inline(always)]
     fn new<const RELAXED: bool>(uniform: &Uniform, depths: &'a [Depth], k: L) -> Self {
-        let one = L::splat(1.0);
+        let one = k.splat(1.0);
         let mut steps = Self {
             depths,
             whole: uniform.whole,
             k,
             count: one,
             last_length: k,
-            kept: ByLoop::splat(&uniform.kept),
-            dropped: ByLoop::splat(&ByLoop::default()),
-            closing: ByLoop::splat(&uniform.closing),
+            kept: ByLoop::splat(&uniform.kept, k),
+            dropped: ByLoop::splat(&ByLoop::default(), k),
+            closing: ByLoop::splat(&uniform.closing, k),
         };
         let Some((deepest, shallower)) = depths.split_last() else { return steps };
-        let extent = L::splat(deepest.extent);
+        let extent = k.splat(deepest.extent);
         if RELAXED {
             steps.count = extent / k;
         } else {
@@ -242,7 +242,7 @@ impl<'a, L: Lanes> TileSteps<'a, L> {
             steps.last_length = extent - (steps.count - one) * k;
         }
         for depth in shallower {
-            let count = L::splat(depth.extent).runs_of(k);
+            let count = k.splat(depth.extent).runs_of(k);
             let ends_early = count.below(steps.count);
             steps.dropped.add_scaled(&depth.dropped, ends_early);
             steps.kept.add_scaled(&depth.dropped, one - ends_early);
@@ -281,14 +281,14 @@ impl<'a, L: Lanes> TileSteps<'a, L> {
             tiles = tiles + count;
         }
         if !FIRST && !tiles.any_positive() {
-            return L::splat(0.0);
+            return h.splat(0.0);
         }
         let (opening, later) = self.on(h, w);
         let (by_row, by_column) = (self.kept.row.stretched(h), self.kept.column.stretched(w));
         let apart = opening + by_column + by_row;
         let mut total = tiles * later;
         if FIRST {
-            let whole = Work::splat(Work { compute: 0.0, moved: self.whole });
+            let whole = Work::splat(Work { compute: 0.0, moved: self.whole }, h);
             total = total + later + (apart + self.kept.neither + whole).duration();
         }
         for way in 0..WAYS {
@@ -305,7 +305,7 @@ impl<'a, L: Lanes> TileSteps<'a, L> {
     /// The part of the first step that no earlier tile can spare, and the time of all later steps.
     #[inline(always)]
     fn on(&self, h: L, w: L) -> (Work<L>, L) {
-        let (zero, one, k) = (L::splat(0.0), L::splat(1.0), self.k);
+        let (zero, one, k) = (h.splat(0.0), h.splat(1.0), self.k);
         let mut opening = self.kept.both.stretched(h * w);
         let Some((deepest, shallower)) = self.depths.split_last() else { return (opening, zero) };
         opening += self.depths[0].onward.on_tile(h, w) * k;
@@ -314,14 +314,14 @@ impl<'a, L: Lanes> TileSteps<'a, L> {
         if !shallower.is_empty() {
             opening += self.dropped.on_tile(h, w);
             // The short final runs of the depths that finish in the coming step.
-            let mut tails = Work::splat(Work::default());
+            let mut tails = Work::splat(Work::default(), k);
             for (depth, next) in shallower.iter().zip(&self.depths[1..]) {
-                let extent = L::splat(depth.extent);
+                let extent = k.splat(depth.extent);
                 let count = extent.runs_of(k);
                 let (is_split, full) = (one.below(count), count - one);
                 time = time + (full - done).max(zero) * k * depth.onward.on_tile(h, w).duration();
                 tails += depth.own.on_tile(h, w) * (extent - full * k);
-                let ends = count.below(L::splat(next.extent).runs_of(k));
+                let ends = count.below(k.splat(next.extent).runs_of(k));
                 time = time + ends * is_split * (tails + next.onward.on_tile(h, w) * k).duration();
                 tails = tails * (one - ends);
                 done = full + ends;

@@ -13,8 +13,8 @@ pub(crate) struct Work<L = f64> {
 
 impl<L: Lanes> Work<L> {
     #[inline(always)]
-    pub fn splat(work: Work) -> Self {
-        Self { compute: L::splat(work.compute), moved: L::splat(work.moved) }
+    pub fn splat(work: Work, like: L) -> Self {
+        Self { compute: like.splat(work.compute), moved: like.splat(work.moved) }
     }
 
     /// Compute and transfer overlap within a step.
@@ -77,21 +77,21 @@ impl ByLoop {
 
 impl<L: Lanes> ByLoop<L> {
     #[inline(always)]
-    pub fn splat(work: &ByLoop) -> Self {
+    pub fn splat(work: &ByLoop, like: L) -> Self {
         Self {
-            neither: Work::splat(work.neither),
-            row: Work::splat(work.row),
-            column: Work::splat(work.column),
-            both: Work::splat(work.both),
+            neither: Work::splat(work.neither, like),
+            row: Work::splat(work.row, like),
+            column: Work::splat(work.column, like),
+            both: Work::splat(work.both, like),
         }
     }
 
     #[inline(always)]
     pub fn add_scaled(&mut self, other: &ByLoop, times: L) {
-        self.neither += Work::splat(other.neither) * times;
-        self.row += Work::splat(other.row) * times;
-        self.column += Work::splat(other.column) * times;
-        self.both += Work::splat(other.both) * times;
+        self.neither += Work::splat(other.neither, times) * times;
+        self.row += Work::splat(other.row, times) * times;
+        self.column += Work::splat(other.column, times) * times;
+        self.both += Work::splat(other.both, times) * times;
     }
 
     /// All of it on a tile of `h` × `w`.
@@ -118,7 +118,7 @@ impl PerDepth {
 
     #[inline(always)]
     pub fn on_tile<L: Lanes>(&self, h: L, w: L) -> Work<L> {
-        let Work { compute, moved } = Work::splat(self.fixed);
-        Work { compute, moved: moved + L::splat(self.per_row) * h + L::splat(self.per_column) * w }
+        let Work { compute, moved } = Work::splat(self.fixed, h);
+        Work { compute, moved: moved + h.splat(self.per_row) * h + h.splat(self.per_column) * w }
     }
 }

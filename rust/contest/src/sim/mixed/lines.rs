@@ -12,7 +12,7 @@ use crate::sim::analysis::Analysis;
 use crate::sim::grid::{Arrival, Bands, TileClass, Tiling};
 
 /// With no more sink shapes and needs than this, lines do not repay their set-up.
-const FEW_SHAPES: usize = 8;
+pub(crate) const FEW_SHAPES: usize = 8;
 const FEW_NEEDS: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]

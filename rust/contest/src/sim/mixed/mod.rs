@@ -12,7 +12,7 @@ mod sweep;
 
 use std::ops::Range;
 
-pub(crate) use lines::Tour;
+pub(crate) use lines::{FEW_SHAPES, Tour};
 
 use fuseplan_common::meter::{Meter, Metered};
 use rustc_hash::FxHashMap;
