@@ -5,6 +5,7 @@ Every name loads on first use, so that the command is ready for Ctrl-C before nu
 
 import sys as _sys
 from importlib import import_module as _import_module
+from threading import RLock as _RLock
 
 _NAMES = {
     "_values.errors": "FuseplanError FuseplanWarning MissingExtraError ProblemError",
@@ -56,14 +57,27 @@ else:
     del TYPE_CHECKING
     __all__ = sorted(_HOMES)
 
+    _loading = _RLock()
+
+    def _load(module: str) -> object:
+        # Threads that enter one package by different modules can each wait for the other's import,
+        # and Python 3.14 then fails one. This wait is bounded, since Python cannot see it as it
+        # looks for such circles.
+        is_held = _loading.acquire(timeout=10)
+        try:
+            return _import_module(f"fuseplan.{module}")
+        finally:
+            if is_held:
+                _loading.release()
+
     def __getattr__(name: str) -> object:
         if name in (*_SUBMODULES, *_SUBMODULES_WITH_EXTRAS, "_native"):
-            return _import_module(f"fuseplan.{name}")
+            return _load(name)
         if name == "__version__":
             return __getattr__("_native").VERSION
         if name not in _HOMES:
             raise AttributeError(f"module 'fuseplan' has no attribute {name!r}")
-        globals()[name] = getattr(_import_module(f"fuseplan.{_HOMES[name]}"), name)
+        globals()[name] = getattr(_load(_HOMES[name]), name)
         return globals()[name]
 
     def __dir__() -> list[str]:
