@@ -22,6 +22,8 @@ def command(*args: str) -> dict:
 package = Path(fp.__file__).parent
 assert package.is_relative_to(sys.prefix), f"{package} is not the installed copy"
 assert not _native.DEBUG_BUILD
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    assert not sys._is_gil_enabled(), "importing the extension turned the GIL on"
 assert (package / "py.typed").exists()
 assert (package / "_native.pyi").exists()
 

@@ -1,4 +1,5 @@
-# One abi3 wheel a platform serves Python 3.10 and later. Only the Linux x86-64 build has been run.
+# One abi3 wheel a platform serves Python 3.10 and later, and free-threaded Python has its own.
+# Only the Linux x86-64 builds have been run.
 name: Wheels
 
 on:
@@ -16,14 +17,15 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, macos-15-intel, windows-latest]
+        python: ["3.12", "3.14t"]
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version: ${{ matrix.python }}
       - uses: PyO3/maturin-action@v1
         with:
-          args: --release --locked --out dist
+          args: --release --locked --out dist ${{ matrix.python == '3.14t' && '--interpreter python3.14t' || '' }}
           manylinux: auto
       - name: Run the main job from the wheel
         shell: bash
@@ -32,7 +34,7 @@ jobs:
           python .ci/smoke.py examples/attention_block.json
       - uses: actions/upload-artifact@v7
         with:
-          name: wheel-${{ matrix.os }}
+          name: wheel-${{ matrix.os }}-${{ matrix.python }}
           path: dist
 
   sdist:

@@ -1,0 +1,86 @@
+"""How calls from Python threads scale. The threads share a graph and a schedule, and no more.
+
+Run it on a quiet machine. `.ci/free-threaded --bench` runs it on Python without a GIL.
+"""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+
+import fuseplan as fp
+from common import require_release_build
+from fuseplan.gym import ScheduleVectorEnv
+
+SECONDS = 0.3
+ROUNDS = 3
+
+Call = Callable[[], object]
+
+
+def calls(graph: fp.Graph, schedule: fp.Schedule) -> dict[str, Call]:
+    """One thread's work, by name."""
+    rng = np.random.default_rng(0)
+    first = schedule[0]
+    subgraph = graph.subgraph(max((action.operation_ids for action in schedule), key=len))
+    config, configs = subgraph.best().action.config, rng.integers(1, 65, (100_000, 3))
+    labels = np.cumsum(rng.random((100, graph.op_count)) < 0.5, axis=1)
+    builder, editor = fp.ScheduleBuilder(graph), fp.ScheduleEditor(graph)
+    pair = next(pair for pair in pairwise(editor.order) if editor.merge(*pair) is not None)
+    editor.undo()
+    envs = ScheduleVectorEnv(graph, num_envs=64, threads=1)
+    envs.reset(seed=0)
+    return {
+        "evaluate": lambda: fp.evaluate(graph, schedule),
+        "Subgraph.evaluate": lambda: subgraph.evaluate(config),
+        "Subgraph.best": subgraph.best,
+        "evaluate_configs, 100,000": lambda: subgraph.evaluate_configs(configs, threads=1),
+        "evaluate_partitions, 100": lambda: fp.evaluate_partitions(graph, labels, threads=1),
+        "builder: apply and undo": lambda: (builder.apply(first), builder.undo()),
+        "builder: candidates": builder.candidates,
+        "editor: merge and undo": lambda: (editor.merge(*pair), editor.undo()),
+        "64 environments: step": lambda: envs.step(np.zeros(64, int)),
+    }
+
+
+def rate(graph: fp.Graph, schedule: fp.Schedule, name: str, threads: int) -> float:
+    """Calls a second, by all the threads together."""
+    barrier = threading.Barrier(threads)
+
+    def run(_: int) -> tuple[int, float, float]:
+        call = calls(graph, schedule)[name]
+        call()
+        barrier.wait(timeout=60)
+        count, start = 0, time.perf_counter()
+        while (now := time.perf_counter()) < start + SECONDS:
+            for _ in range(10):
+                call()
+            count += 10
+        return count, start, now
+
+    with ThreadPoolExecutor(threads) as pool:
+        counts, starts, ends = zip(*pool.map(run, range(threads)), strict=True)
+    return sum(counts) / (max(ends) - min(starts))
+
+
+def main() -> None:
+    require_release_build()
+    graph = fp.generate.graph("transformer", ops=60)
+    schedule = fp.greedy_schedule(graph)
+    counts = sorted({2, os.cpu_count() or 2} - {1})
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    print(f"the GIL is {'on' if has_gil else 'off'}; {graph.op_count} ops")
+    print(f"{'':28}{'calls a second':>16}", *(f"{f'{count} threads':>12}" for count in counts))
+    for name in calls(graph, schedule):
+        rounds = [[rate(graph, schedule, name, n) for n in (1, *counts)] for _ in range(ROUNDS)]
+        alone, *together = map(max, zip(*rounds, strict=True))
+        print(f"{name:28}{alone:16,.0f}", *(f"{total / alone:11.2f}×" for total in together))
+
+
+if __name__ == "__main__":
+    main()
