@@ -13,7 +13,7 @@ from common import ROOT, best_time, contest_graph, require_release_build
 SIZES = (100, 1_000, 10_000, 100_000)
 LAYER_OPS = 5
 CALLS = 2_000
-EXAMPLE = runpy.run_path(str(ROOT / "examples" / "local_search.py"))
+ANNEAL = runpy.run_path(str(ROOT / "examples" / "local_search.py"))["anneal"]
 
 
 def layers(ops: int) -> fp.Graph:
@@ -74,7 +74,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def times_at(ops: int) -> dict[str, list[float]]:
-    """Seconds a call: in 20 layers, which stay in the processor's caches, and all over the graph."""
+    """Seconds a call: in 20 layers, which stay in the processor's caches, and in any layer."""
     editor, rng, firsts = prepared(ops), random.Random(0), range(1, ops, LAYER_OPS)
     schedule = editor.schedule
     whole = {
@@ -102,10 +102,12 @@ def drift(edits: int = 1_000_000) -> None:
     graph = contest_graph(5)
     editor, rng, made = fp.ScheduleEditor(graph), random.Random(0), 0
     while made < edits:
-        for _ in range(10):
-            EXAMPLE["edit_near"](editor, rng.randrange(graph.op_count), rng)
+        for op in rng.choices(range(graph.op_count), k=10):
+            here = editor.subgraph_of(op)
+            if editor.split(here, (op,)) is None and (following := editor.next(here)) is not None:
+                editor.merge(here, following)
         made += editor.undo_depth
-        if rng.random() < 0.9:
+        if rng.random() < 0.5:
             editor.rollback()
         editor.commit()
     report = fp.evaluate(graph, editor.schedule)
@@ -119,7 +121,7 @@ def annealing(title: str, graphs: dict[str, fp.Graph]) -> None:
     for name, graph in graphs.items():
         solved = fp.solve(graph, time_limit=1, threads=1).latency
         unfused = fp.ScheduleEditor(graph).total_latency
-        ratios.append(fp.evaluate(graph, EXAMPLE["anneal"](graph)).total_latency / solved)
+        ratios.append(fp.evaluate(graph, ANNEAL(graph)).total_latency / solved)
         print(f"  {name:20} unfused {unfused / solved:6.3f}, annealed {ratios[-1]:6.3f}")
     within = [sum(ratio <= 1 + share for ratio in ratios) for share in (0.001, 0.01, 0.02)]
     print(

@@ -33,12 +33,14 @@ def edit_near(editor: fp.ScheduleEditor, op: int, rng: random.Random) -> None:
             editor.reorder(here, after=editor.previous(other))
     here = editor.subgraph_of(op)
     if rng.random() < 0.4:
-        for tensor in editor.retainable(here):
-            editor.retain(here, tensor)
+        for maker in here, editor.previous(here):
+            if maker is not None:
+                for tensor in editor.retainable(maker):
+                    editor.retain(maker, tensor)
 
 
 def anneal(graph: fp.Graph, seconds: float = 1.0, seed: int = 0) -> fp.Schedule:
-    editor, rng = fp.ScheduleEditor(graph), random.Random(seed)
+    editor, rng = fp.ScheduleEditor(graph, exact=False), random.Random(seed)
     best, lowest = editor.schedule, editor.total_latency
     start, per_op = time.process_time(), lowest / graph.op_count
     while (progress := (time.process_time() - start) / seconds) < 1:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 import pickle
 import random
 import runpy
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import fuseplan as fp
+from contest.test_interrupts import CONFIG, staircase, stopped_by_third_signal
 from support import EXAMPLES, two_matmuls
 
 pytestmark = pytest.mark.invariants
@@ -203,6 +205,33 @@ def test_a_tensor_with_many_readers_that_crowd_into_one_place():
     assert editor.consumers(0, 3) == tuple(order[1:4])
     assert editor.siblings(order[300], 2) == (*order[298:300], *order[301:303])
     assert editor.reorder(0, after=order[1]) is None
+
+
+def test_only_an_exact_editor_searches_a_hard_subgraph_to_the_end():
+    excesses = []
+    for rng in map(random.Random, range(12)):
+        sinks = [fp.Tensor(at, rng.randint(100, 900), rng.randint(100, 900)) for at in range(1, 7)]
+        ops = [fp.Operation(op, "Pointwise", [0], [op + 1], rng.randint(1, 9)) for op in range(6)]
+        graph = fp.Graph([fp.Tensor(0, 1, 1), *sinks], ops, fp.HardwareSpec(5000, 100, (128, 128)))
+        exact = fp.ScheduleEditor(graph)
+        quick = pickle.loads(pickle.dumps(fp.ScheduleEditor(graph, exact=False)))
+        for editor in exact, quick:
+            editor.merge(*range(6))
+            assert len(groups(editor)) == 1
+        assert exact.total_latency == graph.subgraph(range(6)).best().latency
+        excesses.append(quick.total_latency - exact.total_latency)
+    assert min(excesses) == 0 < max(excesses)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs interval timers")
+def test_an_interrupted_edit_changes_nothing():
+    graph, fused = staircase(1500, depths=True)
+    start = fp.Schedule(fp.Action([op], CONFIG) for op in fused.operation_ids)
+    editor = fp.ScheduleEditor(graph, start)
+    assert stopped_by_third_signal(editor.merge, *editor.order)
+    assert (editor.schedule, editor.undo_depth) == (start, 0)
+    assert editor.merge(0, 1) < 0
+    assert len(groups(editor)) == len(start) - 1
 
 
 def test_the_ids_are_a_live_sequence():

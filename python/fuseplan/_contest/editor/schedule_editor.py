@@ -1,4 +1,4 @@
-"""`ScheduleEditor`: edits of a legal schedule, each priced in constant time."""
+"""`ScheduleEditor`: edits of a legal schedule, each priced by what it changes."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,9 @@ class ScheduleEditor:
     """A whole schedule that is always legal. It starts as `schedule`, or else unfused.
 
     An edit returns the change in latency, or None if it is refused: then nothing has changed, and
-    `refusal` says why. Each subgraph that an edit changes gets its best config and tile order.
+    `refusal` says why. Each subgraph that an edit changes gets its best config and tile order;
+    without `exact`, the search for those is cut short after some milliseconds.
+
     Subgraphs are named by ids, which start as their positions and never shift. The last `max_undo`
     edits can be undone, or all of them if it is None.
 
@@ -32,16 +34,22 @@ class ScheduleEditor:
     each thread its own clone.
     """
 
-    __slots__ = ("__weakref__", "_graph", "_max_undo", "_native")
+    __slots__ = ("__weakref__", "_graph", "_native", "_options")
 
     def __init__(
-        self, graph: Graph, schedule: ScheduleLike | None = None, *, max_undo: int | None = 10_000
+        self,
+        graph: Graph,
+        schedule: ScheduleLike | None = None,
+        *,
+        max_undo: int | None = 10_000,
+        exact: bool = True,
     ) -> None:
         native = native_graph(graph)
         most = sys.maxsize if max_undo is None else whole_between(max_undo, "max_undo", least=0)
         start = unfused_schedule(graph) if schedule is None else as_schedule(schedule)
-        self._graph, self._max_undo = graph, min(most, sys.maxsize)
-        self._native = NativeEditor(native, start.actions, self._max_undo)
+        self._graph = graph
+        self._options: tuple[int, bool] = min(most, sys.maxsize), bool(exact)
+        self._native = NativeEditor(native, start.actions, *self._options)
 
     def merge(self, subgraph: int, other: int, *more: int, lost: Lost = "refuse") -> float | None:
         """Fuses the subgraphs, in the place of the latest and under the id of the first listed."""
@@ -132,7 +140,7 @@ class ScheduleEditor:
         return self._native.retained(subgraph)
 
     def retainable(self, subgraph: int) -> tuple[int, ...]:
-        """The tensors that it makes and the next subgraph loads: those worth trying to retain."""
+        """The tensors that it makes and the next subgraph loads: the candidates for `retain`."""
         return self._native.retainable(subgraph)
 
     def subgraph_of(self, op: int) -> int:
@@ -167,7 +175,7 @@ class ScheduleEditor:
     def clone(self) -> "ScheduleEditor":
         """An independent editor, in time linear in the graph. The remembered prices are shared."""
         twin = object.__new__(type(self))
-        twin._graph, twin._max_undo = self._graph, self._max_undo
+        twin._graph, twin._options = self._graph, self._options
         twin._native = self._native.clone()
         _attributes(twin).update(_attributes(self))
         return twin
@@ -181,11 +189,11 @@ class ScheduleEditor:
         return twin
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._graph, self.schedule, self._max_undo, self._native.names(), _attributes(self)
+        return self._graph, self.schedule, self._options, self._native.names(), _attributes(self)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        graph, schedule, max_undo, names, attributes = state
-        ScheduleEditor.__init__(self, graph, schedule, max_undo=max_undo)
+        graph, schedule, (max_undo, exact), names, attributes = state
+        ScheduleEditor.__init__(self, graph, schedule, max_undo=max_undo, exact=exact)
         self._native.rename(*names)
         _attributes(self).update(attributes)
 

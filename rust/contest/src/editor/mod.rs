@@ -33,7 +33,7 @@ use self::tables::{Change, Tables};
 use crate::graph::Graph;
 use crate::schedule::{Action, ScheduleError};
 use crate::sim::cache::{SharedPrices, Workspace};
-use crate::sim::{Analysis, Cost, Evaluator, Member};
+use crate::sim::{Analysis, Cost, Evaluator, Member, Thoroughness};
 
 const CACHE_BYTES: usize = 32 << 20;
 
@@ -60,6 +60,7 @@ pub struct Editor {
     history: History,
     refusal: Option<Refusal>,
     prices: Arc<SharedPrices>,
+    thoroughness: Thoroughness,
     workspace: Workspace,
     notes: Notes,
 }
@@ -74,6 +75,7 @@ impl Clone for Editor {
             history: self.history.clone(),
             refusal: self.refusal.clone(),
             prices: Arc::clone(&self.prices),
+            thoroughness: self.thoroughness,
             workspace: Workspace::default(),
             notes: Notes::default(),
         }
@@ -86,6 +88,7 @@ impl Editor {
         graph: &Graph,
         actions: impl IntoIterator<Item = Action<'a>>,
         most_undos: usize,
+        thoroughness: Thoroughness,
         meter: &mut Meter,
     ) -> Metered<Result<Self, ScheduleError>> {
         let (mut tables, mut evaluator) = (Tables::new(graph), Evaluator::default());
@@ -118,6 +121,7 @@ impl Editor {
             history: History::new(most_undos),
             refusal: None,
             prices: Arc::new(SharedPrices::new(CACHE_BYTES)),
+            thoroughness,
             workspace: Workspace::default(),
             notes: Notes::default(),
         }))
@@ -139,7 +143,7 @@ impl Editor {
         let mut draft = Draft { graph, tables, notes, next_id: self.next_id };
         let outcome = (draft.begin(edit).map_err(Halt::from))
             .and_then(|()| draft.settle(edit.repairs(), meter))
-            .and_then(|()| draft.price(prices, workspace, meter));
+            .and_then(|()| draft.price(prices, self.thoroughness, workspace, meter));
         let next_id = draft.next_id;
         notes.clear();
         let Err(halt) = outcome else {

@@ -136,6 +136,7 @@ impl Draft<'_> {
     pub fn price(
         &mut self,
         prices: &SharedPrices,
+        thoroughness: Thoroughness,
         workspace: &mut Workspace,
         meter: &mut Meter,
     ) -> Result<(), Halt> {
@@ -149,7 +150,7 @@ impl Draft<'_> {
             workspace
                 .analyse_lists(self.graph, &body.ops, resident, retain, meter)?
                 .expect("its ops are linked, and it makes what it retains");
-            let best = match prices.price(workspace, Thoroughness::Exact, meter)? {
+            let best = match prices.price(workspace, thoroughness, meter)? {
                 Price::Fits(best) => best,
                 Price::Needs(Some(needed)) => {
                     return Err(Refusal::OutOfMemory { body: self.body(slot), needed }.into());

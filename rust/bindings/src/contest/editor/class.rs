@@ -2,6 +2,7 @@
 
 use fuseplan_contest::editor::{Edit, Editor, Names, Plan, Subgraph, SubgraphId};
 use fuseplan_contest::schedule::Planned;
+use fuseplan_contest::sim::Thoroughness;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -25,10 +26,16 @@ pub(super) struct NativeEditor {
 #[pymethods]
 impl NativeEditor {
     #[new]
-    fn new(graph: &NativeGraph, actions: Bound<'_, PyTuple>, max_undo: usize) -> PyResult<Self> {
+    fn new(
+        graph: &NativeGraph,
+        actions: Bound<'_, PyTuple>,
+        max_undo: usize,
+        exact: bool,
+    ) -> PyResult<Self> {
+        let thoroughness = if exact { Thoroughness::Exact } else { Thoroughness::Brief };
         let packed = read::schedule(&actions)?;
         let editor = attached(actions.py(), |meter| {
-            Editor::new(&graph.graph, packed.schedule(0), max_undo, meter)
+            Editor::new(&graph.graph, packed.schedule(0), max_undo, thoroughness, meter)
         })?;
         Ok(Self { editor: editor.map_err(schedule_error)?, given: actions.unbind() })
     }
