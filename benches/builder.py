@@ -1,4 +1,4 @@
-"""The builder's steps and forks, and the environment's steps."""
+"""The builder's steps, forks and rollouts."""
 
 import random
 import time
@@ -7,7 +7,6 @@ import numpy as np
 
 import fuseplan as fp
 from common import best_time, contest_graph, require_release_build
-from fuseplan.gym import ScheduleEnv
 
 
 def random_walk(builder: fp.ScheduleBuilder, rng: random.Random) -> list[fp.Candidate]:
@@ -41,6 +40,10 @@ def builder_calls() -> None:
         for state, action in states:
             state.peek(action)
 
+    def peek_best() -> None:
+        for state, action in states:
+            state.peek_best(action.operation_ids, action.tensors_to_retain)
+
     def clone() -> None:
         for state, _ in states:
             state.clone()
@@ -53,38 +56,45 @@ def builder_calls() -> None:
         ("apply + undo (target 3)", apply_and_undo, len(states)),
         ("clone (target 2)", clone, len(states)),
         ("peek", peek, len(states)),
+        ("peek_best", peek_best, len(states)),
         ("peek_many, an action", lambda: [s.peek_many(c) for s, c in offers], offered),
         ("key", lambda: [state.key for state, _ in states], len(states)),
         ("candidates, seen before", lambda: [s.candidates() for s, _ in states], len(states)),
     ]:
         print(f"  {name:28}{best_time(work, clock=time.process_time) / calls * 1e6:10,.2f} µs")
     print(f"  {'candidates, new builder':28}{first_listing * 1e6:10,.2f} µs")
-
-
-def masked_random_steps(env: ScheduleEnv, steps: int, rng: np.random.Generator) -> float:
-    """Steps a second, with the resets and the drawing of actions."""
     start = time.process_time()
-    env.reset(seed=int(rng.integers(2**32)))
-    for _ in range(steps):
-        allowed = np.flatnonzero(env.action_masks())
-        if env.step(allowed[rng.integers(len(allowed))])[2]:
-            env.reset()
-    return steps / (time.process_time() - start)
+    for state, _ in states:
+        state.candidates(wide=True)
+    wide_listing = (time.process_time() - start) / len(states)
+    print(f"  {'wide candidates, first time':28}{wide_listing * 1e6:10,.2f} µs")
 
 
-def environment_steps() -> None:
-    print("masked random steps a second: in a new environment, then in as many steps more")
-    rng = np.random.default_rng(0)
-    for name, env, steps in [
-        ("problem 5 (target 20,000)", ScheduleEnv(contest_graph(5)), 10_000),
-        ("problem 21", ScheduleEnv(contest_graph(21)), 2_000),
-        ("a new 30-op graph each reset", ScheduleEnv(), 2_000),
-    ]:
-        first, second = (masked_random_steps(env, steps, rng) for _ in range(2))
-        print(f"  {name:30}{steps:7,} steps{first:10,.0f}{second:10,.0f}")
+def rollouts() -> None:
+    print("rollouts a second from the start: on a new builder, then as many again")
+    for number, count in (5, 1000), (21, 100):
+        graph = contest_graph(number)
+
+        def in_python(builder: fp.ScheduleBuilder, seed: int) -> object:
+            return random_walk(builder, random.Random(seed))
+
+        for name, finish in [
+            ("a Python loop", in_python),
+            ("random", lambda builder, seed: builder.rollout("random", seed=seed)),
+            ("random, wide", lambda builder, seed: builder.rollout("random", seed=seed, wide=True)),
+        ]:
+            builder, rates = fp.ScheduleBuilder(graph), []
+            for seeds in range(count), range(count, 2 * count):
+                start = time.process_time()
+                for seed in seeds:
+                    finish(builder, seed)
+                rates.append(count / (time.process_time() - start))
+            print(
+                f"  problem {number:<3}{name:16}{count:6,} times{rates[0]:10,.0f}{rates[1]:10,.0f}"
+            )
 
 
 if __name__ == "__main__":
     require_release_build()
     builder_calls()
-    environment_steps()
+    rollouts()

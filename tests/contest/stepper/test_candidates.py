@@ -10,6 +10,9 @@ from fuseplan.testing._graphs import random_graph
 from support import contest_problem, two_matmuls
 
 
+both_lists = pytest.mark.parametrize("wide", [False, True])
+
+
 def pointwise_graph(shapes, ops, capacity, costs=None):
     """`shapes` are (height, width), and `ops` are (inputs, outputs)."""
     tensors = [fp.Tensor(id, width, height) for id, (height, width) in enumerate(shapes)]
@@ -112,14 +115,14 @@ def test_retention_that_leaves_no_room_is_legal_but_not_offered():
     assert (builder.candidates(), builder.done) == ([], False)
 
 
-@pytest.mark.parametrize("options", [{}, {"max_ops": 1, "limit": 1}])
+@pytest.mark.parametrize("options", [{}, {"max_ops": 1, "limit": 1}, {"wide": True}])
 def test_an_op_that_fits_only_when_fused(options):
     graph = needs_fusion()
     assert graph.subgraph([2]).best() is graph.subgraph([1, 2]).best() is None
     assert all_ends(fp.ScheduleBuilder(graph), **options) >= 1
 
 
-@pytest.mark.parametrize("options", [{}, {"max_ops": 1, "limit": 1}])
+@pytest.mark.parametrize("options", [{}, {"max_ops": 1, "limit": 1}, {"wide": True}])
 @pytest.mark.parametrize(
     "ops",
     [
@@ -140,8 +143,9 @@ def test_a_graph_with_no_schedule_has_no_candidates():
     assert (builder.candidates(), builder.done) == ([], False)
 
 
+@both_lists
 @pytest.mark.parametrize("seed", range(6))
-def test_every_path_finishes_on_small_tight_graphs(seed):
+def test_every_path_finishes_on_small_tight_graphs(seed, wide):
     rng, finished = random.Random(seed), 0
     for _ in range(60):
         graph = random_graph(Dice(rng.randint), 5, 6)
@@ -150,16 +154,17 @@ def test_every_path_finishes_on_small_tight_graphs(seed):
         )
         builder = fp.ScheduleBuilder(graph)
         if builder.candidates():
-            finished += all_ends(builder, max_ops=rng.randint(1, 4), limit=rng.randint(1, 8))
+            breadth = {"max_ops": rng.randint(1, 4), "limit": rng.randint(1, 8)}
+            finished += all_ends(builder, wide=wide, **breadth)
         else:
             assert any(graph.subgraph([op]).best() is None for op in range(graph.op_count))
     assert finished > 100
 
 
-def walk_checking_candidates(graph, seed):
+def walk_checking_candidates(graph, seed, wide):
     builder, rng = fp.ScheduleBuilder(graph), random.Random(seed)
     while not builder.done:
-        candidates, state = builder.candidates(), builder.state
+        candidates, state = builder.candidates(wide=wide), builder.state
         assert len(set(candidates)) == len(candidates) <= 128
         assert all(set(c.operation_ids) - state.scheduled_op_ids for c in candidates)
         prices = builder.peek_many(candidates)
@@ -173,17 +178,20 @@ def walk_checking_candidates(graph, seed):
     assert fp.evaluate(graph, builder.schedule).total_latency == builder.total_latency
 
 
+@both_lists
 @pytest.mark.parametrize("family", fp.generate.FAMILIES)
-def test_candidates_on_generated_graphs(family):
-    walk_checking_candidates(fp.generate.graph(family, ops=24, seed=1, memory="loose"), seed=0)
+def test_candidates_on_generated_graphs(family, wide):
+    walk_checking_candidates(fp.generate.graph(family, ops=24, seed=1, memory="loose"), 0, wide)
 
 
+@both_lists
 @pytest.mark.parametrize("number", [5, 13, 16, 21])
-def test_candidates_on_contest_problems(number):
-    walk_checking_candidates(fp.Graph.from_json_file(contest_problem(number)), seed=number)
+def test_candidates_on_contest_problems(number, wide):
+    walk_checking_candidates(fp.Graph.from_json_file(contest_problem(number)), number, wide)
 
 
-def test_equal_frontier_keys_mean_equal_candidates():
+@both_lists
+def test_equal_frontier_keys_mean_equal_candidates(wide):
     """Each list comes from a new builder, which remembers nothing."""
     rng, merged = random.Random(0), 0
     for graph in [needs_fusion(), *(random_graph(Dice(rng.randint), 7, 4) for _ in range(25))]:
@@ -194,7 +202,7 @@ def test_equal_frontier_keys_mean_equal_candidates():
                 builder = fp.ScheduleBuilder(graph)
                 for action in actions:
                     builder.apply(action)
-                if not (candidates := builder.candidates()):
+                if not (candidates := builder.candidates(wide=wide)):
                     break
                 first_key, first = lists.setdefault(builder.frontier_key, (builder.key, candidates))
                 assert first == candidates
@@ -242,7 +250,32 @@ def test_an_op_with_thousands_of_outputs_still_leads_to_an_end(readers):
     graph = pointwise_graph([(2, 2)] * (10_001 + len(reads)), ops, 10**6)
     builder = fp.ScheduleBuilder(graph)
     assert {((0,), ()), ((0,), (10_000,))} <= choices(builder)
+    assert ((0,), ()) in choices(builder, wide=True)
     builder.apply(builder.candidates(max_ops=1)[0])
     for op in builder.ready_ops:
         builder.apply(fp.Action([op], (2, 2, 1)))
     assert builder.done
+
+
+def test_wide_groups_take_a_whole_chain_or_all_siblings():
+    chain = pointwise_graph([(8, 8)] * 31, [([op], [op + 1]) for op in range(30)], 1000)
+    fan = pointwise_graph([(8, 8)] * 31, [([0], [op + 1]) for op in range(30)], 10_000)
+    for builder in map(fp.ScheduleBuilder, (chain, fan)):
+        assert (tuple(range(30)), ()) in choices(builder, wide=True) - choices(builder)
+        assert max(len(ops) for ops, _ in choices(builder, wide=True, max_ops=2)) <= 16
+
+
+def test_the_wide_list_retains_for_a_reader_that_waits_for_another_op():
+    graph = pointwise_graph([(8, 8)] * 5, [([0], [2]), ([1], [3]), ([2, 3], [4])], 1000)
+    builder = fp.ScheduleBuilder(graph)
+    assert ((0,), (2,)) in choices(builder, wide=True) - choices(builder)
+    builder.apply_best([0], retain=[2])
+    assert ((1, 2), ()) in choices(builder, wide=True)
+    assert all_ends(builder, wide=True, max_ops=1, limit=1) == 1
+
+
+@pytest.mark.parametrize(("cost", "is_offered"), [(10, True), (400, False)])
+def test_the_wide_list_loses_only_a_tensor_that_is_cheap_to_make_again(cost, is_offered):
+    builder = fp.ScheduleBuilder(fork(costs=[cost, 10, 10]))
+    assert ((0, 1), ()) in choices(builder)
+    assert (((0, 1), ()) in choices(builder, wide=True)) == is_offered

@@ -1,6 +1,7 @@
 """The builder against the reference simulator, through any mix of steps, undos and forks."""
 
 import copy
+import math
 import pickle
 from dataclasses import replace
 
@@ -78,24 +79,34 @@ class BuilderMachine(RuleBasedStateMachine):
         retained = self.graph.get_op(min(ops)).output_tensor_ids if retain else ()
         self.attempt(fp.Action(ops, (1, 1, 1), retained))
 
-    @rule(pick=PICK)
-    def take_a_candidate(self, pick):
-        if candidates := self.builder.candidates():
+    @rule(pick=PICK, wide=st.booleans())
+    def take_a_candidate(self, pick, wide):
+        if candidates := self.builder.candidates(wide=wide):
             steps = len(self.actions)
             self.attempt(candidates[pick % len(candidates)])
             assert len(self.actions) == steps + 1
 
-    @rule(pick=PICK)
-    def finish_a_clone_with_candidates(self, pick):
+    @rule(pick=PICK, wide=st.booleans())
+    def finish_a_clone_with_candidates(self, pick, wide):
         clone = self.builder.clone()
-        if not clone.candidates():
+        if not clone.candidates(wide=wide):
             return
-        while candidates := clone.candidates():
+        while candidates := clone.candidates(wide=wide):
             clone.apply(candidates[(pick + clone.step_count) % len(candidates)])
             assert clone.step_count <= len(self.actions) + 2 * self.graph.op_count + 1
         assert clone.done
         report = fp.reference.evaluate(self.graph, clone.schedule)
         assert clone.total_latency == pytest.approx(report.total_latency, rel=1e-9)
+
+    @rule(policy=st.sampled_from(["greedy", "random"]), seed=PICK, wide=st.booleans())
+    def roll_out(self, policy, seed, wide):
+        value, clone = self.builder.rollout(policy, seed=seed, wide=wide), self.builder.clone()
+        assert clone.rollout(policy, seed=seed, wide=wide, apply=True) == value
+        if self.builder.done or self.builder.candidates(wide=wide):
+            report = fp.reference.evaluate(self.graph, clone.schedule)
+            assert value == clone.total_latency == pytest.approx(report.total_latency, rel=1e-9)
+        else:
+            assert (value, clone.state) == (math.inf, self.builder.state)
 
     @precondition(lambda self: self.actions)
     @rule()

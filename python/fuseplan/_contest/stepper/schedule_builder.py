@@ -1,8 +1,9 @@
 """`ScheduleBuilder`: cheap steps, undos and forks."""
 
+import math
 from collections.abc import Iterable
 from copy import deepcopy
-from typing import Any
+from typing import Any, Literal
 
 from fuseplan._contest.models.graph import Graph, native_graph
 from fuseplan._contest.models.records import (
@@ -16,7 +17,7 @@ from fuseplan._contest.models.records import (
 from fuseplan._contest.models.schedule import Schedule
 from fuseplan._contest.stepper.candidate import Candidate
 from fuseplan._native import NativeBuilder
-from fuseplan._values.checks import whole_between
+from fuseplan._values.checks import one_of, whole_between, whole_number
 
 MAX_BREADTH = 2**20
 
@@ -73,15 +74,52 @@ class ScheduleBuilder:
             _set_attributes(twin, _own_attributes(self))
         return twin
 
-    def candidates(self, *, max_ops: int = 8, limit: int = 128) -> list[Candidate]:
+    def candidates(
+        self, *, max_ops: int = 8, limit: int = 128, wide: bool = False
+    ) -> list[Candidate]:
         """Up to `limit` legal next actions, each at its best config, from which a finish is known.
 
         They fuse up to `max_ops` new ops, retain tensors, and recompute what was lost. Taking only
         candidates always ends in `done`. The list is empty when the schedule is done, or when no
         way to finish it is known.
+
+        `wide=True` adds groups up to 8 times as large and more ways to retain, and leaves out
+        actions that lose a tensor which is costly to make again. It is slower to list.
         """
         breadth = checked_breadth(max_ops, "max_ops"), checked_breadth(limit, "limit")
-        return self._native.candidates(*breadth).to_list()
+        listing = self._native.wide_candidates if wide else self._native.candidates
+        return listing(*breadth).to_list()
+
+    def rollout(
+        self,
+        policy: Literal["greedy", "random"] = "greedy",
+        *,
+        seed: int = 0,
+        apply: bool = False,
+        max_ops: int = 8,
+        limit: int = 128,
+        wide: bool = False,
+    ) -> float:
+        """The total latency after taking candidates to the end, or `inf` if no finish is known.
+
+        `"greedy"` takes the one with the best speed-up over running its new ops one by one, and
+        `"random"` any, as `seed` decides. The builder changes only if `apply` is true and there is
+        a finish; it is then `done`. The last three arguments are those of `candidates`.
+        """
+        is_random = one_of(policy, ("greedy", "random"), "policy") == "random"
+        seed = whole_number(seed, "seed") % 2**64
+        breadth = checked_breadth(max_ops, "max_ops"), checked_breadth(limit, "limit")
+        finish = self._native.rollout(seed if is_random else None, breadth, bool(wide))
+        if finish is None:
+            return math.inf
+        latency, actions = finish
+        if apply:
+            # On a clone, so that Ctrl-C leaves no half of it behind.
+            finished = self._native.clone()
+            for action in actions.to_list():
+                finished.apply(action)
+            self._native = finished
+        return latency
 
     @property
     def graph(self) -> Graph:

@@ -10,8 +10,8 @@ use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rustc_hash::FxHashMap;
 
-use super::flow::sinks;
 use super::history::History;
+use super::wide::losses::{REPEAT_SHARE, ops_to_repeat};
 use super::{Breadth, Candidate, Stepper, WORKSPACE};
 use crate::schedule::ScheduleError;
 use crate::sim::{Analysis, Best};
@@ -19,7 +19,7 @@ use crate::sim::{Analysis, Best};
 /// How a rollout picks among the candidates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {
-    /// The first of those that save most against running their new ops one by one.
+    /// The first of those whose latency is the least share of their new ops' one by one.
     Greedy,
     /// Any, with equal odds.
     Random { seed: u64 },
@@ -79,10 +79,7 @@ impl<Note> Stepper<Note> {
         };
         let mut alone = FxHashMap::default();
         while !walker.is_done() {
-            let list = match is_wide {
-                true => walker.wide_candidates(breadth, meter)?,
-                false => walker.candidates(breadth, meter)?,
-            };
+            let list = walker.listed(breadth, is_wide, meter)?;
             // Even a list that is remembered takes a pass over the state to find.
             meter.spend(list.len() + graph.tensor_count() / 32)?;
             let choice = match &mut rng {
@@ -90,10 +87,8 @@ impl<Note> Stepper<Note> {
                 Some(rng) => &list[rng.random_range(0..list.len() as u32) as usize],
                 None => walker.greediest(&list, &mut alone, meter)?,
             };
-            let Candidate { ops, retain, best } = choice;
-            let stored = sinks(graph, ops).filter(|tensor| !retain.contains(tensor));
-            walker.state.advance(graph, ops.iter().copied(), stored, retain.to_vec());
-            total += best.latency;
+            walker.state.run(graph, &choice.ops, &choice.retain);
+            total += choice.best.latency;
             taken.push(choice.clone());
         }
         Ok(Some((total, taken)))
@@ -106,20 +101,25 @@ impl<Note> Stepper<Note> {
         alone: &mut FxHashMap<OpId, f64>,
         meter: &mut Meter,
     ) -> Metered<&'a Candidate> {
-        let (graph, mut leader) = (self.graph(), (f64::NEG_INFINITY, &list[0]));
+        let (graph, mut leader) = (self.graph(), (f64::INFINITY, &list[0]));
         for candidate in list {
-            let mut saving = -candidate.best.latency;
-            for &op in candidate.ops.iter().filter(|&&op| self.state.is_pending(graph, op)) {
-                saving += match alone.entry(op) {
+            let Candidate { ops, retain, best } = candidate;
+            let repeated = ops_to_repeat(graph, &self.state, ops, retain);
+            let (mut fused, mut apart) = (best.latency, 0.0);
+            for &op in ops.iter().filter(|&&op| self.state.is_pending(graph, op)) {
+                let latency = match alone.entry(op) {
                     Entry::Occupied(known) => *known.get(),
                     Entry::Vacant(place) => {
                         let best = self.shared.knowledge.best(graph, &[op], &[], &[], meter)?;
                         *place.insert(best.map_or_else(|| graph.estimate(op), |best| best.latency))
                     }
                 };
+                apart += latency;
+                fused += if repeated.contains(&op) { REPEAT_SHARE * latency } else { 0.0 };
             }
-            if saving > leader.0 {
-                leader = (saving, candidate);
+            // A repair runs nothing new, so its share is infinite.
+            if fused / apart < leader.0 {
+                leader = (fused / apart, candidate);
             }
         }
         Ok(leader.1)

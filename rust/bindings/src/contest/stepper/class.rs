@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use fuseplan_common::meter::{Meter, Metered};
 use fuseplan_contest::schedule::{Action, Order};
-use fuseplan_contest::stepper::{Breadth, Stepper};
+use fuseplan_contest::stepper::{Breadth, Policy, Stepper};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -150,6 +150,30 @@ impl NativeBuilder {
     ) -> PyResult<NativeCandidates> {
         let breadth = Breadth { max_ops: max_ops.get(), limit: limit.get() };
         attached(py, |meter| self.0.candidates(breadth, meter)).map(NativeCandidates)
+    }
+
+    fn wide_candidates(
+        &self,
+        py: Python<'_>,
+        max_ops: NonZeroU32,
+        limit: NonZeroU32,
+    ) -> PyResult<NativeCandidates> {
+        let breadth = Breadth { max_ops: max_ops.get(), limit: limit.get() };
+        attached(py, |meter| self.0.wide_candidates(breadth, meter)).map(NativeCandidates)
+    }
+
+    /// The total latency of a finish and its actions, if one is known. With no seed it is greedy.
+    fn rollout(
+        &self,
+        py: Python<'_>,
+        seed: Option<u64>,
+        breadth: (NonZeroU32, NonZeroU32),
+        is_wide: bool,
+    ) -> PyResult<Option<(f64, NativeCandidates)>> {
+        let policy = seed.map_or(Policy::Greedy, |seed| Policy::Random { seed });
+        let breadth = Breadth { max_ops: breadth.0.get(), limit: breadth.1.get() };
+        let finish = attached(py, |meter| self.0.rollout(policy, breadth, is_wide, meter))?;
+        Ok(finish.map(|(latency, actions)| (latency, NativeCandidates(actions.into()))))
     }
 }
 
