@@ -1,9 +1,11 @@
 //! Lower bounds on latency × bandwidth over many configs at once, which let `best` skip them.
 
+use smallvec::SmallVec;
+
 use super::analysis::Analysis;
 use super::grid::Tiling;
 use super::lanes::Lanes;
-use super::mixed::{Mixed, Term};
+use super::mixed::{FEW_SHAPES, Mixed, Term};
 use super::pricer::PriceTables;
 use super::uniform::Uniform;
 use super::work::{ByLoop, PerDepth, Work};
@@ -76,6 +78,29 @@ impl SinkTiles {
         let by_columns = total(work.column, columns, width)
             + total(work.row, tiles - columns + 1.0, height * columns - (columns - 1.0) * h);
         [always + by_rows, always + by_columns]
+    }
+
+    /// One term's share of [`Self::paid_with_reuse`], or else of [`Self::paid_by_all`].
+    #[inline(always)]
+    fn paid_for(&self, term: &Term, work: Work, is_reused: bool) -> [Work; 2] {
+        let Self { rows, columns, height, width, h, w } = *self;
+        let tiles = rows * columns;
+        let total = |jobs: f64, length: f64| Work {
+            compute: work.compute * jobs,
+            moved: work.moved * length,
+        };
+        let snaking = |lines: f64, extent: f64, turn: f64| {
+            total(tiles - lines + 1.0, extent * lines - (lines - 1.0) * turn)
+        };
+        match (term.by_row, term.by_column, is_reused) {
+            (true, true, _) => [total(tiles, height * width); 2],
+            (true, false, false) => [total(tiles, height * columns); 2],
+            (false, true, false) => [total(tiles, width * rows); 2],
+            (false, false, false) => [total(tiles, tiles); 2],
+            (true, false, true) => [total(rows, height), snaking(columns, height, h)],
+            (false, true, true) => [snaking(rows, width, w), total(columns, width)],
+            (false, false, true) => [work; 2],
+        }
     }
 
     #[inline]
@@ -175,19 +200,16 @@ impl Mixed {
     fn floor(&self, analysis: &Analysis, cell: &ConfigCell) -> Floor {
         let mut totals = [Work { compute: 0.0, moved: self.whole }; 2];
         let may_be_held_over = self.may_be_held_over(analysis, cell.most);
+        let mut groups = SmallVec::<[_; FEW_SHAPES]>::new();
+        for group in &analysis.groups {
+            groups.push(SinkTiles::new(group.shape, cell.most));
+        }
         for term in &self.terms {
-            let mut work = ByLoop::default();
-            let depth = term.depth.map_or(1, |depth| analysis.depths[depth]);
-            *work.part_mut(term.by_row, term.by_column) = term.work * f64::from(depth);
+            let work = term.work * f64::from(term.depth.map_or(1, |depth| analysis.depths[depth]));
             let is_reused = may_be_held_over(term);
             let mut most = [Work::<f64>::default(); 2];
             for need in &self.needs[term.needs.clone()] {
-                let tiles = SinkTiles::new(need.shape, cell.most);
-                let paid = if is_reused {
-                    tiles.paid_with_reuse(&work)
-                } else {
-                    [tiles.paid_by_all(&work); 2]
-                };
+                let paid = groups[need.group as usize].paid_for(term, work, is_reused);
                 for (most, paid) in most.iter_mut().zip(paid) {
                     most.compute = Lanes::max(most.compute, paid.compute);
                     most.moved = Lanes::max(most.moved, paid.moved);

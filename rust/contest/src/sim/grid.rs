@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fuseplan_common::meter::{Meter, Metered};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::analysis::Analysis;
 use super::fault::Fault;
@@ -18,6 +19,11 @@ pub struct Tiling {
 }
 
 impl Tiling {
+    /// Whether no size of `other` is larger.
+    pub(super) fn contains(self, other: Self) -> bool {
+        self.w >= other.w && self.h >= other.h && self.k >= other.k
+    }
+
     /// `[w, h, k]`. Each fits an `i32`, which more vector instructions convert than a `u32`.
     #[inline(always)]
     pub(super) fn sizes(self) -> [f64; 3] {
@@ -81,7 +87,7 @@ impl Analysis {
             return rows * columns * steps(group.depth);
         }
         // Walks up from the last row. A row is a stair: ever wider runs of ever fewer steps.
-        let mut stairs = vec![(columns, 1)];
+        let mut stairs = SmallVec::<[_; 12]>::from_slice(&[(columns, 1)]);
         let (mut row_steps, mut total) = (columns, 0);
         for (at, group) in self.groups.iter().enumerate().rev() {
             let (end, own) = (group.shape.width.div_ceil(tiling.w).into(), steps(group.depth));
@@ -93,7 +99,8 @@ impl Analysis {
                     row_steps += (right.min(end) - left) * (own - steps);
                     left = right;
                 }
-                stairs.splice(buried..beside, [(end, own)]);
+                stairs.drain(buried..beside);
+                stairs.insert(buried, (end, own));
             }
             let above = at.checked_sub(1).map_or(0, |at| self.groups[at].shape.height);
             let band = group.shape.height.div_ceil(tiling.h) - above.div_ceil(tiling.h);

@@ -3,10 +3,10 @@
 use fuseplan_common::meter::{Meter, Metered};
 
 use super::analysis::Analysis;
+use super::best::Trials;
 use super::fault::Fault;
 use super::footprint::Footprint;
 use super::grid::Tiling;
-use super::lanes::Lanes;
 use super::mixed::{Mixed, MixedScratch};
 use super::needs::Use;
 use super::uniform::Uniform;
@@ -123,29 +123,17 @@ impl PriceTables {
         meter: &mut Meter,
     ) -> Metered<f64> {
         match order {
-            Order::Named(traversal) if self.has_formula(analysis) => {
-                Ok(self.named::<f64, RELAXED>(analysis, tiling.sizes(), traversal))
+            Order::Named(traversal) if analysis.is_uniform() => {
+                Ok(self.uniform.named::<f64, RELAXED>(tiling.sizes(), traversal))
+            }
+            Order::Named(traversal) if !RELAXED && self.has_formula(analysis) => {
+                Ok(self.zones.total(tiling, traversal))
             }
             Order::Explicit(tiles) if analysis.is_uniform() => {
                 meter.spend(tiles.len())?;
                 Ok(self.uniform.listed(tiling, tiles))
             }
             _ => self.mixed.total::<RELAXED>(analysis, tiling, order, scratch, meter),
-        }
-    }
-
-    /// [`Self::total`] for each `[w, h, k]`, given [`Self::has_formula`].
-    #[inline(always)]
-    pub fn named<L: Lanes, const RELAXED: bool>(
-        &self,
-        analysis: &Analysis,
-        sizes: [L; 3],
-        traversal: Traversal,
-    ) -> L {
-        if analysis.is_uniform() {
-            self.uniform.named::<L, RELAXED>(sizes, traversal)
-        } else {
-            self.zones.named::<L, RELAXED>(sizes, traversal)
         }
     }
 }
@@ -156,6 +144,7 @@ pub struct Pricer {
     pub(super) tables: PriceTables,
     pub(super) buffer: Vec<Use>,
     pub(super) scratch: MixedScratch,
+    pub(super) trials: Trials,
 }
 
 impl Pricer {

@@ -274,7 +274,7 @@ fn zones_cost_what_their_classes_do() {
     let (mut scratch, mut checked) = (Default::default(), 0);
     for_each_formula(4000, |analysis, tables, tiling| {
         for traversal in Traversal::ALL {
-            let by_zone = tables.named::<f64, false>(analysis, tiling.sizes(), traversal);
+            let by_zone = tables.zones.total(tiling, traversal);
             let by_class = unstopped(|meter| {
                 let order = Order::Named(traversal);
                 tables.mixed.total::<false>(analysis, tiling, order, &mut scratch, meter)

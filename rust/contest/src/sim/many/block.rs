@@ -11,6 +11,8 @@ use crate::sim::analysis::Analysis;
 use crate::sim::grid::Tiling;
 use crate::sim::lanes::{Lanes, Vector, WHOLE};
 use crate::sim::pricer::PriceTables;
+use crate::sim::uniform::Uniform;
+use crate::sim::zones::Zones;
 
 /// A set of a block's rows.
 pub(in crate::sim) type RowSet = u64;
@@ -62,7 +64,12 @@ impl BlockPricer<'_> {
     /// Latency × bandwidth of the `wanted` rows. What it leaves for the others means nothing.
     #[inline(never)]
     pub fn totals(self, block: &Block, wanted: RowSet, totals: &mut [f64; BLOCK]) {
-        self.arch.dispatch(Totals { pricer: self, block, wanted, totals });
+        let Self { arch, analysis, tables, traversal } = self;
+        if analysis.is_uniform() {
+            arch.dispatch(Totals { formula: &tables.uniform, traversal, block, wanted, totals });
+        } else {
+            arch.dispatch(Totals { formula: &tables.zones, traversal, block, wanted, totals });
+        }
     }
 
     /// Writes a result for each of the first rows. Only those that are `wanted` mean anything.
@@ -115,25 +122,44 @@ impl BlockPricer<'_> {
     }
 }
 
-struct Totals<'a> {
-    pricer: BlockPricer<'a>,
+/// Each has a loop of its own, since one for both takes far longer to compile.
+trait Formula {
+    fn totals<L: Lanes>(&self, sizes: [L; 3], traversal: Traversal) -> L;
+}
+
+impl Formula for Uniform {
+    #[inline(always)]
+    fn totals<L: Lanes>(&self, sizes: [L; 3], traversal: Traversal) -> L {
+        self.named::<L, false>(sizes, traversal)
+    }
+}
+
+impl Formula for Zones {
+    #[inline(always)]
+    fn totals<L: Lanes>(&self, sizes: [L; 3], traversal: Traversal) -> L {
+        self.named(sizes, traversal)
+    }
+}
+
+struct Totals<'a, F> {
+    formula: &'a F,
+    traversal: Traversal,
     block: &'a Block,
     wanted: RowSet,
     totals: &'a mut [f64; BLOCK],
 }
 
-impl WithSimd for Totals<'_> {
+impl<F: Formula> WithSimd for Totals<'_, F> {
     type Output = ();
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let BlockPricer { analysis, tables, traversal, .. } = self.pricer;
         let [w, h, k] = self.block.0.each_ref().map(|sizes| S::as_simd_f64s(sizes).0);
         for (at, total) in S::as_mut_simd_f64s(self.totals).0.iter_mut().enumerate() {
             if self.wanted >> (at * S::F64_LANES) & first_rows(S::F64_LANES) != 0 {
                 let vector = |values| Vector { simd, values };
                 let sizes = [vector(w[at]), vector(h[at]), vector(k[at])];
-                *total = tables.named::<_, false>(analysis, sizes, traversal).values;
+                *total = self.formula.totals(sizes, self.traversal).values;
             }
         }
     }

@@ -28,6 +28,7 @@ use crate::sim::work::Work;
 /// A sink group's need for a term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Need {
+    pub group: u32,
     pub shape: Shape,
     pub steps: Steps,
 }
@@ -116,8 +117,8 @@ impl Mixed {
         self.terms.clear();
         self.needs.clear();
         self.whole = 0.0;
-        for group in analysis.groups.iter().filter(|group| group.stores > 0) {
-            self.needs.push(Need { shape: group.shape, steps: Steps::LAST });
+        for (index, group) in (0..).zip(&analysis.groups).filter(|(_, group)| group.stores > 0) {
+            self.needs.push(Need { group: index, shape: group.shape, steps: Steps::LAST });
             self.terms.push(Term {
                 source: None,
                 by_row: true,
@@ -137,6 +138,7 @@ impl Mixed {
         }
         let start = self.needs.len();
         self.needs.extend(item.uses.iter().map(|one| Need {
+            group: one.group,
             shape: analysis.groups[one.group as usize].shape,
             steps: one.steps,
         }));

@@ -110,7 +110,7 @@ impl<'a> LineCharges<'a> {
             // Where a MatMul needs it until the last step, and until the one before.
             held.clear();
             carried.clear();
-            for (&Need { shape, steps }, ends) in
+            for (&Need { shape, steps, .. }, ends) in
                 needs.iter().zip(&self.need_ends[term.needs.clone()])
             {
                 if !self.is_live(shape) {

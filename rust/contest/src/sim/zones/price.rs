@@ -5,16 +5,19 @@ use std::ops::{Add, Mul};
 use super::spans::{Axis, Pair};
 use super::{Gate, Rate, Sum, Zone, Zones};
 use crate::schedule::Traversal;
+use crate::sim::grid::Tiling;
 use crate::sim::lanes::Lanes;
 
 impl Zones {
-    /// Latency × bandwidth in a prepared order. See `Uniform::named` for `RELAXED`.
+    /// [`Self::named`] for one config, compiled once for all its callers.
+    #[inline(never)]
+    pub fn total(&self, tiling: Tiling, traversal: Traversal) -> f64 {
+        self.named(tiling.sizes(), traversal)
+    }
+
+    /// Latency × bandwidth in a prepared order.
     #[inline(always)]
-    pub fn named<L: Lanes, const RELAXED: bool>(
-        &self,
-        [w, h, k]: [L; 3],
-        traversal: Traversal,
-    ) -> L {
+    pub fn named<L: Lanes>(&self, [w, h, k]: [L; 3], traversal: Traversal) -> L {
         let (axis, snakes) = (traversal.line_axis(), traversal != Traversal::Raster);
         let axes = [Axis::new(&self.extents[0], h), Axis::new(&self.extents[1], w)];
         let mut entries = &self.entries[traversal as usize][..];
@@ -31,7 +34,7 @@ impl Zones {
             let mut stepped = tile.work(&Sum::default());
             if !zone.rates.is_empty() {
                 let later;
-                (stepped, later) = tile.steps::<RELAXED>(zone);
+                (stepped, later) = tile.steps(zone);
                 total = total + tiles * later;
             }
             while let [entry, rest @ ..] = entries
@@ -64,16 +67,16 @@ struct ZoneTile<'a, L> {
 impl<L: Lanes> ZoneTile<'_, L> {
     /// The MatMuls' part of the first step, and the time of all later steps.
     #[inline(always)]
-    fn steps<const RELAXED: bool>(&self, zone: &Zone) -> (SizedWork<L>, BySize<L>) {
+    fn steps(&self, zone: &Zone) -> (SizedWork<L>, BySize<L>) {
         let (k, one) = (self.k, self.k.splat(1.0));
         let rates = &self.zones.rates[zone.rates.clone()];
         // It walks back from the last step. `step` is the one numbered `at`, where a depth ends.
-        let (mut at, rest) = self.last_step::<RELAXED>(&rates[0]);
+        let (mut at, rest) = self.last_step(&rates[0]);
         let mut deeper = self.work(&rates[0].sum);
         let mut step = self.work(&zone.closing) + deeper * rest;
         let mut time = BySize([k.splat(0.0); 4]);
         for rate in &rates[1..] {
-            let ((end, rest), own) = (self.last_step::<RELAXED>(rate), self.work(&rate.sum));
+            let ((end, rest), own) = (self.last_step(rate), self.work(&rate.sum));
             let is_apart = end.below(at);
             time =
                 time + step.duration() * is_apart + deeper.duration() * ((at - end - is_apart) * k);
@@ -85,11 +88,8 @@ impl<L: Lanes> ZoneTile<'_, L> {
 
     /// The number of the step in which a depth ends, and how much is left of it then.
     #[inline(always)]
-    fn last_step<const RELAXED: bool>(&self, rate: &Rate) -> (L, L) {
+    fn last_step(&self, rate: &Rate) -> (L, L) {
         let (k, depth, one) = (self.k, self.k.splat(rate.depth), self.k.splat(1.0));
-        if RELAXED {
-            return (depth / k - one, k);
-        }
         let number = ((depth - one) / k).floor();
         (number, depth - number * k)
     }

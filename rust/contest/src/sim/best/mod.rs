@@ -8,8 +8,13 @@
 //!
 //! A *total* is a latency × bandwidth.
 
-use fuseplan_common::meter::{Meter, Metered};
+mod trials;
 
+use fuseplan_common::meter::{Meter, Metered};
+use smallvec::SmallVec;
+
+use self::trials::Rank;
+pub(super) use self::trials::Trials;
 use super::analysis::Analysis;
 use super::floor::{ConfigCell, Floor};
 use super::grid::Tiling;
@@ -113,6 +118,13 @@ struct ConfigSearch<'a, 'm> {
     orders: &'static [Traversal],
     open: Vec<(f64, ConfigCell)>,
     keeps_open: bool,
+    /// The latest answer of [`Self::likely_depths`].
+    likely: [u32; 3],
+    /// The number of the latest cell that has trials, and the rank of the best, if a trial found it.
+    cell: u64,
+    rank: Rank,
+    /// The latest cell and `k` whose steps were counted, and their count.
+    counted: ((u64, u32), u128),
 }
 
 impl<'a, 'm> ConfigSearch<'a, 'm> {
@@ -129,6 +141,7 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
             // Each of about `groups²` classes of tiles goes through the depths.
             groups => groups * analysis.uses.len().max(groups * analysis.depths.len()),
         };
+        pricer.trials.clear();
         Self {
             analysis,
             pricer,
@@ -140,23 +153,37 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
             orders: &[],
             open: Vec::new(),
             keeps_open: thoroughness != Thoroughness::Even,
+            likely: [0; 3],
+            cell: 0,
+            rank: Rank::default(),
+            counted: Default::default(),
         }
     }
 
     #[inline]
     fn charge(&mut self) -> Metered<()> {
-        self.budget -= self.unit;
-        self.meter.spend(self.unit as usize)
+        self.charge_for(1)
+    }
+
+    #[inline]
+    fn charge_for(&mut self, prices: usize) -> Metered<()> {
+        self.budget -= self.unit * prices as i64;
+        self.meter.spend(self.unit as usize * prices)
     }
 
     fn enter(&mut self, tiling: Tiling) -> Metered<()> {
+        self.finish_trials()?;
         self.charge()?;
         self.meter.spend(self.analysis.uses.len())?;
+        self.load(tiling);
+        Ok(())
+    }
+
+    fn load(&mut self, tiling: Tiling) {
         let Pricer { tables, buffer, .. } = self.pricer;
         tables.sum_items(self.analysis, tiling, buffer);
         let orders = if tables.order_matters(self.analysis, tiling) { 3 } else { 1 };
         self.orders = &Traversal::ALL[..orders];
-        Ok(())
     }
 
     /// Whether a config of this total, with no fewer steps than `fewest` has, could be the best.
@@ -208,6 +235,9 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
 
     fn first_pass(&mut self, is_done: impl Fn(&Self) -> bool) -> Metered<()> {
         let (analysis, mut rooms) = (self.analysis, RegimeRooms::default());
+        // A regime's floor also holds for those of smaller sizes, which then need no tables.
+        let is_mixed = !analysis.is_uniform() && analysis.has_few_shapes();
+        let mut floors = SmallVec::<[(Tiling, f64); 8]>::new();
         for regime in regimes(analysis) {
             // The budget cannot end a search that has found nothing, or `None` would be a guess.
             // So where regimes are many, those in which nothing fits must cost next to nothing.
@@ -216,8 +246,25 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
             {
                 continue;
             }
+            if is_mixed {
+                let larger = floors.iter().filter(|(most, _)| most.contains(regime.most));
+                let floor = larger.fold(0.0, |floor, larger| larger.1.max(floor));
+                debug_assert!({
+                    self.load(regime.least);
+                    self.is_floor_at(floor, [regime.least, regime.most])?
+                });
+                if !self.is_worth(floor, regime.most) {
+                    continue;
+                }
+            }
             self.enter(regime.least)?;
-            self.try_even_tiles(regime, &is_done)?;
+            if is_mixed {
+                floors.push((regime.most, self.pricer.tables.floor(analysis, &regime).lasting));
+            }
+            if floors.last().is_none_or(|&(_, floor)| self.is_worth(floor, regime.most)) {
+                self.try_even_tiles(regime, &is_done)?;
+                self.finish_trials()?;
+            }
             if is_done(self) {
                 break;
             }
@@ -259,7 +306,12 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
                 if !self.is_worth(floor.lasting, Tiling { k: most.k, ..cell.most }) {
                     break;
                 }
-                self.try_depths(cell.least, k, floor.tight, false)?;
+                // The first config is often the best, and its floor then spares the other orders.
+                if self.total.is_infinite() || !self.has_trials() {
+                    self.try_depths(cell.least, k, floor.tight, false)?;
+                } else if self.is_worth(floor.tight, Tiling { k, ..cell.least }) {
+                    self.queue_even_tile(cell.least, k)?;
+                }
                 if is_done(self) {
                     return Ok(());
                 }
@@ -292,6 +344,10 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
             if regime.replace(self.analysis.regime(least)) != Some(self.analysis.regime(least)) {
                 self.enter(least)?;
             }
+            if self.has_trials() {
+                self.queue_cell(ConfigCell { least, most }, floor)?;
+                continue;
+            }
             for h in least.h..=most.h {
                 let most_w = self.largest(most.w, |w| Tiling { w, h, ..least });
                 if most_w < least.w || !self.is_worth(floor, most) {
@@ -310,7 +366,7 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
                 }
             }
         }
-        Ok(())
+        self.finish_trials()
     }
 
     /// Tries one tile size with `k` from `most_k` down to `least.k`, none of which beats `floor`.
@@ -322,6 +378,9 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
         for &traversal in self.orders {
             // With thousands of shapes, one price can be the whole budget.
             if self.budget < 0 && self.best.is_some() && !self.analysis.has_few_shapes() {
+                break;
+            }
+            if self.has_trials() && !self.is_worth(floor, at(most_k)) {
                 break;
             }
             match self.analysis.depths[..] {
@@ -357,6 +416,17 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
     }
 
     /// The longest step, the most even one, and the longest that divides the deepest MatMul.
+    fn likely_depths(&mut self, most_k: u32) -> [u32; 3] {
+        if self.likely[0] == most_k {
+            return self.likely;
+        }
+        let depths = &self.analysis.depths;
+        let deepest = &depths[depths.len() - 1..];
+        let divisor = (most_k / 2..=most_k).rev().take(256).find(|&k| deepest[0].is_multiple_of(k));
+        self.likely = [most_k, evened(deepest, most_k), divisor.unwrap_or(0)];
+        self.likely
+    }
+
     fn try_likely_depths(
         &mut self,
         least: Tiling,
@@ -364,11 +434,8 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
         floor: f64,
         traversal: Traversal,
     ) -> Metered<()> {
-        let depths = &self.analysis.depths;
-        let deepest = &depths[depths.len() - 1..];
-        let divisor = (most_k / 2..=most_k).rev().take(256).find(|&k| deepest[0].is_multiple_of(k));
         let mut previous = u32::MAX;
-        for k in [most_k, evened(deepest, most_k), divisor.unwrap_or(0)] {
+        for k in self.likely_depths(most_k) {
             if (least.k..previous).contains(&k) && self.is_worth(floor, Tiling { k, ..least }) {
                 self.try_config(Tiling { k, ..least }, traversal)?;
                 previous = k;
@@ -402,16 +469,21 @@ impl<'a, 'm> ConfigSearch<'a, 'm> {
     fn try_config(&mut self, tiling: Tiling, traversal: Traversal) -> Metered<()> {
         let total = self.total::<false>(tiling, traversal)?;
         if self.could_win(total, tiling) {
-            self.total = total;
-            self.best = Some(Best {
-                config: tiling.into(),
-                traversal,
-                latency: total / self.analysis.hardware.bandwidth,
-                working_set: self.pricer.tables.footprint.at(tiling),
-                steps: self.analysis.step_count(tiling),
-                exact: false,
-            });
+            self.accept(total, tiling, traversal, self.analysis.step_count(tiling));
+            self.rank = Rank::default();
         }
         Ok(())
+    }
+
+    fn accept(&mut self, total: f64, tiling: Tiling, traversal: Traversal, steps: u128) {
+        self.total = total;
+        self.best = Some(Best {
+            config: tiling.into(),
+            traversal,
+            latency: total / self.analysis.hardware.bandwidth,
+            working_set: self.pricer.tables.footprint.at(tiling),
+            steps,
+            exact: false,
+        });
     }
 }
