@@ -62,7 +62,7 @@ impl Lookahead<'_, '_> {
         let last_resort = defaults.first().cloned().or_else(|| {
             self.reader_cones(MOST_OPS).into_iter().find_map(|ops| {
                 let best = self.plain_step(&ops)?;
-                Some(Candidate { ops: ops.into(), retain: Box::default(), best })
+                Some(Candidate { ops: ops.into(), retain: Default::default(), best })
             })
         })?;
         let (limit, most_ops) = (breadth.limit as usize, SIZE_FACTOR * breadth.max_ops as usize);
