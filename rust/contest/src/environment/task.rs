@@ -21,7 +21,7 @@ impl Rules {
     /// `max_ops` is that of a [`Breadth`].
     pub fn new(layout: Layout, max_ops: u32, is_wide: bool) -> Self {
         let breadth = Breadth { max_ops, limit: layout.actions };
-        Self { breadth, is_wide, layout, cache: Arc::default() }
+        Self { breadth, is_wide, layout, cache: Arc::new(StepCache::new(200 << 20)) }
     }
 
     pub fn layout(&self) -> &Layout {

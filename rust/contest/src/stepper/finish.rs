@@ -34,12 +34,14 @@ pub(super) struct Lookahead<'a, 'm> {
     pub graph: &'a Graph,
     pub recipes: &'a Recipes,
     pub state: RuleState,
+    /// [`Recipes::waiting_ops`] of the state at the start.
+    pub waiting: Vec<OpId>,
     /// Ascending. It includes every tensor that a due op reads and that is neither stored nor made
     /// by a due op.
     maybe_lost: Vec<TensorId>,
-    /// Those asked for so far. Even a known price costs an analysis.
+    /// Those asked for so far.
     allowances: FxHashMap<OpId, f64>,
-    knowledge: &'a Knowledge,
+    pub knowledge: &'a Knowledge,
     meter: &'a mut Meter<'m>,
     is_stopped: bool,
 }
@@ -58,13 +60,14 @@ impl<'a, 'm> Lookahead<'a, 'm> {
             graph,
             recipes,
             state,
+            waiting,
             maybe_lost,
             allowances,
             knowledge,
             meter,
             is_stopped: false,
         };
-        let inputs = waiting.iter().flat_map(|&op| graph.inputs(op)).copied();
+        let inputs = ahead.waiting.iter().flat_map(|&op| graph.inputs(op)).copied();
         ahead.maybe_lost = inputs.filter(|&tensor| ahead.is_lost(tensor)).collect();
         ahead.maybe_lost.sort_unstable();
         ahead.maybe_lost.dedup();
@@ -83,6 +86,11 @@ impl<'a, 'm> Lookahead<'a, 'm> {
         !self.is_stopped
     }
 
+    pub fn maybe_lost(&self) -> &[TensorId] {
+        &self.maybe_lost
+    }
+
+    #[inline]
     pub fn is_due(&self, op: OpId) -> bool {
         self.recipes.has(op) && self.state.is_pending(self.graph, op)
     }
@@ -94,7 +102,7 @@ impl<'a, 'm> Lookahead<'a, 'm> {
 
     /// [`Self::is_next`] for many questions in one state. An op that reads many tensors comes up
     /// once for each, and its predecessors are gone through only the first time.
-    pub fn next_test(&self) -> impl FnMut(OpId) -> bool {
+    fn next_test(&self) -> impl FnMut(OpId) -> bool {
         let mut known = FxHashMap::default();
         move |op| match self.graph.predecessors(op).len() {
             ..MANY_PREDECESSORS => self.is_next(op),
@@ -104,35 +112,37 @@ impl<'a, 'm> Lookahead<'a, 'm> {
 
     /// `ops` with `op` and all that it needs to run now, ascending.
     pub fn extended(&self, ops: &[OpId], op: OpId) -> Option<Vec<OpId>> {
-        self.gathered(ops, op, |tensor, _| self.state.is_available(self.graph, tensor))
+        let can_load = |tensor, _| self.state.is_available(self.graph, tensor);
+        sorted_if(ops, |ops| self.gather(ops, op, can_load))
     }
 
     /// [`Self::extended`], for a loop over many ops. It is `None` after a stop.
     pub fn metered_extension(&mut self, ops: &[OpId], op: OpId) -> Option<Vec<OpId>> {
+        sorted_if(ops, |ops| self.extend(ops, op))
+    }
+
+    /// [`Self::metered_extension`] in place: it appends to `ops`, and says whether it succeeded.
+    pub fn extend(&mut self, ops: &mut Vec<OpId>, op: OpId) -> bool {
         // What is gathered can have any number of inputs, even if it comes to nothing.
         let looks = Cell::new(1);
         let can_load = |tensor, _| {
             looks.set(looks.get() + 1);
-            self.state.is_available(self.graph, tensor)
+            self.state.is_stored(tensor) || self.state.is_resident(tensor)
         };
-        let larger = (!self.is_stopped).then(|| self.gathered(ops, op, can_load))?;
-        self.is_stopped = self.meter.spend(looks.get()).is_err();
-        larger
+        let is_gathered = !self.is_stopped && self.gather(ops, op, can_load);
+        self.spend(looks.get()) && is_gathered
     }
 
-    fn gathered(
+    #[inline]
+    fn gather(
         &self,
-        ops: &[OpId],
+        ops: &mut Vec<OpId>,
         op: OpId,
         can_load: impl Fn(TensorId, OpId) -> bool,
-    ) -> Option<Vec<OpId>> {
-        let most = ops.len() + self.recipes.ops_for(op).count() + MOST_GATHERED;
-        let mut start = Vec::with_capacity(most + 1);
-        start.extend(ops);
+    ) -> bool {
+        let most = ops.len() + self.recipes.companions(op).len() + 1 + MOST_GATHERED;
         let ops_for = |op| self.recipes.ops_for(op);
-        let mut ops = recipes::gather(self.graph, start, op, most, ops_for, can_load)?;
-        ops.sort_unstable();
-        Some(ops)
+        recipes::gather_into(self.graph, ops, op, most, ops_for, can_load).is_some()
     }
 
     /// The best config of `ops` as the next subgraph, however slow.
@@ -277,7 +287,9 @@ impl<'a, 'm> Lookahead<'a, 'm> {
         let mut stored = FxHashSet::default();
         for op in dependent {
             let can_load = |tensor, _| !self.is_lost(tensor) || stored.contains(&tensor);
-            let Some(ops) = self.gathered(&[], op, can_load) else { return false };
+            let Some(ops) = sorted_if(&[], |ops| self.gather(ops, op, can_load)) else {
+                return false;
+            };
             if self.plain_latency(&ops).is_none_or(|latency| latency > self.allowance(op)) {
                 return false;
             }
@@ -285,4 +297,14 @@ impl<'a, 'm> Lookahead<'a, 'm> {
         }
         true
     }
+}
+
+/// `ops` with what `add` appends, ascending, if it succeeds.
+fn sorted_if(ops: &[OpId], add: impl FnOnce(&mut Vec<OpId>) -> bool) -> Option<Vec<OpId>> {
+    let mut larger = Vec::with_capacity(ops.len() + MOST_GATHERED + 2);
+    larger.extend(ops);
+    add(&mut larger).then(|| {
+        larger.sort_unstable();
+        larger
+    })
 }

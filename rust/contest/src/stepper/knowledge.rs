@@ -1,6 +1,5 @@
 //! Results that are kept only to save time: none of them changes an answer.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,32 +10,40 @@ use fuseplan_common::reuse::with_reused;
 
 use super::WORKSPACE;
 use super::candidates::Candidate;
+use super::digest::{Digest, Role};
+use super::trial::Trial;
 use crate::graph::Graph;
 use crate::sim::cache::{Price, SharedPrices};
 use crate::sim::{Best, Thoroughness};
 
-thread_local! {
-    static KEY: RefCell<Vec<u32>> = RefCell::default();
-}
-
-/// What steppers remember, for any number of graphs and threads, in about 50 MB at most.
+/// What steppers remember, for any number of graphs and threads.
 #[derive(Debug)]
 pub struct StepCache {
     by_structure: SharedPrices,
     /// This spares analysing a group to learn its structure.
-    by_ids: Memo<Box<[u32]>, Option<Best>>,
+    by_ids: Memo<Digest, Option<Best>>,
+    trials: Memo<Digest, Arc<[Trial]>>,
     lists: Memo<Box<[u32]>, Arc<[Candidate]>>,
     graph_count: AtomicU64,
 }
 
-impl Default for StepCache {
-    fn default() -> Self {
+impl StepCache {
+    /// A cache that takes up to about `bytes`.
+    pub fn new(bytes: usize) -> Self {
+        let part = bytes / 10;
         Self {
-            by_structure: SharedPrices::new(14 << 20),
-            by_ids: Memo::new(14 << 20),
-            lists: Memo::new(22 << 20),
+            by_structure: SharedPrices::new(2 * part),
+            by_ids: Memo::new(part),
+            trials: Memo::new(5 * part),
+            lists: Memo::new(2 * part),
             graph_count: AtomicU64::new(0),
         }
+    }
+}
+
+impl Default for StepCache {
+    fn default() -> Self {
+        Self::new(50 << 20)
     }
 }
 
@@ -45,13 +52,31 @@ impl Default for StepCache {
 pub(super) struct Knowledge {
     cache: Arc<StepCache>,
     /// Every key of ids holds it, so that graphs never get each other's answers.
-    tag: [u32; 2],
+    number: u64,
 }
 
 impl Knowledge {
     pub fn new(cache: Arc<StepCache>) -> Self {
         let number = cache.graph_count.fetch_add(1, Ordering::Relaxed);
-        Self { cache, tag: [number as u32, (number >> 32) as u32] }
+        Self { cache, number }
+    }
+
+    /// Another part of the same cache.
+    pub fn apart(&self) -> Self {
+        Self::new(Arc::clone(&self.cache))
+    }
+
+    pub fn graph_digest(&self) -> Digest {
+        Digest::default().with(Role::Graph, self.number)
+    }
+
+    pub fn trials(&self, key: Digest) -> Option<Arc<[Trial]>> {
+        self.cache.trials.get(&key)
+    }
+
+    pub fn keep_trials(&self, key: Digest, trials: Arc<[Trial]>) {
+        let bytes = trials.iter().map(Trial::bytes).sum();
+        self.cache.trials.insert(key, trials, bytes);
     }
 
     /// The group's best config, or `None` if nothing is legal.
@@ -63,25 +88,21 @@ impl Knowledge {
         retain: &[TensorId],
         meter: &mut Meter,
     ) -> Metered<Option<Best>> {
-        with_reused(&KEY, |key| {
-            key.clear();
-            key.extend([self.tag[0], self.tag[1], ops.len() as u32, resident.len() as u32]);
-            key.extend(ops.iter().map(|op| op.0));
-            key.extend(resident.iter().chain(retain).map(|tensor| tensor.0));
-            meter.spend(key.len())?;
-            if let Some(best) = self.cache.by_ids.get(&key[..]) {
-                return Ok(best);
+        let key = self.graph_digest().with_ops(ops);
+        let key = key.with_tensors(Role::Resident, resident).with_tensors(Role::Retained, retain);
+        meter.spend(ops.len() + resident.len() + retain.len())?;
+        if let Some(best) = self.cache.by_ids.get(&key) {
+            return Ok(best);
+        }
+        let best = with_reused(&WORKSPACE, |space| {
+            if space.analyse_lists(graph, ops, resident, retain, meter)?.is_err() {
+                return Ok(None);
             }
-            let best = with_reused(&WORKSPACE, |space| {
-                if space.analyse_lists(graph, ops, resident, retain, meter)?.is_err() {
-                    return Ok(None);
-                }
-                let price = self.cache.by_structure.price(space, Thoroughness::Exact, meter)?;
-                Ok(if let Price::Fits(best) = price { Some(best) } else { None })
-            })?;
-            self.cache.by_ids.insert(key[..].into(), best, key_bytes(key));
-            Ok(best)
-        })
+            let price = self.cache.by_structure.price(space, Thoroughness::Exact, meter)?;
+            Ok(if let Price::Fits(best) = price { Some(best) } else { None })
+        })?;
+        self.cache.by_ids.insert(key, best, 0);
+        Ok(best)
     }
 
     /// The list under `key`. If there is none, `search` gives one, and whether to keep it.
@@ -90,20 +111,17 @@ impl Knowledge {
         mut key: Vec<u32>,
         search: impl FnOnce() -> Metered<(Arc<[Candidate]>, bool)>,
     ) -> Metered<Arc<[Candidate]>> {
-        key.extend(self.tag);
+        key.extend([self.number as u32, (self.number >> 32) as u32]);
         if let Some(list) = self.cache.lists.get(&key[..]) {
             return Ok(list);
         }
         let (list, is_kept) = search()?;
         if is_kept {
-            let bytes = key_bytes(&key) + list.iter().map(Candidate::bytes).sum::<usize>();
+            const ALLOCATOR_OVERHEAD: usize = 48;
+            let candidates: usize = list.iter().map(Candidate::bytes).sum();
+            let bytes = size_of_val(&key[..]) + candidates + ALLOCATOR_OVERHEAD;
             self.cache.lists.insert(key.into(), Arc::clone(&list), bytes);
         }
         Ok(list)
     }
-}
-
-fn key_bytes(key: &[u32]) -> usize {
-    const ALLOCATOR_OVERHEAD: usize = 16;
-    size_of_val(key) + ALLOCATOR_OVERHEAD
 }

@@ -3,18 +3,22 @@
 //! `state` is what the legality rules look at, and `history` the way back. `candidates` lists
 //! next actions, and `finish` decides whether a schedule can be completed after one. Both rest on
 //! `recipes`: for each op, a group of ops that is known to fit and that stores its outputs.
+//! A list is made by a `trial` of each group from a `queue`, and `knowledge` remembers the results.
 
 mod candidates;
+mod digest;
 mod features;
 mod finish;
 mod flow;
 mod history;
 mod knowledge;
 mod prices;
+mod queue;
 mod recipes;
 mod repair;
 mod rollout;
 mod state;
+mod trial;
 mod wide;
 
 use std::cell::RefCell;
@@ -39,10 +43,6 @@ use knowledge::Knowledge;
 use prices::price_next;
 use recipes::Recipes;
 use state::RuleState;
-
-pub fn observation_len(graph: &Graph, actions: usize) -> usize {
-    STATE_FEATURES.len() + graph.op_count() * OP_FEATURES.len() + actions * ACTION_FEATURES.len()
-}
 
 thread_local! {
     static WORKSPACE: RefCell<Workspace> = RefCell::default();
@@ -213,7 +213,7 @@ impl<Note> Stepper<Note> {
     ) -> Metered<Arc<[Candidate]>> {
         let (graph, state) = (self.graph(), &self.state);
         self.with_knowledge(meter, |recipes, knowledge, meter| {
-            let search = |recipes, meter: &mut Meter| {
+            let search = |recipes, knowledge, meter: &mut Meter| {
                 Lookahead::new(graph, recipes, state, knowledge, meter).run(|ahead| {
                     let advances = if is_wide {
                         ahead.wide_advances(breadth)
@@ -227,12 +227,16 @@ impl<Note> Stepper<Note> {
             if !recipes.is_complete() {
                 // The caller's own actions may have got past the op that has no recipe.
                 let own = Recipes::find(graph, |tensor| state.is_stored(tensor), meter)?;
-                return Ok(if own.is_complete() { search(&own, meter)?.0 } else { Arc::default() });
+                if !own.is_complete() {
+                    return Ok(Arc::default());
+                }
+                // What is known of groups holds for one set of recipes only.
+                return Ok(search(&own, &knowledge.apart(), meter)?.0);
             }
             let mut key = state.frontier_key(graph, recipes);
             key.extend([breadth.max_ops, breadth.limit, is_wide.into()]);
             // Repairs depend on more than the frontier, so they are not kept.
-            knowledge.list(key, || search(recipes, meter))
+            knowledge.list(key, || search(recipes, knowledge, meter))
         })
     }
 
@@ -246,14 +250,6 @@ impl<Note> Stepper<Note> {
             Lookahead::new(graph, recipes, &self.state, knowledge, meter)
                 .run(|ahead| graph.ops().map(|op| ahead.allowance(op)).sum())
         })
-    }
-
-    /// The flat observation, in zeros that are [`observation_len`] long.
-    pub fn observe(&self, candidates: &[Candidate], out: &mut [f32]) {
-        let features = Features::new(self.graph());
-        features.write_state(self, out);
-        features.write_ops(self, &mut out[STATE_FEATURES.len()..]);
-        features.write_actions(self, candidates, &mut out[observation_len(self.graph(), 0)..]);
     }
 
     fn with_knowledge<T>(

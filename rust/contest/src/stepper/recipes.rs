@@ -83,15 +83,22 @@ impl Recipes {
         self.companions.keys().copied()
     }
 
+    /// The other ops of the op's recipe.
+    #[inline]
+    pub fn companions(&self, op: OpId) -> &[OpId] {
+        self.companions.get(&op).map_or(&[], Vec::as_slice)
+    }
+
     /// The op's recipe, or just the op if it has none.
     #[inline]
     pub fn ops_for(&self, op: OpId) -> impl Iterator<Item = OpId> {
-        self.companions.get(&op).into_iter().flatten().copied().chain([op])
+        self.companions(op).iter().copied().chain(std::iter::once(op))
     }
 
     /// The pending ops that may depend on what has been run, in topological order.
     pub fn waiting_ops(&self, graph: &Graph, state: &RuleState) -> Vec<OpId> {
-        let mut ops: Vec<_> = state.open_ops(graph).collect();
+        let mut ops = Vec::with_capacity(state.open_count());
+        state.open_ops(graph).for_each(|op| ops.push(op));
         if !self.companions.is_empty() {
             ops.extend(self.fused_ops().filter(|&op| state.is_pending(graph, op)));
             ops.sort_unstable_by_key(|&op| graph.rank(op));
@@ -111,6 +118,19 @@ pub(super) fn gather<Ops: IntoIterator<Item = OpId>>(
     ops_for: impl Fn(OpId) -> Ops,
     can_load: impl Fn(TensorId, OpId) -> bool,
 ) -> Option<Vec<OpId>> {
+    gather_into(graph, &mut ops, root, most, ops_for, can_load).map(|()| ops)
+}
+
+/// [`gather`], in place.
+#[inline]
+pub(super) fn gather_into<Ops: IntoIterator<Item = OpId>>(
+    graph: &Graph,
+    ops: &mut Vec<OpId>,
+    root: OpId,
+    most: usize,
+    ops_for: impl Fn(OpId) -> Ops,
+    can_load: impl Fn(TensorId, OpId) -> bool,
+) -> Option<()> {
     let add = |ops: &mut Vec<OpId>, op| {
         for member in ops_for(op) {
             if !ops.contains(&member) {
@@ -120,7 +140,7 @@ pub(super) fn gather<Ops: IntoIterator<Item = OpId>>(
         (ops.len() <= most).then_some(())
     };
     let mut next = ops.len();
-    add(&mut ops, root)?;
+    add(ops, root)?;
     while let Some(&op) = ops.get(next) {
         next += 1;
         for &tensor in graph.inputs(op) {
@@ -128,11 +148,11 @@ pub(super) fn gather<Ops: IntoIterator<Item = OpId>>(
                 && !can_load(tensor, producer)
                 && !ops.contains(&producer)
             {
-                add(&mut ops, producer)?;
+                add(ops, producer)?;
             }
         }
     }
-    Some(ops)
+    Some(())
 }
 
 struct RecipeSearch<'a, 'm> {

@@ -3,7 +3,10 @@
 //! An op is *pending* until it has run and its graph outputs are stored. A pending op is *open* if
 //! it has no predecessor or one that has run, so the open ops are the edge of the work that is left.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use fuseplan_common::ids::{OpId, TensorId};
+use smallvec::SmallVec;
 
 use super::flow::sinks;
 use super::recipes::Recipes;
@@ -11,7 +14,7 @@ use crate::graph::Graph;
 
 const WORD: usize = u32::BITS as usize;
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(super) struct RuleState {
     /// The ops that ran, the open ops and the stored tensors. Ops are in topological order.
     words: Vec<u32>,
@@ -19,12 +22,39 @@ pub(super) struct RuleState {
     op_words: usize,
     /// Ascending.
     resident: Vec<TensorId>,
+    /// The bits that were read since [`Self::watch`]. It is empty until then, and in a clone.
+    /// Atomics only let a state be shared; one that is watched has one thread.
+    reads: Vec<AtomicU32>,
+}
+
+/// Some bits of a state, with their values.
+#[derive(Clone, Debug)]
+pub(super) struct Facts(SmallVec<[WordFacts; 8]>);
+
+#[derive(Clone, Copy, Debug)]
+struct WordFacts {
+    at: u32,
+    mask: u32,
+    bits: u32,
+}
+
+impl Facts {
+    pub fn heap_bytes(&self) -> usize {
+        if self.0.spilled() { self.0.capacity() * size_of::<WordFacts>() } else { 0 }
+    }
+}
+
+impl Clone for RuleState {
+    fn clone(&self) -> Self {
+        let (words, resident) = (self.words.clone(), self.resident.clone());
+        Self { words, op_words: self.op_words, resident, reads: Vec::new() }
+    }
 }
 
 /// What it takes to go back by one action.
 #[derive(Debug)]
 pub(super) struct Change {
-    flipped: Vec<u32>,
+    flipped: SmallVec<[u32; 16]>,
     resident: Vec<TensorId>,
 }
 
@@ -32,7 +62,7 @@ impl RuleState {
     pub fn new(graph: &Graph) -> Self {
         let op_words = graph.op_count().div_ceil(WORD);
         let words = vec![0; 2 * op_words + graph.tensor_count().div_ceil(WORD)];
-        let mut state = Self { words, op_words, resident: Vec::new() };
+        let mut state = Self { words, op_words, resident: Vec::new(), reads: Vec::new() };
         for op in graph.ops().filter(|&op| graph.predecessors(op).is_empty()) {
             let bit = state.open_bit(graph, op);
             flip(&mut state.words, bit);
@@ -40,26 +70,55 @@ impl RuleState {
         state
     }
 
+    #[inline]
     fn ran_bit(graph: &Graph, op: OpId) -> usize {
         graph.rank(op) as usize
     }
 
+    #[inline]
     fn open_bit(&self, graph: &Graph, op: OpId) -> usize {
         self.op_words * WORD + graph.rank(op) as usize
     }
 
+    #[inline]
     fn stored_bit(&self, tensor: TensorId) -> usize {
         2 * self.op_words * WORD + tensor.index()
     }
 
     #[inline]
+    fn read(&self, bit: usize) -> bool {
+        if let Some(reads) = self.reads.get(bit / WORD) {
+            reads.store(reads.load(Relaxed) | 1 << (bit % WORD), Relaxed);
+        }
+        is_set(&self.words, bit)
+    }
+
+    /// From here on it notes each op and tensor that it is asked about, or that an action touches.
+    pub fn watch(&mut self) {
+        self.reads.clear();
+        self.reads.resize_with(self.words.len(), AtomicU32::default);
+    }
+
+    /// What was noted. Every action since [`Self::watch`] must have been reverted.
+    pub fn watched(&mut self) -> Facts {
+        let masks = (0..).zip(self.reads.drain(..).map(AtomicU32::into_inner));
+        let facts = |(at, mask)| WordFacts { at, mask, bits: self.words[at as usize] & mask };
+        Facts(masks.filter(|&(_, mask)| mask != 0).map(facts).collect())
+    }
+
+    #[inline]
+    pub fn agrees_with(&self, facts: &Facts) -> bool {
+        facts.0.iter().all(|word| self.words[word.at as usize] & word.mask == word.bits)
+    }
+
+    #[inline]
     pub fn has_run(&self, graph: &Graph, op: OpId) -> bool {
-        is_set(&self.words, Self::ran_bit(graph, op))
+        self.read(Self::ran_bit(graph, op))
     }
 
     #[inline]
     pub fn is_open(&self, graph: &Graph, op: OpId) -> bool {
-        is_set(&self.words, self.open_bit(graph, op))
+        self.read(self.open_bit(graph, op))
     }
 
     #[inline]
@@ -69,7 +128,7 @@ impl RuleState {
 
     #[inline]
     pub fn is_stored(&self, tensor: TensorId) -> bool {
-        is_set(&self.words, self.stored_bit(tensor))
+        self.read(self.stored_bit(tensor))
     }
 
     #[inline]
@@ -96,7 +155,11 @@ impl RuleState {
     }
 
     pub fn run_count(&self) -> usize {
-        self.words[..self.op_words].iter().map(|word| word.count_ones() as usize).sum()
+        count(&self.words[..self.op_words])
+    }
+
+    pub fn open_count(&self) -> usize {
+        count(&self.words[self.op_words..2 * self.op_words])
     }
 
     /// In topological order.
@@ -123,31 +186,29 @@ impl RuleState {
         stored: impl Iterator<Item = TensorId>,
         mut retained: Vec<TensorId>,
     ) -> Change {
-        let mut flipped = Vec::with_capacity(16);
-        let mut assign = |words: &mut [u32], bit: usize, value: bool| {
-            let differs = is_set(words, bit) != value;
+        let mut flipped = SmallVec::new();
+        let mut assign = |state: &mut Self, bit: usize, value: bool| {
+            let differs = state.read(bit) != value;
             if differs {
-                flip(words, bit);
+                flip(&mut state.words, bit);
                 flipped.push(bit as u32);
             }
             differs
         };
         for tensor in stored {
-            let bit = self.stored_bit(tensor);
-            assign(&mut self.words, bit, true);
+            assign(self, self.stored_bit(tensor), true);
         }
         for op in ops {
-            if assign(&mut self.words, Self::ran_bit(graph, op), true) {
+            if assign(self, Self::ran_bit(graph, op), true) {
                 for &next in graph.successors(op) {
                     if !self.has_run(graph, next) {
-                        let bit = self.open_bit(graph, next);
-                        assign(&mut self.words, bit, true);
+                        assign(self, self.open_bit(graph, next), true);
                     }
                 }
             }
             let is_owed = |&t: &TensorId| graph.consumers(t).is_empty() && !self.is_stored(t);
-            let (bit, owes) = (self.open_bit(graph, op), graph.outputs(op).iter().any(is_owed));
-            assign(&mut self.words, bit, owes);
+            let owes = graph.outputs(op).iter().any(is_owed);
+            assign(self, self.open_bit(graph, op), owes);
         }
         retained.sort_unstable();
         Change { flipped, resident: std::mem::replace(&mut self.resident, retained) }
@@ -202,6 +263,10 @@ fn set(words: &mut [u32], bit: usize) {
 #[inline]
 fn flip(words: &mut [u32], bit: usize) {
     words[bit / WORD] ^= 1 << (bit % WORD);
+}
+
+fn count(words: &[u32]) -> usize {
+    words.iter().map(|word| word.count_ones() as usize).sum()
 }
 
 fn ops_in(graph: &Graph, words: &[u32]) -> impl Iterator<Item = OpId> {

@@ -1,0 +1,140 @@
+//! What one group has to offer as the next action, remembered with the facts that it rests on.
+//!
+//! A wide graph seldom meets a state twice, but it meets each group again and again. Trying a group
+//! looks at only a few bits of the state, and the result holds wherever those are the same.
+
+use std::sync::Arc;
+
+use fuseplan_common::ids::{OpId, TensorId};
+
+use super::candidates::Candidate;
+use super::digest::{Digest, Role};
+use super::finish::Lookahead;
+use super::flow::{is_wanted, outputs, sinks};
+use super::state::Facts;
+
+/// How many tensors of one group are each offered for retention alone.
+const MOST_RETAINED_ALONE: usize = 3;
+/// Finding the best config for sinks of more shapes than this can take tens of milliseconds.
+const MOST_SINK_SHAPES: usize = 2;
+/// Trying a group takes many passes over its tensors, so each this many count as another try.
+const TENSORS_PER_TRY: usize = 2048;
+/// How many trials of one group are kept, for different facts.
+const MOST_KEPT: usize = 12;
+
+#[derive(Clone, Debug)]
+pub(super) struct Trial {
+    facts: Facts,
+    offers: Box<[Candidate]>,
+    verdict: Verdict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Verdict {
+    pub tries: usize,
+    /// Whether larger groups are worth trying.
+    pub may_grow: bool,
+}
+
+impl Trial {
+    pub fn bytes(&self) -> usize {
+        const ALLOCATOR_OVERHEAD: usize = 32;
+        let offers: usize = self.offers.iter().map(Candidate::bytes).sum();
+        size_of::<Self>() + self.facts.heap_bytes() + offers + ALLOCATOR_OVERHEAD
+    }
+}
+
+impl Lookahead<'_, '_> {
+    /// All that a trial depends on, but for the group and the state's bits.
+    pub fn setting(&self, max_ops: usize) -> Digest {
+        let setting = self.knowledge.graph_digest().with(Role::MaxOps, max_ops as u64);
+        let setting = setting.with_tensors(Role::Resident, self.state.resident());
+        setting.with_tensors(Role::Lost, self.maybe_lost())
+    }
+
+    /// Adds the group's candidates to `found`. `key` is its digest and the [`Self::setting`].
+    pub fn try_group(
+        &mut self,
+        key: Digest,
+        ops: &[OpId],
+        is_seed: bool,
+        max_ops: usize,
+        found: &mut Vec<Candidate>,
+    ) -> Verdict {
+        let key = if is_seed { key.with(Role::Seed, 0) } else { key };
+        let known = self.knowledge.trials(key);
+        let known = known.as_deref().unwrap_or_default();
+        if let Some(trial) = known.iter().find(|trial| self.state.agrees_with(&trial.facts)) {
+            debug_assert!(self.confirms(trial, ops, is_seed, max_ops), "{trial:?} is wrong");
+            found.extend_from_slice(&trial.offers);
+            return trial.verdict;
+        }
+        let first = found.len();
+        self.state.watch();
+        let verdict = self.judge(ops, is_seed, max_ops, found);
+        let trial = Trial { facts: self.state.watched(), offers: found[first..].into(), verdict };
+        // What a stop has cut short must not be kept.
+        if self.spend(1) {
+            let kept = known.iter().take(MOST_KEPT - 1).cloned();
+            self.knowledge.keep_trials(key, Arc::from_iter(std::iter::once(trial).chain(kept)));
+        }
+        verdict
+    }
+
+    fn confirms(&mut self, trial: &Trial, ops: &[OpId], is_seed: bool, max_ops: usize) -> bool {
+        let mut offers = Vec::new();
+        let verdict = self.judge(ops, is_seed, max_ops, &mut offers);
+        verdict == trial.verdict && *offers == *trial.offers || !self.spend(1)
+    }
+
+    fn judge(
+        &mut self,
+        ops: &[OpId],
+        is_seed: bool,
+        max_ops: usize,
+        found: &mut Vec<Candidate>,
+    ) -> Verdict {
+        let is_only_grown = !is_seed && self.sink_shape_count(ops) > MOST_SINK_SHAPES;
+        Verdict {
+            tries: 1 + self.tensor_count(ops) / TENSORS_PER_TRY,
+            may_grow: is_only_grown || self.offer(ops, max_ops, found),
+        }
+    }
+
+    fn tensor_count(&self, ops: &[OpId]) -> usize {
+        ops.iter().map(|&op| self.graph.inputs(op).len() + self.graph.outputs(op).len()).sum()
+    }
+
+    fn sink_shape_count(&self, ops: &[OpId]) -> usize {
+        let mut shapes: Vec<_> = sinks(self.graph, ops).map(|t| self.graph.shape(t)).collect();
+        shapes.sort_unstable();
+        shapes.dedup();
+        shapes.len()
+    }
+
+    /// Adds the group, plain and retaining, where a finish is known. False if it is unaffordable.
+    fn offer(&mut self, ops: &[OpId], max_ops: usize, found: &mut Vec<Candidate>) -> bool {
+        let Some(plain) = self.affordable(ops, &[]) else { return false };
+        let mut add = |retain: &[TensorId], best| {
+            found.push(Candidate { ops: ops.into(), retain: retain.into(), best });
+        };
+        if self.leads_on(ops, &[], max_ops) {
+            add(&[], plain);
+        }
+        let (graph, state) = (self.graph, &self.state);
+        let mut wanted: Vec<_> = outputs(graph, ops)
+            .filter(|&tensor| graph.size(tensor) <= graph.hardware().capacity)
+            .filter(|&t| is_wanted(graph, state, ops, t) && !state.is_stored(t))
+            .collect();
+        wanted.sort_unstable();
+        let alone = wanted.chunks(1).rev().take(MOST_RETAINED_ALONE);
+        for retain in alone.chain((wanted.len() > 1).then_some(&wanted[..])) {
+            if self.leads_on(ops, retain, max_ops)
+                && let Some(best) = self.affordable(ops, retain)
+            {
+                add(retain, best);
+            }
+        }
+        true
+    }
+}
