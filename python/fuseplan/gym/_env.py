@@ -15,7 +15,7 @@ from fuseplan._native import NativeEpisode
 from fuseplan._values.errors import FuseplanError
 from fuseplan._values.reprs import brief
 from fuseplan.gym._render import episode_frame, episode_text
-from fuseplan.gym._rules import Graphs, Source, Task, read_graphs, source_of
+from fuseplan.gym._rules import CACHE_BYTES, Graphs, Source, Task, read_graphs, source_of
 from fuseplan.gym._spaces import Features, Observation
 
 Info = dict[str, Any]
@@ -35,6 +35,7 @@ class ScheduleEnv(gymnasium.Env[Observation, SupportsIndex]):
     """
 
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 1}  # noqa: RUF012
+    _cache_bytes = CACHE_BYTES
 
     def __init__(
         self,
@@ -64,6 +65,7 @@ class ScheduleEnv(gymnasium.Env[Observation, SupportsIndex]):
             wide=wide,
             observation=observation,
             pad_to=pad_to,
+            cache_bytes=self._cache_bytes,
         )
         self._task = self._source.first()
         self._layout = self._task.rules.layout
@@ -128,6 +130,14 @@ class ScheduleEnv(gymnasium.Env[Observation, SupportsIndex]):
     def forbidden_return(self) -> float:
         """At least 1 below the return of any finished episode on this graph."""
         return self._task.native.forbidden_return
+
+    @classmethod
+    def _model(cls, shares: int, graph: Graphs | None, arguments: dict[str, Any]) -> "ScheduleEnv":
+        """An environment to be copied, whose cache is `shares` times as large."""
+        env = cls.__new__(cls)
+        env._cache_bytes *= shares
+        cls.__init__(env, graph, **arguments)
+        return env
 
     def _asked_source(self, options: Mapping[str, Any] | None) -> Source | None:
         """What a reset's options say to play, if they do."""

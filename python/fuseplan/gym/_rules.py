@@ -18,6 +18,8 @@ from fuseplan.gym._spaces import Extents, Layout
 
 Graphs: TypeAlias = Graph | StrPath | Sequence[Graph | StrPath]
 
+CACHE_BYTES = 50 << 20
+
 _GENERATED_OPS = 30
 _MOST_PADDED = 2**26
 _MOST_DRAWS = 100
@@ -46,10 +48,12 @@ class Task(_Shared):
 class Rules(_Shared):
     """What all graphs of an environment share, the cache included."""
 
-    def __init__(self, layout: Layout, max_ops: int, wide: bool) -> None:
+    def __init__(self, layout: Layout, max_ops: int, wide: bool, cache_bytes: int) -> None:
         self.layout = layout
-        self._arguments = layout, max_ops, wide
-        self.native = NativeRules(layout.actions, max_ops, wide, layout.room, layout.is_flat)
+        self._arguments = layout, max_ops, wide, cache_bytes
+        self.native = NativeRules(
+            layout.actions, max_ops, wide, layout.room, layout.is_flat, cache_bytes
+        )
         # By the id of the graph, which the task keeps alive.
         self._given: dict[int, Task] = {}
 
@@ -137,6 +141,7 @@ def source_of(
     wide: bool = False,
     observation: str = "flat",
     pad_to: int | Sequence[int] | None = None,
+    cache_bytes: int = CACHE_BYTES,
 ) -> Source:
     """Checks the arguments of an environment. `generator` has those for `fuseplan.generate`."""
     max_actions = checked_breadth(max_actions, "max_actions")
@@ -147,7 +152,7 @@ def source_of(
 
     def rules(least: Extents) -> Rules:
         room = least if pad_to is None else _padding(pad_to)
-        return Rules(Layout(max_actions, room, is_flat), max_ops, bool(wide))
+        return Rules(Layout(max_actions, room, is_flat), max_ops, bool(wide), cache_bytes)
 
     given = {name: value for name, value in generator.items() if value is not None}
     if graph is None:

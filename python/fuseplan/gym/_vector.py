@@ -21,6 +21,8 @@ Flags = NDArray[np.bool_]
 Step = tuple[Observation, NDArray[np.float64], Flags, Flags, Info]
 
 _MOST_ENVS = 2**20
+# The cache is as large as those of this many single environments, at most.
+_MOST_CACHE_SHARES = 8
 _MODES = {"nextstep": "NextStep", "samestep": "SameStep", "disabled": "Disabled"}
 
 
@@ -53,7 +55,7 @@ class ScheduleVectorEnv(gymnasium.vector.SyncVectorEnv):
         # `make_vec` used to hand this to `gymnasium.make`. There is no checker here to disable.
         arguments.pop("disable_env_checker", None)
 
-        model = ScheduleEnv(graph, **arguments)
+        model = ScheduleEnv._model(min(num_envs, _MOST_CACHE_SHARES), graph, arguments)
         super().__init__([partial(_twin, model)] * num_envs)
         # Gymnasium 1.0 has no names for the modes.
         self.autoreset_mode = getattr(gymnasium.vector, "AutoresetMode", str)(self._mode)

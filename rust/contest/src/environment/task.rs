@@ -19,9 +19,9 @@ pub struct Rules {
 
 impl Rules {
     /// `max_ops` is that of a [`Breadth`].
-    pub fn new(layout: Layout, max_ops: u32, is_wide: bool) -> Self {
+    pub fn new(layout: Layout, max_ops: u32, is_wide: bool, cache: StepCache) -> Self {
         let breadth = Breadth { max_ops, limit: layout.actions };
-        Self { breadth, is_wide, layout, cache: Arc::new(StepCache::new(200 << 20)) }
+        Self { breadth, is_wide, layout, cache: Arc::new(cache) }
     }
 
     pub fn layout(&self) -> &Layout {

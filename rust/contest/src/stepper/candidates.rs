@@ -7,6 +7,7 @@ use fuseplan_common::reuse::with_reused;
 use smallvec::SmallVec;
 
 use super::finish::Lookahead;
+use super::knowledge::spilled_bytes;
 use super::queue::GroupQueue;
 use crate::sim::Best;
 
@@ -27,7 +28,7 @@ pub struct Breadth {
 }
 
 /// Its ids are ascending.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Candidate {
     pub ops: SmallVec<[OpId; 8]>,
     pub retain: SmallVec<[TensorId; 4]>,
@@ -35,21 +36,13 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub(super) fn bytes(&self) -> usize {
-        const ALLOCATOR_OVERHEAD: usize = 16;
-        let heap = |is_spilled, bytes| if is_spilled { bytes + ALLOCATOR_OVERHEAD } else { 0 };
-        size_of::<Self>()
-            + heap(self.ops.spilled(), size_of_val(&*self.ops))
-            + heap(self.retain.spilled(), size_of_val(&*self.retain))
-    }
-}
-
-impl Clone for Candidate {
-    /// A `SmallVec` would clone item by item.
     #[inline]
-    fn clone(&self) -> Self {
-        let Self { ops, retain, best } = self;
-        Self { ops: SmallVec::from_slice(ops), retain: SmallVec::from_slice(retain), best: *best }
+    pub(super) fn new(ops: &[OpId], retain: &[TensorId], best: Best) -> Self {
+        Self { ops: SmallVec::from_slice(ops), retain: SmallVec::from_slice(retain), best }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + spilled_bytes(&self.ops) + spilled_bytes(&self.retain)
     }
 }
 

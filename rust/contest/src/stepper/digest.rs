@@ -18,10 +18,11 @@ pub(super) enum Role {
     Lost,
     MaxOps,
     Seed,
+    Earlier,
 }
 
 impl Digest {
-    /// `number` is below 2⁶⁰.
+    /// `number` is below 2⁵⁹.
     #[inline]
     pub fn with(self, role: Role, number: u64) -> Self {
         // Two outputs of SplitMix64.
@@ -31,7 +32,7 @@ impl Digest {
             let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
             word ^ word >> 31
         };
-        let word = number << 4 | (role as u64) << 1;
+        let word = number << 5 | (role as u64) << 1;
         self.and(Self(mixed(word), mixed(word | 1)))
     }
 

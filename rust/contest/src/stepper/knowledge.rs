@@ -1,12 +1,15 @@
 //! Results that are kept only to save time: none of them changes an answer.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use fuseplan_common::ids::{OpId, TensorId};
 use fuseplan_common::memo::Memo;
 use fuseplan_common::meter::{Meter, Metered};
 use fuseplan_common::reuse::with_reused;
+use rustc_hash::FxBuildHasher;
+use smallvec::{Array, SmallVec};
 
 use super::WORKSPACE;
 use super::candidates::Candidate;
@@ -16,14 +19,21 @@ use crate::graph::Graph;
 use crate::sim::cache::{Price, SharedPrices};
 use crate::sim::{Best, Thoroughness};
 
+const ALLOCATOR_OVERHEAD: usize = 16;
+/// A list that took more work than this is always kept.
+const COSTLY_LIST: u64 = 10_000;
+
 /// What steppers remember, for any number of graphs and threads.
 #[derive(Debug)]
 pub struct StepCache {
     by_structure: SharedPrices,
     /// This spares analysing a group to learn its structure.
     by_ids: Memo<Digest, Option<Best>>,
-    trials: Memo<Digest, Arc<[Trial]>>,
+    trials: Memo<Digest, Trial>,
     lists: Memo<Box<[u32]>, Arc<[Candidate]>>,
+    list_count: AtomicU64,
+    /// Hashes of the keys of recent lists, each in a place that it chooses.
+    sightings: OnceLock<Box<[AtomicU32]>>,
     graph_count: AtomicU64,
 }
 
@@ -32,12 +42,31 @@ impl StepCache {
     pub fn new(bytes: usize) -> Self {
         let part = bytes / 10;
         Self {
-            by_structure: SharedPrices::new(2 * part),
+            by_structure: SharedPrices::new(part),
             by_ids: Memo::new(part),
-            trials: Memo::new(5 * part),
+            trials: Memo::new(6 * part),
             lists: Memo::new(2 * part),
+            list_count: AtomicU64::new(0),
+            sightings: OnceLock::new(),
             graph_count: AtomicU64::new(0),
         }
+    }
+
+    /// Where few states recur, keeping every list takes longer than it saves. So after the first
+    /// ones, a list is kept only the second time that it is made.
+    fn may_recur(&self, key: &[u32]) -> bool {
+        const FIRST_LISTS: u64 = 2048;
+        const PLACES: usize = 1 << 14;
+        if self.list_count.load(Relaxed) < FIRST_LISTS {
+            self.list_count.fetch_add(1, Relaxed);
+            return true;
+        }
+        let Some(sightings) = self.sightings.get() else {
+            _ = self.sightings.set((0..PLACES).map(|_| AtomicU32::new(0)).collect());
+            return true;
+        };
+        let hash = FxBuildHasher.hash_one(key);
+        sightings[(hash >> 32) as usize % PLACES].swap(hash as u32, Relaxed) == hash as u32
     }
 }
 
@@ -57,7 +86,7 @@ pub(super) struct Knowledge {
 
 impl Knowledge {
     pub fn new(cache: Arc<StepCache>) -> Self {
-        let number = cache.graph_count.fetch_add(1, Ordering::Relaxed);
+        let number = cache.graph_count.fetch_add(1, Relaxed);
         Self { cache, number }
     }
 
@@ -70,13 +99,14 @@ impl Knowledge {
         Digest::default().with(Role::Graph, self.number)
     }
 
-    pub fn trials(&self, key: Digest) -> Option<Arc<[Trial]>> {
-        self.cache.trials.get(&key)
+    #[inline]
+    pub fn read_trial<T>(&self, key: Digest, look: impl FnOnce(&Trial) -> T) -> Option<T> {
+        self.cache.trials.read(&key, look)
     }
 
-    pub fn keep_trials(&self, key: Digest, trials: Arc<[Trial]>) {
-        let bytes = trials.iter().map(Trial::bytes).sum();
-        self.cache.trials.insert(key, trials, bytes);
+    pub fn keep_trial(&self, key: Digest, trial: Trial) {
+        let bytes = trial.heap_bytes();
+        self.cache.trials.insert(key, trial, bytes);
     }
 
     /// The group's best config, or `None` if nothing is legal.
@@ -105,23 +135,29 @@ impl Knowledge {
         Ok(best)
     }
 
-    /// The list under `key`. If there is none, `search` gives one, and whether to keep it.
+    /// The list under `key`. If there is none, `search` gives one, and whether it may be kept.
     pub fn list(
         &self,
         mut key: Vec<u32>,
-        search: impl FnOnce() -> Metered<(Arc<[Candidate]>, bool)>,
+        meter: &mut Meter,
+        search: impl FnOnce(&mut Meter) -> Metered<(Arc<[Candidate]>, bool)>,
     ) -> Metered<Arc<[Candidate]>> {
         key.extend([self.number as u32, (self.number >> 32) as u32]);
         if let Some(list) = self.cache.lists.get(&key[..]) {
             return Ok(list);
         }
-        let (list, is_kept) = search()?;
-        if is_kept {
-            const ALLOCATOR_OVERHEAD: usize = 48;
+        let used = meter.used();
+        let (list, may_be_kept) = search(meter)?;
+        if may_be_kept && (meter.used() - used > COSTLY_LIST || self.cache.may_recur(&key)) {
             let candidates: usize = list.iter().map(Candidate::bytes).sum();
-            let bytes = size_of_val(&key[..]) + candidates + ALLOCATOR_OVERHEAD;
+            let bytes = size_of_val(&key[..]) + candidates + 3 * ALLOCATOR_OVERHEAD;
             self.cache.lists.insert(key.into(), Arc::clone(&list), bytes);
         }
         Ok(list)
     }
+}
+
+/// What the list takes on the heap.
+pub(super) fn spilled_bytes<A: Array>(list: &SmallVec<A>) -> usize {
+    if list.spilled() { list.capacity() * size_of::<A::Item>() + ALLOCATOR_OVERHEAD } else { 0 }
 }

@@ -236,7 +236,7 @@ impl<Note> Stepper<Note> {
             let mut key = state.frontier_key(graph, recipes);
             key.extend([breadth.max_ops, breadth.limit, is_wide.into()]);
             // Repairs depend on more than the frontier, so they are not kept.
-            knowledge.list(key, || search(recipes, knowledge, meter))
+            knowledge.list(key, meter, |meter| search(recipes, knowledge, meter))
         })
     }
 

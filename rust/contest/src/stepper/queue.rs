@@ -37,7 +37,8 @@ pub(super) struct GroupQueue {
     /// The ops that are due and follow none that is.
     next: OpSet,
     /// The rest is only memory to reuse.
-    marked: OpSet,
+    inside: OpSet,
+    listed: OpSet,
     neighbours: Vec<OpId>,
     larger: Vec<OpId>,
 }
@@ -46,8 +47,9 @@ impl GroupQueue {
     /// Empties it, for the state that `ahead` is in.
     pub fn prepare(&mut self, ahead: &Lookahead) {
         self.clear();
-        self.marked.reset(ahead.graph.op_count());
-        self.next.reset(ahead.graph.op_count());
+        for set in [&mut self.next, &mut self.inside, &mut self.listed] {
+            set.reset(ahead.graph.op_count());
+        }
         ahead.waiting.iter().filter(|&&op| ahead.is_next(op)).for_each(|&op| self.next.flip(op));
     }
 
@@ -121,14 +123,15 @@ impl GroupQueue {
 
     /// Readers of the group's outputs, each once, and then the next readers of its inputs.
     fn find_neighbours(&mut self, ahead: &Lookahead, ops: &[OpId], breadth: Breadth) {
-        let (graph, Self { next, marked: inside, neighbours, .. }) = (ahead.graph, self);
+        let (graph, Self { next, inside, listed, neighbours, .. }) = (ahead.graph, self);
         neighbours.clear();
         ops.iter().for_each(|&op| inside.flip(op));
         let most = MOST_FOLLOWERS.max(TRIES_PER_PLACE * breadth.limit as usize);
         'followers: for tensor in outputs(graph, ops) {
             let is_left = |&&op: &&OpId| !inside.contains(op) && ahead.state.is_pending(graph, op);
             for &op in graph.consumers(tensor).iter().filter(is_left).take(MOST_BRANCHES) {
-                if !neighbours.contains(&op) {
+                if !listed.contains(op) {
+                    listed.flip(op);
                     neighbours.push(op);
                     if neighbours.len() == most {
                         break 'followers;
@@ -136,6 +139,7 @@ impl GroupQueue {
                 }
             }
         }
+        neighbours.iter().for_each(|&op| listed.flip(op));
         let mut siblings = 0;
         'siblings: for &op in ops {
             for &tensor in graph.inputs(op) {

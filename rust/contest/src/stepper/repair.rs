@@ -44,7 +44,7 @@ impl Lookahead<'_, '_> {
             let ops = self.metered_extension(&[], op)?;
             let is_recipe = ops.len() == self.recipes.ops_for(op).count();
             let best = is_recipe.then(|| self.best(&ops, &[]))??;
-            Some(Candidate { ops: ops.into(), retain: Default::default(), best })
+            Some(Candidate::new(&ops, &[], best))
         });
         candidates.take(breadth.limit as usize).collect()
     }

@@ -9,6 +9,7 @@ use fuseplan_common::ids::{OpId, TensorId};
 use smallvec::SmallVec;
 
 use super::flow::sinks;
+use super::knowledge::spilled_bytes;
 use super::recipes::Recipes;
 use crate::graph::Graph;
 
@@ -40,7 +41,7 @@ struct WordFacts {
 
 impl Facts {
     pub fn heap_bytes(&self) -> usize {
-        if self.0.spilled() { self.0.capacity() * size_of::<WordFacts>() } else { 0 }
+        spilled_bytes(&self.0)
     }
 }
 

@@ -3,15 +3,16 @@
 //! A wide graph seldom meets a state twice, but it meets each group again and again. Trying a group
 //! looks at only a few bits of the state, and the result holds wherever those are the same.
 
-use std::sync::Arc;
-
 use fuseplan_common::ids::{OpId, TensorId};
+use smallvec::SmallVec;
 
 use super::candidates::Candidate;
 use super::digest::{Digest, Role};
 use super::finish::Lookahead;
 use super::flow::{is_wanted, outputs, sinks};
+use super::knowledge::spilled_bytes;
 use super::state::Facts;
+use crate::sim::Best;
 
 /// How many tensors of one group are each offered for retention alone.
 const MOST_RETAINED_ALONE: usize = 3;
@@ -20,14 +21,18 @@ const MOST_SINK_SHAPES: usize = 2;
 /// Trying a group takes many passes over its tensors, so each this many count as another try.
 const TENSORS_PER_TRY: usize = 2048;
 /// How many trials of one group are kept, for different facts.
-const MOST_KEPT: usize = 12;
+const MOST_KEPT: u64 = 16;
 
+/// Waiting for memory is most of the time that a known trial takes, so it seldom uses the heap.
 #[derive(Clone, Debug)]
 pub(super) struct Trial {
     facts: Facts,
-    offers: Box<[Candidate]>,
     verdict: Verdict,
+    offers: SmallVec<[Offer; 3]>,
 }
+
+/// What the group retains, and its best config then.
+type Offer = (SmallVec<[TensorId; 4]>, Best);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Verdict {
@@ -37,10 +42,14 @@ pub(super) struct Verdict {
 }
 
 impl Trial {
-    pub fn bytes(&self) -> usize {
-        const ALLOCATOR_OVERHEAD: usize = 32;
-        let offers: usize = self.offers.iter().map(Candidate::bytes).sum();
-        size_of::<Self>() + self.facts.heap_bytes() + offers + ALLOCATOR_OVERHEAD
+    pub fn heap_bytes(&self) -> usize {
+        let retained: usize = self.offers.iter().map(|(retain, _)| spilled_bytes(retain)).sum();
+        self.facts.heap_bytes() + spilled_bytes(&self.offers) + retained
+    }
+
+    fn add_to(&self, found: &mut Vec<Candidate>, ops: &[OpId]) -> Verdict {
+        found.extend(self.offers.iter().map(|(retain, best)| Candidate::new(ops, retain, *best)));
+        self.verdict
     }
 }
 
@@ -62,43 +71,53 @@ impl Lookahead<'_, '_> {
         found: &mut Vec<Candidate>,
     ) -> Verdict {
         let key = if is_seed { key.with(Role::Seed, 0) } else { key };
-        let known = self.knowledge.trials(key);
-        let known = known.as_deref().unwrap_or_default();
-        if let Some(trial) = known.iter().find(|trial| self.state.agrees_with(&trial.facts)) {
-            debug_assert!(self.confirms(trial, ops, is_seed, max_ops), "{trial:?} is wrong");
-            found.extend_from_slice(&trial.offers);
-            return trial.verdict;
+        let (first, mut place) = (found.len(), key);
+        // A group's trials lie under a row of keys. A new one takes the first free, or the last.
+        for count in 1..=MOST_KEPT {
+            let known = self.knowledge.read_trial(place, |trial| {
+                self.state.agrees_with(&trial.facts).then(|| trial.add_to(found, ops))
+            });
+            match known {
+                Some(Some(verdict)) => {
+                    let offered = (verdict, &found[first..]);
+                    debug_assert!(self.confirms(offered, ops, is_seed, max_ops), "{offered:?}");
+                    return verdict;
+                }
+                Some(None) if count < MOST_KEPT => place = key.with(Role::Earlier, count),
+                _ => break,
+            }
         }
-        let first = found.len();
-        self.state.watch();
-        let verdict = self.judge(ops, is_seed, max_ops, found);
-        let trial = Trial { facts: self.state.watched(), offers: found[first..].into(), verdict };
+        let trial = self.trial(ops, is_seed, max_ops);
+        let verdict = trial.add_to(found, ops);
         // What a stop has cut short must not be kept.
         if self.spend(1) {
-            let kept = known.iter().take(MOST_KEPT - 1).cloned();
-            self.knowledge.keep_trials(key, Arc::from_iter(std::iter::once(trial).chain(kept)));
+            self.knowledge.keep_trial(place, trial);
         }
         verdict
     }
 
-    fn confirms(&mut self, trial: &Trial, ops: &[OpId], is_seed: bool, max_ops: usize) -> bool {
-        let mut offers = Vec::new();
-        let verdict = self.judge(ops, is_seed, max_ops, &mut offers);
-        verdict == trial.verdict && *offers == *trial.offers || !self.spend(1)
-    }
-
-    fn judge(
+    /// Whether a new trial agrees.
+    fn confirms(
         &mut self,
+        offered: (Verdict, &[Candidate]),
         ops: &[OpId],
         is_seed: bool,
         max_ops: usize,
-        found: &mut Vec<Candidate>,
-    ) -> Verdict {
+    ) -> bool {
+        let mut found = Vec::new();
+        let verdict = self.trial(ops, is_seed, max_ops).add_to(&mut found, ops);
+        offered == (verdict, &found) || !self.spend(1)
+    }
+
+    fn trial(&mut self, ops: &[OpId], is_seed: bool, max_ops: usize) -> Trial {
+        self.state.watch();
+        let mut offers = SmallVec::new();
         let is_only_grown = !is_seed && self.sink_shape_count(ops) > MOST_SINK_SHAPES;
-        Verdict {
+        let verdict = Verdict {
             tries: 1 + self.tensor_count(ops) / TENSORS_PER_TRY,
-            may_grow: is_only_grown || self.offer(ops, max_ops, found),
-        }
+            may_grow: is_only_grown || self.offer(ops, max_ops, |offer| offers.push(offer)),
+        };
+        Trial { facts: self.state.watched(), verdict, offers }
     }
 
     fn tensor_count(&self, ops: &[OpId]) -> usize {
@@ -113,13 +132,10 @@ impl Lookahead<'_, '_> {
     }
 
     /// Adds the group, plain and retaining, where a finish is known. False if it is unaffordable.
-    fn offer(&mut self, ops: &[OpId], max_ops: usize, found: &mut Vec<Candidate>) -> bool {
+    fn offer(&mut self, ops: &[OpId], max_ops: usize, mut add: impl FnMut(Offer)) -> bool {
         let Some(plain) = self.affordable(ops, &[]) else { return false };
-        let mut add = |retain: &[TensorId], best| {
-            found.push(Candidate { ops: ops.into(), retain: retain.into(), best });
-        };
         if self.leads_on(ops, &[], max_ops) {
-            add(&[], plain);
+            add((SmallVec::new(), plain));
         }
         let (graph, state) = (self.graph, &self.state);
         let mut wanted: Vec<_> = outputs(graph, ops)
@@ -132,7 +148,7 @@ impl Lookahead<'_, '_> {
             if self.leads_on(ops, retain, max_ops)
                 && let Some(best) = self.affordable(ops, retain)
             {
-                add(retain, best);
+                add((SmallVec::from_slice(retain), best));
             }
         }
         true

@@ -64,9 +64,10 @@ impl NativeBatch {
             }
             moves.push(chosen);
         }
-        let is_long = is_long(self.0.expected_work(moves.len()).as_nanos() as usize);
+        let batch = &mut self.0;
+        let is_long = is_long(batch.expected_work(moves.len()));
         let (parts, results) = observed(py, layout, moves.len(), |observations| {
-            metered(py, is_long, |meter| self.0.step(&moves, layout, observations, meter))
+            metered(py, is_long, |meter| batch.step(&moves, layout, observations, meter))
         })?;
         let each = || results.iter();
         let stepped = (
@@ -78,7 +79,7 @@ impl NativeBatch {
             PyArray1::from_iter(py, each().map(|(_, outcome)| outcome.is_forbidden)),
         );
         for (place, (episode, _)) in episodes.iter_mut().zip(results) {
-            place.0 = episode;
+            std::mem::swap(&mut place.0, episode);
         }
         Ok(stepped)
     }

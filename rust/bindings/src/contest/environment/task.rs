@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use fuseplan_contest::environment::{Extents, Layout, Rules, Task};
+use fuseplan_contest::stepper::StepCache;
 use pyo3::prelude::*;
 
 use crate::contest::NativeGraph;
@@ -28,10 +29,11 @@ impl NativeRules {
         is_wide: bool,
         room: (usize, usize, usize),
         is_flat: bool,
+        cache_bytes: usize,
     ) -> Self {
         let room = Extents { ops: room.0, tensors: room.1, edges: room.2 };
         let layout = Layout { actions: max_actions.get(), room, is_flat };
-        Self(Arc::new(Rules::new(layout, max_ops.get(), is_wide)))
+        Self(Arc::new(Rules::new(layout, max_ops.get(), is_wide, StepCache::new(cache_bytes))))
     }
 
     fn holds(&self, graph: &NativeGraph) -> bool {
