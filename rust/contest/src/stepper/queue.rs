@@ -121,7 +121,7 @@ impl GroupQueue {
         }
     }
 
-    /// Readers of the group's outputs, each once, and then the next readers of its inputs.
+    /// Readers of the group's outputs and then the next readers of its inputs, each once.
     fn find_neighbours(&mut self, ahead: &Lookahead, ops: &[OpId], breadth: Breadth) {
         let (graph, Self { next, inside, listed, neighbours, .. }) = (ahead.graph, self);
         neighbours.clear();
@@ -130,8 +130,7 @@ impl GroupQueue {
         'followers: for tensor in outputs(graph, ops) {
             let is_left = |&&op: &&OpId| !inside.contains(op) && ahead.state.is_pending(graph, op);
             for &op in graph.consumers(tensor).iter().filter(is_left).take(MOST_BRANCHES) {
-                if !listed.contains(op) {
-                    listed.flip(op);
+                if listed.insert(op) {
                     neighbours.push(op);
                     if neighbours.len() == most {
                         break 'followers;
@@ -139,7 +138,6 @@ impl GroupQueue {
                 }
             }
         }
-        neighbours.iter().for_each(|&op| listed.flip(op));
         let mut siblings = 0;
         'siblings: for &op in ops {
             for &tensor in graph.inputs(op) {
@@ -147,7 +145,7 @@ impl GroupQueue {
                 let later = &readers[readers.partition_point(|&reader| reader <= op)..];
                 let is_sibling = |&&op: &&OpId| next.contains(op) && !inside.contains(op);
                 if let Some(&sibling) = later.iter().take(SIBLING_REACH).find(is_sibling) {
-                    if neighbours.last() != Some(&sibling) {
+                    if listed.insert(sibling) {
                         neighbours.push(sibling);
                     }
                     siblings += 1;
@@ -157,6 +155,7 @@ impl GroupQueue {
                 }
             }
         }
+        neighbours.iter().for_each(|&op| listed.flip(op));
         ops.iter().for_each(|&op| inside.flip(op));
     }
 }
@@ -173,6 +172,14 @@ impl OpSet {
     #[inline]
     fn contains(&self, op: OpId) -> bool {
         self.0[op.index() / 64] >> (op.index() % 64) & 1 == 1
+    }
+
+    /// False if it was there already.
+    #[inline]
+    fn insert(&mut self, op: OpId) -> bool {
+        let is_new = !self.contains(op);
+        self.0[op.index() / 64] |= 1 << (op.index() % 64);
+        is_new
     }
 
     #[inline]
