@@ -52,7 +52,11 @@ def simple_bound(graph):
     return max(compute, moved / graph.hardware.slow_memory_bandwidth)
 
 
-@pytest.mark.parametrize("options", [{"graph": PROBLEM}, {"ops": 8}], ids=["given", "generated"])
+@pytest.mark.parametrize(
+    "options",
+    [{"graph": PROBLEM}, {"ops": 8}, {"ops": 8, "observation": "graph"}],
+    ids=["given", "generated", "graph"],
+)
 def test_check_env(options):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -174,6 +178,17 @@ def test_render():
     assert head.startswith("1 of 2 ops run")
     assert head.endswith("resident: 3")
     assert (steps.split()[0], actions.split()[0]) == ("step", "action")
+
+
+def test_frames_show_the_ops_that_ran():
+    env = gymnasium.make(ID, graph=fp.Graph.from_json(two_matmuls()), render_mode="rgb_array")
+    env.reset()
+    frames = [env.render(), *((env.step(0), env.render())[1] for _ in range(2))]
+    assert {(frame.shape, frame.dtype.name) for frame in frames} == {((256, 512, 3), "uint8")}
+    (waiting, also), (first, still), (kept, second) = (f[50, [50, 250]].tolist() for f in frames)
+    assert waiting == also == still != first == kept != second != waiting
+    bar = frames[2][-20].tolist()
+    assert bar.index(first) < bar.index(second)
 
 
 def test_bad_arguments():

@@ -156,7 +156,7 @@ def source_of(
 
     given = {name: value for name, value in generator.items() if value is not None}
     if graph is None:
-        chosen = {"ops": _GENERATED_OPS} | given
+        chosen: dict[str, Any] = {"ops": _GENERATED_OPS} | given
         # Making one has the generator check its own arguments.
         sample = generate.graph(**{"family": generate.FAMILIES[0], **chosen})
         return Generated(rules(_room_for(sample.op_count)), chosen)
@@ -170,7 +170,7 @@ def source_of(
 def read_graphs(given: Graphs) -> list[Graph]:
     """One graph or problem file, or a list of them."""
     is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
-    items = as_list(given, "graph") if is_list else [given]
+    items: Sequence[Any] = as_list(given, "graph") if is_list else [given]
     if not items:
         raise FuseplanError("graph is an empty list; it must hold at least one graph")
     graphs = [Graph.from_json_file(g) if isinstance(g, str | os.PathLike) else g for g in items]

@@ -58,7 +58,8 @@ class ScheduleVectorEnv(gymnasium.vector.SyncVectorEnv):
         model = ScheduleEnv._model(min(num_envs, _MOST_CACHE_SHARES), graph, arguments)
         super().__init__([partial(_twin, model)] * num_envs)
         # Gymnasium 1.0 has no names for the modes.
-        self.autoreset_mode = getattr(gymnasium.vector, "AutoresetMode", str)(self._mode)
+        named: Any = getattr(gymnasium.vector, "AutoresetMode", str)
+        self.autoreset_mode = named(self._mode)
         self.metadata = model.metadata | {"autoreset_mode": self.autoreset_mode}
         self._rules = model._task.rules
         self._batch = NativeBatch(self._threads)
@@ -77,14 +78,15 @@ class ScheduleVectorEnv(gymnasium.vector.SyncVectorEnv):
         seeds, options = self._seeds(seed), dict(options or {})
         chosen = self._checked_mask(options.pop("reset_mask", np.ones(self.num_envs, np.bool_)))
         source = self.envs[0]._asked_source(options)
-        rows = np.flatnonzero(chosen)
+        rows = np.flatnonzero(chosen).tolist()
         observations, info = self._start({i: self.envs[i]._draw(seeds[i], source) for i in rows})
         self._ended[rows] = False
         if chosen.all():
             return observations, info
         each = [env._look(forbidden=False)[0] for env in self.envs]
         space = self.single_observation_space
-        observations = concatenate(space, each, create_empty_array(space, self.num_envs))
+        empty: Any = create_empty_array(space, self.num_envs)
+        observations = concatenate(space, each, empty)
         return observations, {key: _spread(values, chosen) for key, values in info.items()}
 
     def step(self, actions: Any) -> Step:
@@ -144,7 +146,7 @@ class ScheduleVectorEnv(gymnasium.vector.SyncVectorEnv):
 
     def _restart_ended(self, observations: Observation, info: Info) -> None:
         """Moves the last step of each episode that ended aside, for the first of the next one."""
-        ended, rows = self._ended, np.flatnonzero(self._ended)
+        ended, rows = self._ended, np.flatnonzero(self._ended).tolist()
         first, first_info = self._start({i: self.envs[i]._draw() for i in rows})
         self._ended = np.zeros_like(ended)
         final = np.full(self.num_envs, None, object)
@@ -196,7 +198,7 @@ class ScheduleVectorEnv(gymnasium.vector.SyncVectorEnv):
 
     def __getstate__(self) -> dict[str, Any]:
         # As with one environment, even a shallow copy steps on its own.
-        own = {"envs": list(map(copy.copy, self.envs)), "_ended": self._ended.copy()}
+        own = {"envs": copy.deepcopy(self.envs), "_ended": self._ended.copy()}
         return self.__dict__ | own | {"_batch": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
