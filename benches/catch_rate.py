@@ -24,18 +24,16 @@ class Catch(NamedTuple):
     longest_axis: int
 
 
-def catches(bug: str, seeds: int) -> list[Catch]:
+def catch(bug: str, seed: int) -> Catch | None:
     """On every other seed, the evaluator gives nothing but a total latency."""
-    full, found = planted(bug), []
-    for seed in range(seeds):
-        start = time.process_time()
-        try:
-            check(latency_only(full) if seed % 2 and bug not in ONLY_IN_ERRORS else full, seed=seed)
-        except Disagreement as failure:
-            graph, seconds = failure.graph, time.process_time() - start
-            longest = max(max(tensor.width, tensor.height) for tensor in graph.tensors)
-            found.append(Catch(seconds, graph.op_count, len(failure.schedule), longest))
-    return found
+    full, start = planted(bug), time.process_time()
+    try:
+        check(latency_only(full) if seed % 2 and bug not in ONLY_IN_ERRORS else full, seed=seed)
+    except Disagreement as failure:
+        graph, seconds = failure.graph, time.process_time() - start
+        longest = max(max(tensor.width, tensor.height) for tensor in graph.tensors)
+        return Catch(seconds, graph.op_count, len(failure.schedule), longest)
+    return None
 
 
 def row(name: str, found: list[Catch], runs: int) -> str:
@@ -53,7 +51,9 @@ def main() -> None:
     with ProcessPoolExecutor() as pool:
         for title, bugs in ("TUNED ON", TUNED), ("HELD OUT", HELD_OUT):
             every = []
-            for bug, found in zip(bugs, pool.map(catches, bugs, [seeds] * len(bugs)), strict=True):
+            runs = {bug: pool.map(catch, [bug] * seeds, range(seeds)) for bug in bugs}
+            for bug, results in runs.items():
+                found = list(filter(None, results))
                 print(row(bug, found, seeds), flush=True)
                 every += found
             print(row(f"ALL {len(bugs)} {title}", every, seeds * len(bugs)))

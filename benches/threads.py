@@ -1,9 +1,10 @@
-"""How calls from Python threads scale. The threads share a graph and a schedule, and no more.
+"""How calls from Python threads scale. The threads share a graph, and have the rest to themselves.
 
 Run it on a quiet machine. `.ci/free-threaded --bench` runs it on Python without a GIL.
 """
 
 import os
+import pickle
 import sys
 import threading
 import time
@@ -23,9 +24,10 @@ ROUNDS = 3
 Call = Callable[[], object]
 
 
-def calls(graph: fp.Graph, schedule: fp.Schedule) -> dict[str, Call]:
+def calls(graph: fp.Graph, shared: fp.Schedule) -> dict[str, Call]:
     """One thread's work, by name."""
     rng = np.random.default_rng(0)
+    schedule = pickle.loads(pickle.dumps(shared))
     first = schedule[0]
     subgraph = graph.subgraph(max((action.operation_ids for action in schedule), key=len))
     config, configs = subgraph.best().action.config, rng.integers(1, 65, (100_000, 3))
@@ -37,6 +39,7 @@ def calls(graph: fp.Graph, schedule: fp.Schedule) -> dict[str, Call]:
     envs.reset(seed=0)
     return {
         "evaluate": lambda: fp.evaluate(graph, schedule),
+        "evaluate, one shared schedule": lambda: fp.evaluate(graph, shared),
         "Subgraph.evaluate": lambda: subgraph.evaluate(config),
         "Subgraph.best": subgraph.best,
         "evaluate_configs, 100,000": lambda: subgraph.evaluate_configs(configs, threads=1),
@@ -75,11 +78,11 @@ def main() -> None:
     counts = sorted({2, os.cpu_count() or 2} - {1})
     has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     print(f"the GIL is {'on' if has_gil else 'off'}; {graph.op_count} ops")
-    print(f"{'':28}{'calls a second':>16}", *(f"{f'{count} threads':>12}" for count in counts))
+    print(f"{'':30}{'calls a second':>16}", *(f"{f'{count} threads':>12}" for count in counts))
     for name in calls(graph, schedule):
         rounds = [[rate(graph, schedule, name, n) for n in (1, *counts)] for _ in range(ROUNDS)]
         alone, *together = map(max, zip(*rounds, strict=True))
-        print(f"{name:28}{alone:16,.0f}", *(f"{total / alone:11.2f}×" for total in together))
+        print(f"{name:30}{alone:16,.0f}", *(f"{total / alone:11.2f}×" for total in together))
 
 
 if __name__ == "__main__":

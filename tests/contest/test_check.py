@@ -186,6 +186,18 @@ def test_a_large_case_of_ones_own_is_shrunk():
     assert {tensor.size for tensor in failure.graph.tensors} == {1}
 
 
+def test_shrinking_gives_up_on_a_case_that_needs_all_its_ops():
+    graph, asked = fp.generate.graph("transformer", ops=300), []
+    case = graph, fp.Schedule([])
+
+    def wrong_on_the_whole(part, schedule):
+        asked.append(part)
+        return 0.0 if part.op_count == graph.op_count else math.inf
+
+    assert failure_of(wrong_on_the_whole, cases=[case]).graph.op_count == graph.op_count
+    assert 1 < len(asked) < 300
+
+
 def test_the_reproduction_runs_elsewhere_and_fails_again(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import fuseplan as fp\n"

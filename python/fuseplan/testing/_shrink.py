@@ -17,7 +17,11 @@ from fuseplan.testing._measures import (
     working_sets,
 )
 
-_MOST_EDITS_TRIED = 3000
+# Trying an edit takes time in proportion to the ops, and is charged so: a case that needs all of
+# its many ops would otherwise take minutes.
+_BUDGET = 15_000
+_BUDGET_FOR_EACH_OP = 50
+_LEAST_CHARGE = 5
 
 
 def shrunk(
@@ -36,6 +40,7 @@ class _Shrinker:
     ) -> None:
         self.difference_on = difference_on
         self.most_steps = max(MOST_STEPS, step_count(*case))
+        self.budget = _BUDGET + _BUDGET_FOR_EACH_OP * case[0].op_count
         self.tried: set[Sketch] = set()
         self.keep(case, difference)
 
@@ -49,7 +54,7 @@ class _Shrinker:
         """Whether any of the edit's sketches was kept."""
         before, at = self.case, 0
         sketches = edit(self.sketch)
-        while len(self.tried) < _MOST_EDITS_TRIED and (sketch := next(sketches, None)):
+        while self.budget > 0 and (sketch := next(sketches, None)):
             if self.adopts(sketch):
                 # Those before it have just failed, and can wait for the next round.
                 sketches = islice(edit(self.sketch), at, None)
@@ -61,6 +66,7 @@ class _Shrinker:
         if _size(sketch) >= self.size or sketch in self.tried:
             return False
         self.tried.add(sketch)
+        self.budget -= max(len(sketch.ops), _LEAST_CHARGE)
         for case in self.cases_from(sketch):
             if _size(_sketch(*case)) >= self.size or step_count(*case) > self.most_steps:
                 continue
