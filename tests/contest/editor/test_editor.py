@@ -208,19 +208,16 @@ def test_a_tensor_with_many_readers_that_crowd_into_one_place():
 
 
 def test_only_an_exact_editor_searches_a_hard_subgraph_to_the_end():
-    excesses = []
-    for rng in map(random.Random, range(12)):
-        sinks = [fp.Tensor(at, rng.randint(100, 900), rng.randint(100, 900)) for at in range(1, 7)]
-        ops = [fp.Operation(op, "Pointwise", [0], [op + 1], rng.randint(1, 9)) for op in range(6)]
-        graph = fp.Graph([fp.Tensor(0, 1, 1), *sinks], ops, fp.HardwareSpec(5000, 100, (128, 128)))
-        exact = fp.ScheduleEditor(graph)
-        quick = pickle.loads(pickle.dumps(fp.ScheduleEditor(graph, exact=False)))
-        for editor in exact, quick:
-            editor.merge(*range(6))
-            assert len(groups(editor)) == 1
-        assert exact.total_latency == graph.subgraph(range(6)).best().latency
-        excesses.append(quick.total_latency - exact.total_latency)
-    assert min(excesses) == 0 < max(excesses)
+    rng, count = random.Random(0), 24
+    sinks = [fp.Tensor(op + 1, rng.randint(100, 900), rng.randint(100, 900)) for op in range(count)]
+    ops = [fp.Operation(op, "Pointwise", [0], [op + 1], rng.randint(1, 9)) for op in range(count)]
+    graph = fp.Graph([fp.Tensor(0, 1, 1), *sinks], ops, fp.HardwareSpec(5000, 100, (128, 128)))
+    exact = fp.ScheduleEditor(graph)
+    quick = pickle.loads(pickle.dumps(fp.ScheduleEditor(graph, exact=False)))
+    for editor in exact, quick:
+        editor.merge(*range(count))
+        assert len(groups(editor)) == 1
+    assert exact.total_latency == graph.subgraph(range(count)).best().latency < quick.total_latency
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs interval timers")
