@@ -58,13 +58,12 @@ fn price_all(
     let count = configs.len();
     let (mut latencies, mut working_sets, mut statuses) =
         (vec![0.0; count], vec![0; count], vec![0; count]);
-    let configs = configs.iter().copied();
     let results = Results {
         latencies: &mut latencies,
         working_sets: &mut working_sets,
         statuses: &mut statuses,
     };
-    unstopped(|meter| subgraph.price_many(configs, traversal, results, meter));
+    unstopped(|meter| subgraph.price_many(configs, |&config| config, traversal, results, meter));
     (latencies, working_sets, statuses)
 }
 

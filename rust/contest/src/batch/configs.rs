@@ -55,8 +55,7 @@ impl Batch for ConfigBatch<'_> {
             &mut workers::<()>(self.nanos(), threads),
             runs.map(|configs| (configs, results.take(configs.len()))),
             |_, (configs, results), meter| {
-                let configs = configs.iter().map(load_config);
-                self.subgraph.price_many(configs, self.traversal, results, meter)
+                self.subgraph.price_many(configs, load_config, self.traversal, results, meter)
             },
             meter,
         )

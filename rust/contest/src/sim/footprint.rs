@@ -96,8 +96,9 @@ impl Footprint {
     /// The terms in 1, `w`, `h` and `w·h` of what is held, what is held for each unit of `k`, and
     /// the two sums of outputs.
     #[inline]
-    pub fn coefficients(&self) -> [[u64; 4]; 4] {
-        [self.held.0, self.held_per_k.0, self.outputs[0].0, self.outputs[1].0]
+    pub fn coefficients(&self) -> [[f64; 4]; 4] {
+        let rooms = [self.held, self.held_per_k, self.outputs[0], self.outputs[1]];
+        rooms.map(|room| room.0.map(|term| term as f64))
     }
 
     /// The largest size up to `most` for which `tiling(size)` fits; 0 if none does.

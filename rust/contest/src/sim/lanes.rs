@@ -22,17 +22,26 @@ pub(crate) trait Lanes:
     fn below(self, other: Self) -> Self;
     fn any_positive(self) -> bool;
 
-    /// Of a value from 0 to 2⁵². Neither baseline x86-64 nor `pulp` has an instruction for it.
+    /// `⌊self / run⌋`, for whole numbers with `run` from 1 to `self`, up to the extent limit.
+    ///
+    /// Neither baseline x86-64 nor `pulp` has a floor, but a sum past [`WHOLE`] is rounded to a whole
+    /// number. The two halves make that the one below, and keep the quotient clear of ties.
     #[inline(always)]
-    fn floor(self) -> Self {
-        let nearest = (self + self.splat(WHOLE)) - self.splat(WHOLE);
-        nearest - self.below(nearest)
+    fn full_runs_of(self, run: Self) -> Self {
+        (self + run.splat(0.5)) / run + run.splat(WHOLE - 0.5) - run.splat(WHOLE)
     }
 
-    /// `⌈self / run⌉`, exact for whole numbers up to the extent limit.
+    /// `⌈self / run⌉`, for positive whole numbers up to the extent limit.
     #[inline(always)]
     fn runs_of(self, run: Self) -> Self {
-        ((self + run - run.splat(1.0)) / run).floor()
+        (self - run.splat(0.5) + run) / run + run.splat(WHOLE - 0.5) - run.splat(WHOLE)
+    }
+
+    /// `⌊self / 2⌋`, for a whole number that is not negative.
+    #[inline(always)]
+    fn half(self) -> Self {
+        let rounder = self.splat(1.5 * WHOLE);
+        self * self.splat(0.5) - self.splat(0.25) + rounder - rounder
     }
 }
 
@@ -113,5 +122,27 @@ impl<S: Simd> Lanes for Vector<S> {
     fn any_positive(self) -> bool {
         let Self { simd, values } = self;
         simd.first_true_m64s(simd.less_than_f64s(simd.splat_f64s(0.0), values)) < S::F64_LANES
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::problem::MAX_EXTENT;
+
+    #[test]
+    fn quotients_are_exact_up_to_the_extent_limit() {
+        let most = MAX_EXTENT as u32;
+        let sizes = || {
+            (1..200).chain(8100..8300).chain(most / 2 - 99..most / 2 + 99).chain(most - 199..=most)
+        };
+        for extent in sizes() {
+            assert_eq!(f64::from(extent - 1).half(), f64::from((extent - 1) / 2));
+            for run in sizes() {
+                let (long, short) = (extent.max(run), extent.min(run));
+                assert_eq!(f64::from(long).full_runs_of(short.into()), f64::from(long / short));
+                assert_eq!(f64::from(extent).runs_of(run.into()), f64::from(extent.div_ceil(run)));
+            }
+        }
     }
 }

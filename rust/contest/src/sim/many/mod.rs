@@ -4,112 +4,62 @@
 //! one regime prevails is priced as it stands. Each other row waits until its regime fills a block.
 
 mod block;
+mod read;
 mod results;
 
 use fuseplan_common::meter::{Meter, Metered};
 use pulp::Arch;
 
+use self::block::RowSet;
 pub(super) use self::block::{BLOCK, Block, BlockPricer, first_rows};
-use self::block::{RowSet, rows_where};
+use self::read::{REFUSED, ReadBlock};
 pub use self::results::Results;
-use super::analysis::Analysis;
 use super::bits::members;
 use super::grid::Tiling;
 use super::subgraph::Subgraph;
 use crate::schedule::{Config, Order, Traversal};
 
-/// Rows that are not admitted count as regimes from this one on. Few shapes never have as many.
-const REFUSED: u32 = 1 << 16;
-
 impl Subgraph {
-    /// Prices each `[w, h, k]`; `results` must have a row for every one.
-    pub fn price_many(
+    /// Prices each `[w, h, k]`, which it loads once. `results` must have a row for every one.
+    pub fn price_many<C>(
         &self,
-        configs: impl Iterator<Item = [i64; 3]>,
+        configs: &[C],
+        load: impl Fn(&C) -> [i64; 3],
         traversal: Traversal,
         results: Results<'_>,
         meter: &mut Meter,
     ) -> Metered<()> {
-        self.price_many_on(Arch::new(), configs, traversal, results, meter)
+        self.price_many_on(Arch::new(), configs, load, traversal, results, meter)
     }
 
-    pub(super) fn price_many_on(
+    pub(super) fn price_many_on<C>(
         &self,
         arch: Arch,
-        mut configs: impl Iterator<Item = [i64; 3]>,
+        configs: &[C],
+        load: impl Fn(&C) -> [i64; 3],
         traversal: Traversal,
         results: Results<'_>,
         meter: &mut Meter,
     ) -> Metered<()> {
-        let rows = results.latencies.len();
         let mut batch = Batch { subgraph: self, arch, traversal, results, meter };
         if !self.analysis().has_few_shapes() {
-            return configs.enumerate().try_for_each(|(row, config)| batch.price_one(row, config));
+            return configs
+                .iter()
+                .map(load)
+                .enumerate()
+                .try_for_each(|(row, config)| batch.price_one(row, config));
         }
         let (mut read, mut queues) = (ReadBlock::default(), Vec::new());
-        for start in (0..rows).step_by(BLOCK) {
-            let count = BLOCK.min(rows - start);
-            for (row, [w, h, k]) in (0..count).zip(&mut configs) {
-                (read.configs[0][row], read.configs[1][row], read.configs[2][row]) = (w, h, k);
-            }
-            let prevailing = arch.dispatch(
-                #[inline(always)]
-                || read.sort(self.analysis(), count),
-            );
+        for (start, configs) in (0..).step_by(BLOCK).zip(configs.chunks(BLOCK)) {
+            let count = configs.len();
+            read.fill(configs.iter().map(&load));
+            let prevailing = read.sort(arch, self.analysis(), count);
             let done = batch.price_in_place(&read.block, prevailing, start, count);
             for row in members(first_rows(count) & !done) {
                 batch.put_off(&mut queues, &read, row, start)?;
             }
         }
         queues.iter_mut().flatten().try_for_each(|queue| batch.drain(queue))
-    }
-}
-
-/// A block as the caller gave it.
-struct ReadBlock {
-    configs: [[i64; BLOCK]; 3],
-    block: Block,
-    regimes: [u32; BLOCK],
-}
-
-impl Default for ReadBlock {
-    fn default() -> Self {
-        Self { configs: [[1; BLOCK]; 3], block: Block::default(), regimes: [0; BLOCK] }
-    }
-}
-
-impl ReadBlock {
-    #[inline(always)]
-    fn config(&self, row: usize) -> Config {
-        Config { w: self.configs[0][row], h: self.configs[1][row], k: self.configs[2][row] }
-    }
-
-    /// Fills `block` and `regimes`, and returns the rows of the regime that prevails, if one does.
-    #[inline(always)]
-    fn sort(&mut self, analysis: &Analysis, count: usize) -> RowSet {
-        let (limits, shallowest) = (analysis.limits, analysis.depths.first().map_or(0, |&d| d));
-        for row in 0..BLOCK {
-            let (is_admitted, tiling) = limits.admit_or_one(self.config(row));
-            self.block.set(row, tiling);
-            self.regimes[row] = if is_admitted { (tiling.k == shallowest).into() } else { REFUSED };
-        }
-        // The numbers of `Analysis::regime`, an extent at a time.
-        let strides = [2, 2 * (analysis.widths.len() as u32 + 1)];
-        for (size, extents) in [&analysis.widths, &analysis.heights].into_iter().enumerate() {
-            for &extent in extents {
-                for (regime, &run) in self.regimes.iter_mut().zip(&self.block.0[size]) {
-                    *regime += if run >= f64::from(extent) { strides[size] } else { 0 };
-                }
-            }
-        }
-        for sample in [0, count / 2, count - 1] {
-            let regime = self.regimes[sample];
-            let rows = rows_where(|row| self.regimes[row] == regime) & first_rows(count);
-            if regime < REFUSED && 3 * rows.count_ones() as usize >= 2 * count {
-                return rows;
-            }
-        }
-        0
     }
 }
 

@@ -90,7 +90,7 @@ impl<L: Lanes> ZoneTile<'_, L> {
     #[inline(always)]
     fn last_step(&self, rate: &Rate) -> (L, L) {
         let (k, depth, one) = (self.k, self.k.splat(rate.depth), self.k.splat(1.0));
-        let number = ((depth - one) / k).floor();
+        let number = depth.runs_of(k) - one;
         (number, depth - number * k)
     }
 

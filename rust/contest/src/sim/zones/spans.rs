@@ -64,8 +64,8 @@ impl<L: Lanes> Axis<L> {
     /// The span's tiles with odd numbers, and whether its first is one.
     #[inline(always)]
     fn odd_tiles(&self, span: usize) -> (Pair<L>, L) {
-        let (start, end, half) = (self.edges[span], self.edges[span + 1], self.run.splat(0.5));
-        let (before, through) = ((start * half).floor(), (end * half).floor());
+        let (start, end) = (self.edges[span], self.edges[span + 1]);
+        let (before, through) = (start.half(), end.half());
         let last = self.has_tiles(span) * (self.run.splat(1.0) - (end - through - through));
         ([through - before - last, last], start - before - before)
     }

@@ -1,9 +1,10 @@
 //! The paths for many sink shapes against the plain ones: their results, and their counted work.
 
+mod formulas;
+
 use std::collections::HashMap;
 
 use fuseplan_common::meter::{Meter, Metered, unstopped};
-use pulp::Arch;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -18,7 +19,6 @@ use crate::explain::explain;
 use crate::graph::Graph;
 use crate::problem::{Hardware, OpType, Problem};
 use crate::schedule::{Action, Config, Order, Traversal};
-use crate::testing::graphs;
 
 #[derive(Default)]
 struct Draft(Problem);
@@ -252,83 +252,4 @@ fn an_evaluator_that_was_stopped_anywhere_gives_the_same_price_again() {
         }
         assert_eq!(unstopped(|meter| evaluator.evaluate(&graph, actions, meter)), expected);
     }
-}
-
-/// Random configs of tangles whose named orders have a formula. As above, some break the prologue rule.
-fn for_each_formula(count: usize, mut check: impl FnMut(&Analysis, &PriceTables, Tiling)) {
-    let mut tables = PriceTables::default();
-    for (analysis, mut rng) in tangles(count) {
-        for longest in [4, 8, 24] {
-            let [w, h] = [(); 2].map(|()| rng.random_range(1..=longest));
-            let tiling = Tiling { w, h, k: rng.random_range(1..=analysis.limits.most_k) };
-            tables.fill(&analysis, tiling, &mut Vec::new());
-            if !analysis.is_uniform() && tables.has_formula(&analysis) {
-                check(&analysis, &tables, tiling);
-            }
-        }
-    }
-}
-
-#[test]
-fn zones_cost_what_their_classes_do() {
-    let (mut scratch, mut checked) = (Default::default(), 0);
-    for_each_formula(4000, |analysis, tables, tiling| {
-        for traversal in Traversal::ALL {
-            let by_zone = tables.zones.total(tiling, traversal);
-            let by_class = unstopped(|meter| {
-                let order = Order::Named(traversal);
-                tables.mixed.total::<false>(analysis, tiling, order, &mut scratch, meter)
-            });
-            assert!((by_zone - by_class).abs() <= TIE * by_class, "{by_zone} {by_class}");
-        }
-        checked += 1;
-    });
-    assert!(checked > 4000, "only {checked} had a formula");
-}
-
-/// Those that this processor has.
-fn instruction_sets() -> Vec<Arch> {
-    let mut sets = vec![Arch::Scalar, Arch::new()];
-    #[cfg(target_arch = "x86_64")]
-    sets.extend(pulp::x86::V3::try_new().map(Arch::V3));
-    sets
-}
-
-#[test]
-fn every_instruction_set_gives_the_bits_of_single_prices() {
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(0);
-    let graphs = std::iter::repeat_with(move || graphs::tiny(&mut rng, 3)).take(300);
-    let tiny = graphs.filter_map(|graph| unstopped(|meter| whole(&graph, meter)));
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-    let mut legal = 0;
-    for subgraph in tiny.chain(tangles(200).map(|(analysis, _)| analysis.into())) {
-        // Long runs of one regime, a scatter of all, and some that are illegal.
-        let most = subgraph.analysis().hardware.native_w.into();
-        let (least, most) = *[(1, 2), (1, most), (0, most + 1)].choose(&mut rng).unwrap();
-        let configs: Vec<_> = (0..rng.random_range(1..300))
-            .map(|_| [(); 3].map(|()| rng.random_range(least..=most)))
-            .collect();
-        let traversal = *Traversal::ALL.choose(&mut rng).unwrap();
-        let single = |&[w, h, k]: &[i64; 3]| {
-            let order = Order::Named(traversal);
-            match unstopped(|meter| subgraph.try_price(Config { w, h, k }, order, meter)) {
-                Ok(cost) => (cost.latency, cost.working_set as i64, 0),
-                Err(fault) => (f64::INFINITY, fault.working_set() as i64, fault.code() as u8),
-            }
-        };
-        let expected: (Vec<_>, Vec<_>, Vec<_>) = configs.iter().map(single).collect();
-        legal += expected.2.iter().filter(|&&status| status == 0).count();
-        for arch in instruction_sets() {
-            let rows = configs.len();
-            let mut found = (vec![0.0; rows], vec![-1; rows], vec![u8::MAX; rows]);
-            let (latencies, working_sets, statuses) = &mut found;
-            let (results, configs) =
-                (Results { latencies, working_sets, statuses }, configs.iter());
-            unstopped(|meter| {
-                subgraph.price_many_on(arch, configs.copied(), traversal, results, meter)
-            });
-            assert_eq!(found, expected, "{arch:?}");
-        }
-    }
-    assert!(legal > 10_000, "only {legal} configs were legal");
 }

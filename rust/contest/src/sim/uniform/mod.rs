@@ -3,6 +3,9 @@
 //! A tile is full or ragged on each axis, and shares its row, its column or neither with the tile
 //! before. That changes its first step alone, for slices with a `k` part are never held over.
 
+mod steps;
+
+use self::steps::TileSteps;
 use super::analysis::Analysis;
 use super::grid::{Tiling, listed_tiles};
 use super::items::Item;
@@ -56,7 +59,7 @@ impl<L: Lanes> GridAxis<L> {
     fn new(extent: u32, run: L) -> Self {
         let extent = run.splat(extent.into());
         let run = run.min(extent);
-        let full = (extent / run).floor();
+        let full = extent.full_runs_of(run);
         let rest = extent - full * run;
         Self { count: [full, run.splat(0.0).below(rest)], length: [run, rest] }
     }
@@ -126,29 +129,30 @@ impl Uniform {
         [w, h, k]: [L; 3],
         traversal: Traversal,
     ) -> L {
-        let (rows, columns) =
-            (GridAxis::new(self.shape.height, h), GridAxis::new(self.shape.width, w));
-        let counts = match traversal {
-            Traversal::Raster => line_by_line(&rows, &columns, false),
-            Traversal::RowSnake => line_by_line(&rows, &columns, true),
-            Traversal::ColumnSnake => {
-                let [[full, low], [high, corner]] = line_by_line(&columns, &rows, true);
-                [[full, high], [low, corner]]
-            }
-        };
-        let shared = match traversal {
-            Traversal::Raster => [SAME_ROW, APART],
-            Traversal::RowSnake => [SAME_ROW, SAME_COLUMN],
-            Traversal::ColumnSnake => [SAME_COLUMN, SAME_ROW],
-        };
-        // Written twice, so that the usual case is compiled without the loops over depths.
+        let grid = NamedGrid::new(self.shape, h, w, traversal);
+        // Written out, so that the usual cases are compiled without the loops over depths.
         match &self.depths[..] {
+            [] => grid.total(&TileSteps::<L, true>::new::<RELAXED>(self, &[], k)),
             [only] => {
-                let steps = TileSteps::new::<RELAXED>(self, std::slice::from_ref(only), k);
-                steps.total(&rows, &columns, shared, &counts)
+                let only = std::slice::from_ref(only);
+                grid.total(&TileSteps::<L, true>::new::<RELAXED>(self, only, k))
             }
-            all => TileSteps::new::<RELAXED>(self, all, k).total(&rows, &columns, shared, &counts),
+            all => grid.total(&TileSteps::<L, true>::new::<RELAXED>(self, all, k)),
         }
+    }
+
+    /// Whether it has MatMuls of one depth, split into steps, and no tile leaves the next anything.
+    pub fn is_plain(&self) -> bool {
+        let ByLoop { neither, row, column, both } = self.kept;
+        self.depths.len() == 1 && neither + row + column + both == Work::default()
+    }
+
+    /// [`Self::named`] where it [is plain](Self::is_plain). Leaving out the zeros halves the work,
+    /// and changes no bit.
+    #[inline(always)]
+    pub fn plain<L: Lanes>(&self, [w, h, k]: [L; 3], traversal: Traversal) -> L {
+        let steps = TileSteps::<L, false>::new::<false>(self, &self.depths[..1], k);
+        NamedGrid::new(self.shape, h, w, traversal).total(&steps)
     }
 
     /// Latency × bandwidth in a checked explicit order.
@@ -177,8 +181,42 @@ impl Uniform {
         counts.swap(0, first[0]);
         counts.iter_mut().for_each(|row| row.swap(0, first[1]));
         let (rows, columns) = (led_by(rows, first[0]), led_by(columns, first[1]));
-        let steps = TileSteps::new::<false>(self, &self.depths, f64::from(tiling.k));
+        let steps = TileSteps::<_, true>::new::<false>(self, &self.depths, f64::from(tiling.k));
         steps.total(&rows, &columns, [SAME_ROW, SAME_COLUMN, APART], &counts)
+    }
+}
+
+/// The tiles of a named order.
+struct NamedGrid<L> {
+    rows: GridAxis<L>,
+    columns: GridAxis<L>,
+    shared: [usize; 2],
+    counts: Counts<L, 2>,
+}
+
+impl<L: Lanes> NamedGrid<L> {
+    #[inline(always)]
+    fn new(shape: Shape, h: L, w: L, traversal: Traversal) -> Self {
+        let (rows, columns) = (GridAxis::new(shape.height, h), GridAxis::new(shape.width, w));
+        let counts = match traversal {
+            Traversal::Raster => line_by_line(&rows, &columns, false),
+            Traversal::RowSnake => line_by_line(&rows, &columns, true),
+            Traversal::ColumnSnake => {
+                let [[full, low], [high, corner]] = line_by_line(&columns, &rows, true);
+                [[full, high], [low, corner]]
+            }
+        };
+        let shared = match traversal {
+            Traversal::Raster => [SAME_ROW, APART],
+            Traversal::RowSnake => [SAME_ROW, SAME_COLUMN],
+            Traversal::ColumnSnake => [SAME_COLUMN, SAME_ROW],
+        };
+        Self { rows, columns, shared, counts }
+    }
+
+    #[inline(always)]
+    fn total<const KEEPS: bool>(&self, steps: &TileSteps<'_, L, KEEPS>) -> L {
+        steps.total(&self.rows, &self.columns, self.shared, &self.counts)
     }
 }
 
@@ -191,7 +229,7 @@ fn line_by_line<L: Lanes>(lines: &GridAxis<L>, along: &GridAxis<L>, snakes: bool
     // The lines that start at the far end, which matters where that end is ragged.
     let mut from_far_end = [zero; 2];
     if snakes {
-        let odd = (full * full.splat(0.5)).floor();
+        let odd = full.half();
         from_far_end = [odd * along.count[1], (full - odd - odd) * ragged * along.count[1]];
     }
     let turns = [full - one, ragged];
@@ -204,132 +242,4 @@ fn line_by_line<L: Lanes>(lines: &GridAxis<L>, along: &GridAxis<L>, snakes: bool
         ];
     }
     counts
-}
-
-/// The steps of a tile at one `k`, for any tile size.
-struct TileSteps<'a, L> {
-    depths: &'a [Depth],
-    whole: f64,
-    k: L,
-    count: L,
-    last_length: L,
-    kept: ByLoop<L>,
-    /// What the first step needs and the last no longer holds.
-    dropped: ByLoop<L>,
-    closing: ByLoop<L>,
-}
-
-impl<'a, L: Lanes> TileSteps<'a, L> {
-    #[inline(always)]
-    fn new<const RELAXED: bool>(uniform: &Uniform, depths: &'a [Depth], k: L) -> Self {
-        let one = k.splat(1.0);
-        let mut steps = Self {
-            depths,
-            whole: uniform.whole,
-            k,
-            count: one,
-            last_length: k,
-            kept: ByLoop::splat(&uniform.kept, k),
-            dropped: ByLoop::splat(&ByLoop::default(), k),
-            closing: ByLoop::splat(&uniform.closing, k),
-        };
-        let Some((deepest, shallower)) = depths.split_last() else { return steps };
-        let extent = k.splat(deepest.extent);
-        if RELAXED {
-            steps.count = extent / k;
-        } else {
-            steps.count = extent.runs_of(k);
-            steps.last_length = extent - (steps.count - one) * k;
-        }
-        for depth in shallower {
-            let count = k.splat(depth.extent).runs_of(k);
-            let ends_early = count.below(steps.count);
-            steps.dropped.add_scaled(&depth.dropped, ends_early);
-            steps.kept.add_scaled(&depth.dropped, one - ends_early);
-            steps.closing.add_scaled(&depth.resumed, (count + one).below(steps.count));
-        }
-        steps
-    }
-
-    /// `shared` says what the tiles in each column of `counts` share with the one before.
-    #[inline(always)]
-    fn total<const WAYS: usize>(
-        &self,
-        rows: &GridAxis<L>,
-        columns: &GridAxis<L>,
-        shared: [usize; WAYS],
-        counts: &Counts<L, WAYS>,
-    ) -> L {
-        let ([h, last_h], [w, last_w]) = (rows.length, columns.length);
-        (self.class::<true, WAYS>(h, w, shared, counts[0][0])
-            + self.class::<false, WAYS>(h, last_w, shared, counts[0][1]))
-            + (self.class::<false, WAYS>(last_h, w, shared, counts[1][0])
-                + self.class::<false, WAYS>(last_h, last_w, shared, counts[1][1]))
-    }
-
-    /// The time of the tiles of one size, and of the very first tile too if `FIRST`.
-    #[inline(always)]
-    fn class<const FIRST: bool, const WAYS: usize>(
-        &self,
-        h: L,
-        w: L,
-        shared: [usize; WAYS],
-        counts: [L; WAYS],
-    ) -> L {
-        let mut tiles = counts[0];
-        for &count in &counts[1..] {
-            tiles = tiles + count;
-        }
-        if !FIRST && !tiles.any_positive() {
-            return h.splat(0.0);
-        }
-        let (opening, later) = self.on(h, w);
-        let (by_row, by_column) = (self.kept.row.stretched(h), self.kept.column.stretched(w));
-        let apart = opening + by_column + by_row;
-        let mut total = tiles * later;
-        if FIRST {
-            let whole = Work::splat(Work { compute: 0.0, moved: self.whole }, h);
-            total = total + later + (apart + self.kept.neither + whole).duration();
-        }
-        for way in 0..WAYS {
-            let first_step = match shared[way] {
-                SAME_ROW => opening + by_column,
-                SAME_COLUMN => opening + by_row,
-                _ => apart,
-            };
-            total = total + counts[way] * first_step.duration();
-        }
-        total
-    }
-
-    /// The part of the first step that no earlier tile can spare, and the time of all later steps.
-    #[inline(always)]
-    fn on(&self, h: L, w: L) -> (Work<L>, L) {
-        let (zero, one, k) = (h.splat(0.0), h.splat(1.0), self.k);
-        let mut opening = self.kept.both.stretched(h * w);
-        let Some((deepest, shallower)) = self.depths.split_last() else { return (opening, zero) };
-        opening += self.depths[0].onward.on_tile(h, w) * k;
-        let mut last = self.closing.on_tile(h, w);
-        let (mut time, mut done) = (zero, one);
-        if !shallower.is_empty() {
-            opening += self.dropped.on_tile(h, w);
-            // The short final runs of the depths that finish in the coming step.
-            let mut tails = Work::splat(Work::default(), k);
-            for (depth, next) in shallower.iter().zip(&self.depths[1..]) {
-                let extent = k.splat(depth.extent);
-                let count = extent.runs_of(k);
-                let (is_split, full) = (one.below(count), count - one);
-                time = time + (full - done).max(zero) * k * depth.onward.on_tile(h, w).duration();
-                tails += depth.own.on_tile(h, w) * (extent - full * k);
-                let ends = count.below(k.splat(next.extent).runs_of(k));
-                time = time + ends * is_split * (tails + next.onward.on_tile(h, w) * k).duration();
-                tails = tails * (one - ends);
-                done = full + ends;
-            }
-            last += tails;
-        }
-        let rate = deepest.own.on_tile(h, w);
-        let middle = (self.count - one - done) * k * rate.duration();
-        (opening, time + middle + (last + rate * self.last_length).duration())
-    }
 }
