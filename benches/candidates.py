@@ -74,7 +74,7 @@ def compare(title: str, graphs: dict[str, fp.Graph], solver_seconds: float) -> N
         seconds = [result.seconds for result in results]
         offered, actions = sum(r.offered for r in results), sum(r.actions for r in results)
         print(f"    the beam takes {mean(seconds):.1f} s on average, {max(seconds):.1f} s at most")
-        print(f"    {offered} of the solver's {actions} actions offered ({offered / actions:.0%})")
+        print(f"    {offered} of the solver's {actions} actions are offered")
 
 
 if __name__ == "__main__":
@@ -82,9 +82,9 @@ if __name__ == "__main__":
     compare("contest problems", {str(n): contest_graph(n) for n in range(1, 25)}, 2)
     generated = {
         f"{family} {seed}": fp.generate.graph(
-            family, ops=30, seed=seed, ragged=seed % 4 > 1, memory="loose" if seed % 2 else "tight"
+            family, ops=40, seed=seed, ragged=seed % 4 > 1, memory="loose" if seed % 2 else "tight"
         )
         for family in fp.generate.FAMILIES
         for seed in range(20, 24)
     }
-    compare("generated graphs of 30 ops", generated, 1)
+    compare("generated graphs of 40 ops", generated, 1)
