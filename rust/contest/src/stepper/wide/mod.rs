@@ -58,7 +58,7 @@ impl Lookahead<'_, '_> {
     pub fn wide_advances(&mut self, breadth: Breadth) -> Option<Vec<Candidate>> {
         let half = Breadth { limit: breadth.limit.div_ceil(2), ..breadth };
         let defaults = self.advances(half).unwrap_or_default();
-        // It does not depend on the breadth, which may have been larger when the retention was offered.
+        // It ignores the breadth, which may have been larger when the retention was offered.
         let last_resort = defaults.first().cloned().or_else(|| {
             self.reader_cones(MOST_OPS).into_iter().find_map(|ops| {
                 let best = self.plain_step(&ops)?;
