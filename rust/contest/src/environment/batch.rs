@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fuseplan_common::meter::{Meter, Metered};
-use fuseplan_common::parallel::{for_each_long_task, thread_count, useful_threads};
+use fuseplan_common::parallel::for_each_long_task;
 
 use super::episode::{Episode, Outcome};
 use super::observation::{Layout, Observations};
+use super::pace::Pace;
 use super::task::Task;
 
 /// What one episode does in a step.
@@ -20,9 +21,7 @@ pub enum Move<'a> {
 /// Episodes share nothing but a cache, so the number of threads never changes a result.
 #[derive(Debug)]
 pub struct Batch {
-    most_threads: usize,
-    /// The work that a move has taken lately.
-    move_time: Duration,
+    pace: Pace,
     /// Those of the last step. Replacing them in the next has the threads share the freeing.
     results: Vec<Option<(Episode, Outcome)>>,
 }
@@ -30,14 +29,12 @@ pub struct Batch {
 impl Batch {
     /// `None` is all cores.
     pub fn new(threads: Option<usize>) -> Self {
-        // Nothing is cached yet, so the first moves are slow.
-        const FIRST_MOVE: Duration = Duration::from_millis(1);
-        Self { most_threads: thread_count(threads), move_time: FIRST_MOVE, results: Vec::new() }
+        Self { pace: Pace::new(threads), results: Vec::new() }
     }
 
     /// In nanoseconds.
     pub fn expected_work(&self, moves: usize) -> usize {
-        (self.move_time.as_nanos() as usize).saturating_mul(moves)
+        self.pace.expected_work(moves)
     }
 
     /// The episode that each move leads to, which is also written to its row of `observations`.
@@ -48,8 +45,8 @@ impl Batch {
         mut observations: Observations<'_>,
         meter: &mut Meter,
     ) -> Metered<Vec<&mut (Episode, Outcome)>> {
-        let threads = useful_threads(self.expected_work(moves.len()), Some(self.most_threads));
-        let mut busy = vec![Duration::ZERO; threads.min(moves.len()).max(1)];
+        let began = Instant::now();
+        let mut busy = vec![Duration::ZERO; self.pace.threads(moves.len())];
         self.results.resize(moves.len(), None);
         let rows = std::iter::repeat_with(|| observations.next_row(layout));
         let tasks = moves.iter().zip(&mut self.results).zip(rows);
@@ -71,8 +68,8 @@ impl Batch {
             },
             meter,
         )?;
-        let latest = busy.iter().sum::<Duration>().div_f64(moves.len().max(1) as f64);
-        self.move_time = (self.move_time + latest) / 2;
+        let (time, work) = (began.elapsed(), busy.iter().sum::<Duration>());
+        self.pace.record(moves.len(), busy.len(), time.as_nanos() as f64, work.as_nanos() as f64);
         Ok(self.results.iter_mut().flatten().collect())
     }
 }

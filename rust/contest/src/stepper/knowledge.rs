@@ -29,7 +29,8 @@ pub struct StepCache {
     by_structure: SharedPrices,
     /// This spares analysing a group to learn its structure.
     by_ids: Memo<Digest, Option<Best>>,
-    trials: Memo<Digest, Trial>,
+    /// Of larger groups, and of single ops. Those are few and always in use, so they lie together.
+    trials: [Memo<Digest, Trial>; 2],
     lists: Memo<Box<[u32]>, Arc<[Candidate]>>,
     list_count: AtomicU64,
     /// Hashes of the keys of recent lists, each in a place that it chooses.
@@ -40,11 +41,11 @@ pub struct StepCache {
 impl StepCache {
     /// A cache that takes up to about `bytes`.
     pub fn new(bytes: usize) -> Self {
-        let part = bytes / 10;
+        let part = bytes / 12;
         Self {
             by_structure: SharedPrices::new(part),
             by_ids: Memo::new(part),
-            trials: Memo::new(6 * part),
+            trials: [Memo::new(6 * part), Memo::new(2 * part)],
             lists: Memo::new(2 * part),
             list_count: AtomicU64::new(0),
             sightings: OnceLock::new(),
@@ -99,14 +100,8 @@ impl Knowledge {
         Digest::default().with(Role::Graph, self.number)
     }
 
-    #[inline]
-    pub fn read_trial<T>(&self, key: Digest, look: impl FnOnce(&Trial) -> T) -> Option<T> {
-        self.cache.trials.read(&key, look)
-    }
-
-    pub fn keep_trial(&self, key: Digest, trial: Trial) {
-        let bytes = trial.heap_bytes();
-        self.cache.trials.insert(key, trial, bytes);
+    pub fn trials(&self, ops: &[OpId]) -> &Memo<Digest, Trial> {
+        &self.cache.trials[usize::from(ops.len() == 1)]
     }
 
     /// The group's best config, or `None` if nothing is legal.

@@ -42,7 +42,7 @@ pub(super) struct Verdict {
 }
 
 impl Trial {
-    pub fn heap_bytes(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         let retained: usize = self.offers.iter().map(|(retain, _)| spilled_bytes(retain)).sum();
         self.facts.heap_bytes() + spilled_bytes(&self.offers) + retained
     }
@@ -71,10 +71,10 @@ impl Lookahead<'_, '_> {
         found: &mut Vec<Candidate>,
     ) -> Verdict {
         let key = if is_seed { key.with(Role::Seed, 0) } else { key };
-        let (first, mut place) = (found.len(), key);
+        let (trials, first, mut place) = (self.knowledge.trials(ops), found.len(), key);
         // A group's trials lie under a row of keys. A new one takes the first free, or the last.
         for count in 1..=MOST_KEPT {
-            let known = self.knowledge.read_trial(place, |trial| {
+            let known = trials.read(&place, |trial| {
                 self.state.agrees_with(&trial.facts).then(|| trial.add_to(found, ops))
             });
             match known {
@@ -91,7 +91,8 @@ impl Lookahead<'_, '_> {
         let verdict = trial.add_to(found, ops);
         // What a stop has cut short must not be kept.
         if self.spend(1) {
-            self.knowledge.keep_trial(place, trial);
+            let bytes = trial.heap_bytes();
+            trials.insert(place, trial, bytes);
         }
         verdict
     }
