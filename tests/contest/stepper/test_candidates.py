@@ -9,7 +9,6 @@ from fuseplan._dice import Dice
 from fuseplan.testing._graphs import random_graph
 from support import contest_problem, two_matmuls
 
-
 both_lists = pytest.mark.parametrize("wide", [False, True])
 
 

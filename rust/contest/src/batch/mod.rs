@@ -14,12 +14,10 @@ pub use schedules::ScheduleBatch;
 pub use crate::sim::Results;
 
 use fuseplan_common::meter::{Meter, Metered};
-use fuseplan_common::parallel::thread_count;
+use fuseplan_common::parallel::useful_threads;
 
 /// About how many nanoseconds one task takes.
 const TASK_NANOS: usize = 100_000;
-/// The least work that repays starting a thread.
-const THREAD_NANOS: usize = 300_000;
 
 pub trait Batch: Sync {
     fn rows(&self) -> usize;
@@ -37,10 +35,5 @@ pub trait Batch: Sync {
 struct Worker<T>(T);
 
 fn workers<T: Default>(nanos: usize, requested: Option<usize>) -> Vec<Worker<T>> {
-    // Asking the system for its cores takes longer than a small batch.
-    let count = match nanos / THREAD_NANOS {
-        0 | 1 => 1,
-        useful => thread_count(requested).min(useful),
-    };
-    std::iter::repeat_with(Worker::default).take(count).collect()
+    std::iter::repeat_with(Worker::default).take(useful_threads(nanos, requested)).collect()
 }

@@ -38,10 +38,13 @@ impl<Note> Stepper<Note> {
     }
 }
 
+/// An action's ops, and what it retains.
+type Choice = (Box<[OpId]>, Box<[TensorId]>);
+
 /// The list in the making.
 struct Offers {
     found: Vec<Candidate>,
-    tried: FxHashSet<(Box<[OpId]>, Box<[TensorId]>)>,
+    tried: FxHashSet<Choice>,
     limit: usize,
     most_ops: usize,
 }
