@@ -87,9 +87,12 @@ impl<K: Hash + Eq, V> Generations<K, V> {
             self.young.clear();
             self.young_bytes = 0;
         }
-        // A table may be half empty.
-        self.young_bytes += 2 * size_of::<(K, (V, u32))>() + heap_bytes as usize;
-        self.young.insert(key, (value, heap_bytes));
+        self.young_bytes += heap_bytes as usize;
+        match self.young.insert(key, (value, heap_bytes)) {
+            Some((_, replaced_bytes)) => self.young_bytes -= replaced_bytes as usize,
+            // A table may be half empty.
+            None => self.young_bytes += 2 * size_of::<(K, (V, u32))>(),
+        }
     }
 }
 

@@ -51,17 +51,44 @@ pub fn for_each_long_task<S: Send, T>(
     work: impl Fn(&mut S, T, &mut Meter) -> Metered<()> + Sync,
     meter: &mut Meter,
 ) -> Metered<()> {
+    // The caller only watches. Its buffers would come from the heap that holds the shared tables,
+    // and writing beside those slows every thread that reads them.
+    share(states, 0, tasks, work, meter)
+}
+
+/// Like [`for_each_long_task`], but the caller is one of the threads. That suits work of about a
+/// millisecond in all, on which starting a thread and waking the caller count.
+pub fn for_each_brief_task<S: Send, T>(
+    states: &mut [S],
+    tasks: impl Iterator<Item = T> + Send,
+    work: impl Fn(&mut S, T, &mut Meter) -> Metered<()> + Sync,
+    meter: &mut Meter,
+) -> Metered<()> {
+    share(states, 1, tasks, work, meter)
+}
+
+/// Starts a thread for each state from `first_spawned` on. If that is 1, the caller takes the first.
+fn share<S: Send, T>(
+    states: &mut [S],
+    first_spawned: usize,
+    tasks: impl Iterator<Item = T> + Send,
+    work: impl Fn(&mut S, T, &mut Meter) -> Metered<()> + Sync,
+    meter: &mut Meter,
+) -> Metered<()> {
     const POLL: Duration = Duration::from_millis(5);
     let tasks = Mutex::new(tasks);
     let stopped = AtomicBool::new(false);
     let next = || if stopped.load(Ordering::Relaxed) { None } else { tasks.lock().ok()?.next() };
+    let work_here = |state: &mut S, meter: &mut Meter| {
+        std::iter::from_fn(next)
+            .try_for_each(|task| work(state, task, meter).and_then(|()| meter.poll()))
+    };
 
-    // The caller only watches. Its buffers would come from the heap that holds the shared tables,
-    // and writing beside those slows every thread that reads them.
     if states.len() > 1 {
+        let (own, spawned) = states.split_at_mut(first_spawned);
         let (working, finished) = mpsc::channel::<()>();
         thread::scope(|scope| {
-            for state in &mut *states {
+            for state in spawned {
                 let (next, work, stopped, working) = (&next, &work, &stopped, working.clone());
                 let _ = thread::Builder::new().spawn_scoped(scope, move || {
                     let mut keep_going = || !stopped.load(Ordering::Relaxed);
@@ -71,15 +98,15 @@ pub fn for_each_long_task<S: Send, T>(
                 });
             }
             drop(working);
+            if let [state] = own {
+                stopped.fetch_or(work_here(state, meter).is_err(), Ordering::Relaxed);
+            }
             while finished.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
                 stopped.fetch_or(meter.poll().is_err(), Ordering::Relaxed);
             }
         });
     }
     // All of it for one thread, and otherwise what is left if the system refused every thread.
-    while let Some(task) = next() {
-        work(&mut states[0], task, meter)?;
-        meter.poll()?;
-    }
+    work_here(&mut states[0], meter)?;
     if stopped.into_inner() { Err(Stopped) } else { Ok(()) }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fuseplan_common::meter::{Meter, Metered};
-use fuseplan_common::parallel::for_each_long_task;
+use fuseplan_common::parallel::for_each_brief_task;
 
 use super::episode::{Episode, Outcome};
 use super::observation::{Layout, Observations};
@@ -50,7 +50,7 @@ impl Batch {
         self.results.resize(moves.len(), None);
         let rows = std::iter::repeat_with(|| observations.next_row(layout));
         let tasks = moves.iter().zip(&mut self.results).zip(rows);
-        for_each_long_task(
+        for_each_brief_task(
             &mut busy,
             tasks,
             |busy, ((&chosen, result), row), meter| {

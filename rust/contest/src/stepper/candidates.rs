@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::finish::Lookahead;
 use super::knowledge::spilled_bytes;
 use super::queue::GroupQueue;
-use crate::sim::Best;
+use super::quote::Quote;
 
 /// How many groups may be priced for each place in the list.
 pub(super) const TRIES_PER_PLACE: usize = 2;
@@ -32,12 +32,12 @@ pub struct Breadth {
 pub struct Candidate {
     pub ops: SmallVec<[OpId; 8]>,
     pub retain: SmallVec<[TensorId; 4]>,
-    pub best: Best,
+    pub best: Quote,
 }
 
 impl Candidate {
     #[inline]
-    pub(super) fn new(ops: &[OpId], retain: &[TensorId], best: Best) -> Self {
+    pub(super) fn new(ops: &[OpId], retain: &[TensorId], best: Quote) -> Self {
         Self { ops: SmallVec::from_slice(ops), retain: SmallVec::from_slice(retain), best }
     }
 

@@ -18,7 +18,6 @@ pub(super) enum Role {
     Lost,
     MaxOps,
     Seed,
-    Earlier,
 }
 
 impl Digest {

@@ -15,10 +15,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::flow::{outputs, reads, sinks};
 use super::knowledge::Knowledge;
+use super::quote::Quote;
 use super::recipes::{self, Recipes};
 use super::state::RuleState;
 use crate::graph::Graph;
-use crate::sim::Best;
 
 /// A candidate takes at most this many times as long as the recipes of its due ops do.
 pub(super) const SLOWEST: f64 = 4.0;
@@ -146,7 +146,7 @@ impl<'a, 'm> Lookahead<'a, 'm> {
     }
 
     /// The best config of `ops` as the next subgraph, however slow.
-    pub fn best(&mut self, ops: &[OpId], retain: &[TensorId]) -> Option<Best> {
+    pub fn best(&mut self, ops: &[OpId], retain: &[TensorId]) -> Option<Quote> {
         self.price(ops, true, retain)
     }
 
@@ -154,7 +154,7 @@ impl<'a, 'm> Lookahead<'a, 'm> {
         Some(self.price(ops, false, &[])?.latency)
     }
 
-    fn price(&mut self, ops: &[OpId], is_next: bool, retain: &[TensorId]) -> Option<Best> {
+    fn price(&mut self, ops: &[OpId], is_next: bool, retain: &[TensorId]) -> Option<Quote> {
         if self.is_stopped {
             return None;
         }
@@ -183,7 +183,7 @@ impl<'a, 'm> Lookahead<'a, 'm> {
     }
 
     /// Like [`Self::best`], but only within the allowance of the due ops.
-    pub fn affordable(&mut self, ops: &[OpId], retain: &[TensorId]) -> Option<Best> {
+    pub fn affordable(&mut self, ops: &[OpId], retain: &[TensorId]) -> Option<Quote> {
         let best = self.best(ops, retain)?;
         let mut allowance = 0.0;
         for &op in ops {

@@ -14,12 +14,13 @@ use smallvec::{Array, SmallVec};
 use super::WORKSPACE;
 use super::candidates::Candidate;
 use super::digest::{Digest, Role};
-use super::trial::Trial;
+use super::quote::Quote;
+use super::trial_log::TrialLog;
 use crate::graph::Graph;
+use crate::sim::Thoroughness;
 use crate::sim::cache::{Price, SharedPrices};
-use crate::sim::{Best, Thoroughness};
 
-const ALLOCATOR_OVERHEAD: usize = 16;
+pub(super) const ALLOCATOR_OVERHEAD: usize = 16;
 /// A list that took more work than this is always kept.
 const COSTLY_LIST: u64 = 10_000;
 
@@ -28,9 +29,8 @@ const COSTLY_LIST: u64 = 10_000;
 pub struct StepCache {
     by_structure: SharedPrices,
     /// This spares analysing a group to learn its structure.
-    by_ids: Memo<Digest, Option<Best>>,
-    /// Of larger groups, and of single ops. Those are few and always in use, so they lie together.
-    trials: [Memo<Digest, Trial>; 2],
+    by_ids: Memo<Digest, Option<Quote>>,
+    trials: Memo<Digest, TrialLog>,
     lists: Memo<Box<[u32]>, Arc<[Candidate]>>,
     list_count: AtomicU64,
     /// Hashes of the keys of recent lists, each in a place that it chooses.
@@ -41,11 +41,11 @@ pub struct StepCache {
 impl StepCache {
     /// A cache that takes up to about `bytes`.
     pub fn new(bytes: usize) -> Self {
-        let part = bytes / 12;
+        let part = bytes / 10;
         Self {
             by_structure: SharedPrices::new(part),
             by_ids: Memo::new(part),
-            trials: [Memo::new(6 * part), Memo::new(2 * part)],
+            trials: Memo::new(6 * part),
             lists: Memo::new(2 * part),
             list_count: AtomicU64::new(0),
             sightings: OnceLock::new(),
@@ -100,8 +100,8 @@ impl Knowledge {
         Digest::default().with(Role::Graph, self.number)
     }
 
-    pub fn trials(&self, ops: &[OpId]) -> &Memo<Digest, Trial> {
-        &self.cache.trials[usize::from(ops.len() == 1)]
+    pub fn trials(&self) -> &Memo<Digest, TrialLog> {
+        &self.cache.trials
     }
 
     /// The group's best config, or `None` if nothing is legal.
@@ -112,7 +112,7 @@ impl Knowledge {
         resident: &[TensorId],
         retain: &[TensorId],
         meter: &mut Meter,
-    ) -> Metered<Option<Best>> {
+    ) -> Metered<Option<Quote>> {
         let key = self.graph_digest().with_ops(ops);
         let key = key.with_tensors(Role::Resident, resident).with_tensors(Role::Retained, retain);
         meter.spend(ops.len() + resident.len() + retain.len())?;
@@ -124,7 +124,7 @@ impl Knowledge {
                 return Ok(None);
             }
             let price = self.cache.by_structure.price(space, Thoroughness::Exact, meter)?;
-            Ok(if let Price::Fits(best) = price { Some(best) } else { None })
+            Ok(if let Price::Fits(best) = price { Some(best.into()) } else { None })
         })?;
         self.cache.by_ids.insert(key, best, 0);
         Ok(best)

@@ -14,11 +14,13 @@ mod history;
 mod knowledge;
 mod prices;
 mod queue;
+mod quote;
 mod recipes;
 mod repair;
 mod rollout;
 mod state;
 mod trial;
+mod trial_log;
 mod wide;
 
 use std::cell::RefCell;
@@ -31,6 +33,7 @@ use fuseplan_common::reuse::with_reused;
 pub use candidates::{Breadth, Candidate};
 pub use features::{ACTION_FEATURES, Features, OP_FEATURES, STATE_FEATURES, TENSOR_FEATURES};
 pub use knowledge::StepCache;
+pub use quote::Quote;
 pub use rollout::Policy;
 
 use crate::graph::Graph;

@@ -12,9 +12,9 @@ use rustc_hash::FxHashMap;
 
 use super::history::History;
 use super::wide::losses::{REPEAT_SHARE, ops_to_repeat};
-use super::{Breadth, Candidate, Stepper, WORKSPACE};
+use super::{Breadth, Candidate, Quote, Stepper, WORKSPACE};
 use crate::schedule::ScheduleError;
-use crate::sim::{Analysis, Best};
+use crate::sim::Analysis;
 
 /// How a rollout picks among the candidates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl<Note> Stepper<Note> {
         ops: &[i64],
         retain: &[i64],
         meter: &mut Meter,
-    ) -> Metered<Result<Best, ScheduleError>> {
+    ) -> Metered<Result<Quote, ScheduleError>> {
         let (graph, state, index) = (self.graph(), &self.state, self.step_count());
         with_reused(&WORKSPACE, |space| {
             let filled = space.analysis.fill(

@@ -9,7 +9,6 @@ use fuseplan_common::ids::{OpId, TensorId};
 use smallvec::SmallVec;
 
 use super::flow::sinks;
-use super::knowledge::spilled_bytes;
 use super::recipes::Recipes;
 use crate::graph::Graph;
 
@@ -28,22 +27,8 @@ pub(super) struct RuleState {
     reads: Vec<AtomicU32>,
 }
 
-/// Some bits of a state, with their values.
-#[derive(Clone, Debug)]
-pub(super) struct Facts(SmallVec<[WordFacts; 8]>);
-
-#[derive(Clone, Copy, Debug)]
-struct WordFacts {
-    at: u32,
-    mask: u32,
-    bits: u32,
-}
-
-impl Facts {
-    pub fn heap_bytes(&self) -> usize {
-        spilled_bytes(&self.0)
-    }
-}
+/// Some bits of a state: the index of their word, their mask and their values.
+pub(super) type Fact = [u32; 3];
 
 impl Clone for RuleState {
     fn clone(&self) -> Self {
@@ -101,15 +86,15 @@ impl RuleState {
     }
 
     /// What was noted. Every action since [`Self::watch`] must have been reverted.
-    pub fn watched(&mut self) -> Facts {
+    pub fn watched(&mut self) -> Vec<Fact> {
         let masks = (0..).zip(self.reads.drain(..).map(AtomicU32::into_inner));
-        let facts = |(at, mask)| WordFacts { at, mask, bits: self.words[at as usize] & mask };
-        Facts(masks.filter(|&(_, mask)| mask != 0).map(facts).collect())
+        let fact = |(at, mask)| [at, mask, self.words[at as usize] & mask];
+        masks.filter(|&(_, mask)| mask != 0).map(fact).collect()
     }
 
     #[inline]
-    pub fn agrees_with(&self, facts: &Facts) -> bool {
-        facts.0.iter().all(|word| self.words[word.at as usize] & word.mask == word.bits)
+    pub fn agrees_with(&self, facts: &[Fact]) -> bool {
+        facts.iter().all(|&[at, mask, bits]| self.words[at as usize] & mask == bits)
     }
 
     #[inline]

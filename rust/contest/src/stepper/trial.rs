@@ -3,16 +3,14 @@
 //! A wide graph seldom meets a state twice, but it meets each group again and again. Trying a group
 //! looks at only a few bits of the state, and the result holds wherever those are the same.
 
-use fuseplan_common::ids::{OpId, TensorId};
-use smallvec::SmallVec;
+use fuseplan_common::ids::OpId;
 
 use super::candidates::Candidate;
 use super::digest::{Digest, Role};
 use super::finish::Lookahead;
 use super::flow::{is_wanted, outputs, sinks};
-use super::knowledge::spilled_bytes;
-use super::state::Facts;
-use crate::sim::Best;
+use super::knowledge::ALLOCATOR_OVERHEAD;
+use super::trial_log::{TrialLog, Verdict};
 
 /// How many tensors of one group are each offered for retention alone.
 const MOST_RETAINED_ALONE: usize = 3;
@@ -20,38 +18,6 @@ const MOST_RETAINED_ALONE: usize = 3;
 const MOST_SINK_SHAPES: usize = 2;
 /// Trying a group takes many passes over its tensors, so each this many count as another try.
 const TENSORS_PER_TRY: usize = 2048;
-/// How many trials of one group are kept, for different facts.
-const MOST_KEPT: u64 = 16;
-
-/// Waiting for memory is most of the time that a known trial takes, so it seldom uses the heap.
-#[derive(Clone, Debug)]
-pub(super) struct Trial {
-    facts: Facts,
-    verdict: Verdict,
-    offers: SmallVec<[Offer; 3]>,
-}
-
-/// What the group retains, and its best config then.
-type Offer = (SmallVec<[TensorId; 4]>, Best);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Verdict {
-    pub tries: usize,
-    /// Whether larger groups are worth trying.
-    pub may_grow: bool,
-}
-
-impl Trial {
-    fn heap_bytes(&self) -> usize {
-        let retained: usize = self.offers.iter().map(|(retain, _)| spilled_bytes(retain)).sum();
-        self.facts.heap_bytes() + spilled_bytes(&self.offers) + retained
-    }
-
-    fn add_to(&self, found: &mut Vec<Candidate>, ops: &[OpId]) -> Verdict {
-        found.extend(self.offers.iter().map(|(retain, best)| Candidate::new(ops, retain, *best)));
-        self.verdict
-    }
-}
 
 impl Lookahead<'_, '_> {
     /// All that a trial depends on, but for the group and the state's bits.
@@ -71,28 +37,22 @@ impl Lookahead<'_, '_> {
         found: &mut Vec<Candidate>,
     ) -> Verdict {
         let key = if is_seed { key.with(Role::Seed, 0) } else { key };
-        let (trials, first, mut place) = (self.knowledge.trials(ops), found.len(), key);
-        // A group's trials lie under a row of keys. A new one takes the first free, or the last.
-        for count in 1..=MOST_KEPT {
-            let known = trials.read(&place, |trial| {
-                self.state.agrees_with(&trial.facts).then(|| trial.add_to(found, ops))
-            });
-            match known {
-                Some(Some(verdict)) => {
-                    let offered = (verdict, &found[first..]);
-                    debug_assert!(self.confirms(offered, ops, is_seed, max_ops), "{offered:?}");
-                    return verdict;
-                }
-                Some(None) if count < MOST_KEPT => place = key.with(Role::Earlier, count),
-                _ => break,
-            }
+        let (trials, first) = (self.knowledge.trials(), found.len());
+        if let Some(Some(verdict)) = trials.read(&key, |log| log.replay(&self.state, ops, found)) {
+            let offered = (verdict, &found[first..]);
+            debug_assert!(self.confirms(offered, ops, is_seed, max_ops), "{offered:?}");
+            return verdict;
         }
-        let trial = self.trial(ops, is_seed, max_ops);
-        let verdict = trial.add_to(found, ops);
+        self.state.watch();
+        let verdict = self.trial(ops, is_seed, max_ops, found);
+        let facts = self.state.watched();
         // What a stop has cut short must not be kept.
         if self.spend(1) {
-            let bytes = trial.heap_bytes();
-            trials.insert(place, trial, bytes);
+            let with_trial = |log: &TrialLog| log.with(verdict, &facts, &found[first..]);
+            let log = trials.read(&key, with_trial);
+            let log = log.unwrap_or_else(|| with_trial(&TrialLog::default()));
+            let bytes = log.heap_bytes() + ALLOCATOR_OVERHEAD;
+            trials.insert(key, log, bytes);
         }
         verdict
     }
@@ -106,19 +66,22 @@ impl Lookahead<'_, '_> {
         max_ops: usize,
     ) -> bool {
         let mut found = Vec::new();
-        let verdict = self.trial(ops, is_seed, max_ops).add_to(&mut found, ops);
+        let verdict = self.trial(ops, is_seed, max_ops, &mut found);
         offered == (verdict, &found) || !self.spend(1)
     }
 
-    fn trial(&mut self, ops: &[OpId], is_seed: bool, max_ops: usize) -> Trial {
-        self.state.watch();
-        let mut offers = SmallVec::new();
+    fn trial(
+        &mut self,
+        ops: &[OpId],
+        is_seed: bool,
+        max_ops: usize,
+        found: &mut Vec<Candidate>,
+    ) -> Verdict {
         let is_only_grown = !is_seed && self.sink_shape_count(ops) > MOST_SINK_SHAPES;
-        let verdict = Verdict {
+        Verdict {
             tries: 1 + self.tensor_count(ops) / TENSORS_PER_TRY,
-            may_grow: is_only_grown || self.offer(ops, max_ops, |offer| offers.push(offer)),
-        };
-        Trial { facts: self.state.watched(), verdict, offers }
+            may_grow: is_only_grown || self.offer(ops, max_ops, found),
+        }
     }
 
     fn tensor_count(&self, ops: &[OpId]) -> usize {
@@ -133,10 +96,10 @@ impl Lookahead<'_, '_> {
     }
 
     /// Adds the group, plain and retaining, where a finish is known. False if it is unaffordable.
-    fn offer(&mut self, ops: &[OpId], max_ops: usize, mut add: impl FnMut(Offer)) -> bool {
+    fn offer(&mut self, ops: &[OpId], max_ops: usize, found: &mut Vec<Candidate>) -> bool {
         let Some(plain) = self.affordable(ops, &[]) else { return false };
         if self.leads_on(ops, &[], max_ops) {
-            add((SmallVec::new(), plain));
+            found.push(Candidate::new(ops, &[], plain));
         }
         let (graph, state) = (self.graph, &self.state);
         let mut wanted: Vec<_> = outputs(graph, ops)
@@ -149,7 +112,7 @@ impl Lookahead<'_, '_> {
             if self.leads_on(ops, retain, max_ops)
                 && let Some(best) = self.affordable(ops, retain)
             {
-                add((SmallVec::from_slice(retain), best));
+                found.push(Candidate::new(ops, retain, best));
             }
         }
         true

@@ -40,7 +40,7 @@ pub(crate) fn to_python<'py>(
     let retain = PyTuple::new(py, retain.iter().map(|tensor| tensor.0))?;
     let fields = [
         (intern!(py, "operation_ids"), ops.into_any()),
-        (intern!(py, "config"), write::config(py, best.config)?),
+        (intern!(py, "config"), write::config(py, best.tiling.into())?),
         (intern!(py, "tensors_to_retain"), retain.into_any()),
         (intern!(py, "traversal_order"), write::order(py, Order::Named(best.traversal))?),
         (intern!(py, "latency"), best.latency.into_bound_py_any(py)?),

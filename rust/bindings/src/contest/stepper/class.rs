@@ -87,7 +87,7 @@ impl NativeBuilder {
         let best =
             attached(py, |meter| self.0.best_next(ops, retain, meter))?.map_err(schedule_error)?;
         let order = Order::Named(best.traversal);
-        write::action(py, Action { ops, config: best.config, retain, order })
+        write::action(py, Action { ops, config: best.tiling.into(), retain, order })
     }
 
     fn undo(&mut self) -> PyResult<()> {

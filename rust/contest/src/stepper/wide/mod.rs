@@ -20,8 +20,8 @@ use fuseplan_common::meter::{Meter, Metered};
 use rustc_hash::FxHashSet;
 
 use super::finish::Lookahead;
+use super::quote::Quote;
 use super::{Breadth, Candidate, Stepper};
-use crate::sim::Best;
 
 /// A wide group may have this many ops for each new op of a default one, up to `MOST_OPS`.
 const SIZE_FACTOR: usize = 8;
@@ -104,7 +104,7 @@ impl Lookahead<'_, '_> {
     }
 
     /// The best config of `ops` with nothing retained, if the plain finish is known after it.
-    fn plain_step(&mut self, ops: &[OpId]) -> Option<Best> {
+    fn plain_step(&mut self, ops: &[OpId]) -> Option<Quote> {
         self.leads_on(ops, &[], MOST_OPS).then(|| self.affordable(ops, &[]))?
     }
 }
