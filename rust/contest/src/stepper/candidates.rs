@@ -87,6 +87,9 @@ impl Lookahead<'_, '_> {
             let sizes_left = (max_ops - level).min(if is_seed { 2 } else { 8 });
             let share = (limit - found.len()).div_ceil(sizes_left);
             let (full, mut tried) = (found.len() + share, 0);
+            if !is_seed {
+                self.warm(queue.digests(level).take(share).map(|digest| digest.and(setting)));
+            }
             for at in 0.. {
                 let Some(group) = queue.get(level, at) else { break };
                 let is_wanted = is_seed && found.is_empty();

@@ -72,6 +72,10 @@ impl GroupQueue {
         self.levels[level].get(at).cloned()
     }
 
+    pub fn digests(&self, level: usize) -> impl Iterator<Item = Digest> {
+        self.levels[level].iter().map(|group| group.digest)
+    }
+
     /// Puts the group's ops in `ops`, ascending.
     pub fn read(&self, group: &Queued, ops: &mut Vec<OpId>) {
         ops.clear();

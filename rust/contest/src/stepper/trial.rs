@@ -57,6 +57,12 @@ impl Lookahead<'_, '_> {
         verdict
     }
 
+    /// Brings these groups' trials into the processor's cache. Here the waits for memory overlap.
+    pub fn warm(&self, keys: impl Iterator<Item = Digest>) {
+        let trials = self.knowledge.trials();
+        keys.for_each(|key| _ = trials.read(&key, TrialLog::touch));
+    }
+
     /// Whether a new trial agrees.
     fn confirms(
         &mut self,

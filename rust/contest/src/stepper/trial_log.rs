@@ -37,6 +37,13 @@ impl TrialLog {
         size_of_val(&*self.0)
     }
 
+    #[inline]
+    pub fn touch(&self) {
+        const WORDS_A_LINE: usize = 16;
+        let words = self.0.iter().step_by(WORDS_A_LINE).take(3);
+        std::hint::black_box(words.fold(0, |all, word| all | word));
+    }
+
     /// The log with one more trial. If it is full, that replaces the newest.
     pub fn with(&self, verdict: Verdict, facts: &[Fact], offered: &[Candidate]) -> Self {
         let kept = self.trials().take(MOST_KEPT - 1).last().map_or(0, |trial| trial.end);
