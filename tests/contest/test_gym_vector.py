@@ -127,6 +127,19 @@ def test_gymnasiums_wrappers_count_the_episodes():
     assert envs.split(observations)[1].shape[:2] == (3, GRAPHS[0].op_count)
 
 
+def test_it_takes_what_gymnasium_make_takes():
+    pair = both(graph=GRAPHS[0], max_episode_steps=-1, disable_env_checker=True)
+    assert_same(*(envs.reset(seed=0) for envs in pair))
+    assert play_alike(pair, 8) >= 5
+    assert pair[0].get_attr("spec") == pair[1].get_attr("spec")
+    assert type(gymnasium.make_vec(pair[0].spec)) is ScheduleVectorEnv
+
+    envs = gymnasium.make_vec(ID, 2, graph=GRAPHS[0], render_mode="ansi_list")
+    envs.reset()
+    envs.step([0, 0])
+    assert [len(frames) for frames in envs.render()] == [2, 2]
+
+
 def test_bad_input_changes_nothing():
     for arguments, message in [
         ({"num_envs": 0}, "num_envs is 0"),

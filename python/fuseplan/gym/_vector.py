@@ -23,6 +23,8 @@ Step = tuple[Observation, NDArray[np.float64], Flags, Flags, Info]
 _MOST_ENVS = 2**20
 # The cache is as large as those of this many single environments, at most.
 _MOST_CACHE_SHARES = 8
+# Gymnasium's way to ask for no time limit.
+_NO_LIMIT = -1
 _MODES = {"nextstep": "NextStep", "samestep": "SameStep", "disabled": "Disabled"}
 
 
@@ -49,9 +51,9 @@ class ScheduleVectorEnv(gymnasium.vector.SyncVectorEnv):
         self._threads = thread_request(threads)
         mode = getattr(autoreset_mode, "value", autoreset_mode)
         self._mode = _MODES[one_of(mode, _MODES, "autoreset_mode")]
-        if max_episode_steps is not None:
-            max_episode_steps = whole_between(max_episode_steps, "max_episode_steps")
-        self._most_steps = max_episode_steps
+        self._most_steps = None
+        if max_episode_steps not in (None, _NO_LIMIT):
+            self._most_steps = whole_between(max_episode_steps, "max_episode_steps")
         # `make_vec` used to hand this to `gymnasium.make`. There is no checker here to disable.
         arguments.pop("disable_env_checker", None)
 
