@@ -55,10 +55,17 @@ _AS_ANSWER = re.compile(r"(?i)(?:final (?:answer|action)(?: is)?|<answer|<action
 _MORE_IDS = re.compile(r"(?i)[ ,;+&|]{0,4}(?:(?:and|or|to|then) |- ?)?(?:[][]|\.\.|(?:op|t)? ?\d)")
 _OTHER_FIELD = re.compile(r"""[ ,;]{0,4}(?:(\w+) ?(?:=|: ?\[)|\s{1,4}(\w+)=\[|\s*"(\w+)": ?\[)""")
 _MENTIONS = {
-    "config": re.compile(r"(?i)\b(?:config|granularity|tile)[^.]{0,12}?[0-9] ?[,x]|\b[whk] ?="),
+    "config": re.compile(
+        r"(?i)\b(?:config|granularity|tile)[^.]{0,12}?[0-9] ?[,x]|\b[whk] ?="
+        r"|[0-9] ?[x*] ?[0-9]{1,20} ?[x*] ?[0-9]|\( ?(?:[0-9]{1,20} ?, ?){2}[0-9]{1,20} ?\)"
+    ),
     "retain": re.compile(r"(?i)\b(?:retain|keep)[^.]{0,15}?[0-9]"),
     "order": re.compile(r"""(?i)snake|\b(?:order|traversal)[ "=:]{0,3}\["""),
 }
+# A next line that is nothing but a field without its sign, such as `retain T2`.
+_BARE_FIELD = re.compile(
+    rf"(?im)[^\w\n]*\n[^\w\n]*(?:and )?(?:{_KEY}|keep) (?:{_WORDS}|{_LIST})[^\w\n]*$"
+)
 
 
 @dataclass(eq=False)
@@ -162,6 +169,8 @@ def _command(text: str, statement: _Statement) -> Command:
         raise malformed(f"{brief(key)} is not a field; the fields are {', '.join(_SPELLINGS)}")
     if _MORE_IDS.match(line):
         raise malformed(f"{brief(line.strip())} is left over; give each field one list in brackets")
+    if bare := _BARE_FIELD.match(after):
+        line = bare[0]
     for name, mention in _MENTIONS.items():
         if name not in statement.fields and mention.search(line):
             raise malformed(f"{name} seems to follow the action; write it inside, as in {FORMAT}")

@@ -64,6 +64,7 @@ def test_spellings_of_one_action(reply):
     ("fields", "expected"),
     [
         ("", {}),
+        ("\nRetain T2 next time, if it fits.", {}),
         ("config=auto retain=none order=[]", {}),
         ("config=[] retain=[] traversal=null", {}),
         ("order=Row-Snake", {"traversal_order": "row_snake"}),
@@ -124,6 +125,10 @@ def test_optional_fields(fields, expected):
         ('{"ops": [0], "why": "it fits", "retain": [2]}', "retain seems to follow"),
         ("SCHEDULE ops=[0], retaining T2", "retain seems to follow"),
         ("SCHEDULE ops=[0] using config 64x64x1", "config seems to follow"),
+        ("SCHEDULE ops=[0] (64x64x1)", "config seems to follow"),
+        ("SCHEDULE ops=[0] (64, 64, 1)", "config seems to follow"),
+        ("SCHEDULE ops=[0]\nretain T2", "retain seems to follow"),
+        ("SCHEDULE ops=[0]\n- config 64x64x1\nDone.", "config seems to follow"),
         ("SCHEDULE ops=[0]\nAlso:\nretain=[2]", "apart from"),
         ("retain=[2] SCHEDULE ops=[0]", "apart from"),
     ],
