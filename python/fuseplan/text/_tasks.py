@@ -1,6 +1,7 @@
 """Tasks, and the score of a latency on one."""
 
 import itertools
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -9,13 +10,15 @@ from fuseplan import generate
 from fuseplan._contest.models import Graph, native_graph
 from fuseplan._contest.search import NoScheduleError, greedy_schedule, solve, unfused_schedule
 from fuseplan._contest.simulate import evaluate
+from fuseplan._contest.stepper import ScheduleBuilder
 from fuseplan._values.checks import real_number, shown, whole_between
 from fuseplan._values.errors import FuseplanError
 
 UNFUSED_SCORE = 0.1
-# The unfused latency over the solver's: the least on a generated task, and what stands in for it on
-# a graph with less room, where the score would otherwise fall from 1 to 0.1 over next to nothing.
+# The least unfused latency of a generated task, over the solver's.
 LEAST_ROOM = 1.3
+# Totals that are added up in another order differ by less than this share.
+_ROUNDING = 1e-9
 
 
 class _Level(NamedTuple):
@@ -40,7 +43,8 @@ LEVELS = tuple(_LEVELS)
 class Task:
     """A graph, and the two latencies that fix its scores. It does not keep the solver's schedule.
 
-    `unfused_latency` is None if some op does not fit alone.
+    `unfused_latency` is of each op alone, or fused if it fits only so; None if no such schedule is
+    known.
     """
 
     graph: Graph
@@ -73,20 +77,17 @@ class Task:
         if solution.stop_reason == "interrupted":
             # A search cut short would make the task easier than it is anywhere else.
             raise KeyboardInterrupt
-        solved = solution.latency
-        try:
-            return cls(graph, solved, evaluate(graph, unfused_schedule(graph)).total_latency)
-        except NoScheduleError:
-            return cls(graph, solved, None)
+        return cls(graph, solution.latency, _unfused_latency(graph))
 
     def score(self, latency: float) -> float:
         """Of a finished schedule: 0.1 at the unfused latency, 1 at the solver's, linear between.
 
         Beyond either it goes as 1 / latency, so it is above 0, and above 1 for beating the solver.
+        Where the solver gains nothing on the unfused latency, it is the solver's over `latency`.
         """
-        latency, fast = _latency(latency, "latency"), self.solver_latency
-        slow = max(self.unfused_latency or 0.0, LEAST_ROOM * fast)
-        if latency <= fast:
+        latency = _latency(latency, "latency")
+        fast, slow = self.solver_latency, self.unfused_latency
+        if latency <= fast or slow is None or slow <= fast * (1 + _ROUNDING):
             return fast / latency
         if latency >= slow:
             return UNFUSED_SCORE * (slow / latency)
@@ -102,6 +103,15 @@ def _latency(value: float, place: str) -> float:
     if (latency := real_number(value, place)) <= 0:
         raise FuseplanError(f"{place} is {shown(value)}; it must be above 0")
     return latency
+
+
+def _unfused_latency(graph: Graph) -> float | None:
+    try:
+        return evaluate(graph, unfused_schedule(graph)).total_latency
+    except NoScheduleError:
+        # The steps that fixes suggest.
+        plain = ScheduleBuilder(graph).rollout(max_ops=1, limit=1)
+        return plain if math.isfinite(plain) else None
 
 
 @lru_cache(maxsize=1024)

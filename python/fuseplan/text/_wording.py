@@ -56,7 +56,7 @@ def graph_text(task: Task) -> str:
         lines.append(line)
     lines.append(f"outputs: {_tensors(graph.graph_output_tensor_ids)}")
     if task.unfused_latency is not None:
-        lines.append(f"Running each op alone takes {number(task.unfused_latency)}.")
+        lines.append(f"Running each op alone, where it fits, takes {number(task.unfused_latency)}.")
     return "\n".join(lines)
 
 

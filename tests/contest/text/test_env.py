@@ -59,7 +59,7 @@ def test_an_observation():
         "op 0: T3 8x32 = MatMul(T0,T1), cost 2000, read by op 1",
         "op 1: T4 8x16 = MatMul(T3,T2), cost 2000",
         "outputs: T4",
-        "Running each op alone takes 4,000.0.",
+        "Running each op alone, where it fits, takes 4,000.0.",
     ]
     assert "SCHEDULE ops=" in rules
     assert "replies left 8" in state

@@ -138,5 +138,8 @@ def test_the_last_reply_can_finish():
 
 
 def test_a_graph_without_an_unfused_schedule_is_scored():
-    env = env_for(RESHAPE, "ops=[0,1]")
-    assert (env.task.unfused_latency, env.score) == (None, 1)
+    assert env_for(RESHAPE, "ops=[0,1]").score == 1
+    env = env_for(RESHAPE)
+    while not env.done:
+        env.step(env.step(None).info["fix"])
+    assert (env.state.total_latency, env.score) == (env.task.unfused_latency, 0.1)

@@ -7,6 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import fuseplan as fp
+from contest.graphs.helpers import fits_unfused
 from fuseplan.testing import graphs
 from fuseplan.text import Command, Task, TextEnv, format_action, parse_action
 from support import two_matmuls
@@ -39,8 +40,9 @@ def test_the_scale():
     task = Task(fp.Graph.from_json(two_matmuls()), solver_latency=100, unfused_latency=300)
     scores = [task.score(latency) for latency in (50, 100, 200, 300, 600)]
     assert scores == pytest.approx([2, 1, 0.55, 0.1, 0.05])
-    for unfused in None, 100:
-        assert dataclasses.replace(task, unfused_latency=unfused).score(115) == pytest.approx(0.55)
+    assert dataclasses.replace(task, unfused_latency=102).score(101) == pytest.approx(0.55)
+    for unfused in None, 90, 100, 100 + 1e-12:
+        assert dataclasses.replace(task, unfused_latency=unfused).score(125) == pytest.approx(0.8)
 
 
 def test_the_solver_scores_1_and_the_unfused_schedule_a_tenth(task):
@@ -85,6 +87,17 @@ def test_copying_fixes_scores_as_the_unfused_schedule(task):
     while not env.done:
         env.step(env.step(f"SCHEDULE ops=[{last},{last}]").info["fix"])
     assert env.score == pytest.approx(0.1)
+
+
+@given(graphs(max_extent=6))
+def test_fixes_alone_score_a_tenth_however_little_the_solver_gains(graph):
+    task = solvable(graph)
+    assume(task.unfused_latency is not None)
+    env = TextEnv(task)
+    while not env.done:
+        env.step(env.step(None).info["fix"])
+    gains = task.solver_latency < task.unfused_latency * (1 - 1e-9)
+    assert env.score == pytest.approx(0.1 if gains else 1, abs=1e-6)
 
 
 def test_nothing_before_the_end_depends_on_the_solver(task):
@@ -137,7 +150,7 @@ def test_any_play_agrees_with_the_reference(graph, data):
             result = env.step(fix)
             assert result.info["error"] is None
             unasked = set(parse_action(fix).operation_ids) - set(command.operation_ids)
-            assert len(unasked - before.scheduled_op_ids) <= 1 or task.unfused_latency is None
+            assert len(unasked - before.scheduled_op_ids) <= 1 or not fits_unfused(graph)
         total += result.reward
 
     # Fixes alone lead from anywhere to the end.
