@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from fuseplan import generate
 from fuseplan._contest.models import Graph, native_graph
 from fuseplan._contest.search import NoScheduleError, greedy_schedule, solve, unfused_schedule
-from fuseplan._contest.simulate import evaluate
+from fuseplan._contest.simulate.evaluation import LATENCY_ROUNDING, evaluate
 from fuseplan._contest.stepper import ScheduleBuilder
 from fuseplan._values.checks import real_number, shown, whole_between
 from fuseplan._values.errors import FuseplanError
@@ -17,8 +17,6 @@ from fuseplan._values.errors import FuseplanError
 UNFUSED_SCORE = 0.1
 # The least unfused latency of a generated task, over the solver's.
 LEAST_ROOM = 1.3
-# Totals that are added up in another order differ by less than this share.
-_ROUNDING = 1e-9
 
 
 class _Level(NamedTuple):
@@ -87,7 +85,7 @@ class Task:
         """
         latency = _latency(latency, "latency")
         fast, slow = self.solver_latency, self.unfused_latency
-        if latency <= fast or slow is None or slow <= fast * (1 + _ROUNDING):
+        if latency <= fast or slow is None or slow <= fast * (1 + LATENCY_ROUNDING):
             return fast / latency
         if latency >= slow:
             return UNFUSED_SCORE * (slow / latency)

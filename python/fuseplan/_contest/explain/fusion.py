@@ -9,16 +9,13 @@ from fuseplan._contest.explain.wording import full_name
 from fuseplan._contest.models.graph import Graph, native_graph
 from fuseplan._contest.models.records import Operation
 from fuseplan._contest.models.schedule import Schedule, ScheduleLike, as_schedule
-from fuseplan._contest.simulate.evaluation import evaluate
+from fuseplan._contest.simulate.evaluation import LATENCY_ROUNDING, evaluate
 from fuseplan._native import fusion_attempts
 from fuseplan._report.wording import listed, shown
 from fuseplan._values.checks import index_below, whole_number
 from fuseplan._values.errors import FuseplanError
 from fuseplan._values.keys import near_miss
 from fuseplan._values.reprs import brief
-
-# Latencies this close, relative to their size, differ only by rounding.
-_SAME_LATENCY = 1e-9
 
 _Op = Operation | int | str
 
@@ -82,7 +79,7 @@ def why_not_fused(graph: Graph, schedule: ScheduleLike, op_a: _Op, op_b: _Op) ->
 def _reason(latency: float | None, current: float) -> str:
     if latency is None:
         return "forbidden"
-    if math.isclose(latency, current, rel_tol=_SAME_LATENCY):
+    if math.isclose(latency, current, rel_tol=LATENCY_ROUNDING):
         return "no_gain"
     return "slower" if latency > current else "faster"
 

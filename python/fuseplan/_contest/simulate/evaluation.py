@@ -9,6 +9,9 @@ from fuseplan._contest.simulate.packed import PackedSchedules, pack
 from fuseplan._native import evaluate_schedule
 from fuseplan._values.checks import thread_request
 
+# Latencies this close, relative to their size, differ only by rounding.
+LATENCY_ROUNDING = 1e-9
+
 
 def evaluate(graph: Graph, schedule: ScheduleLike) -> Report:
     """What a schedule costs. Raises `ScheduleError` for the first rule that it breaks."""

@@ -5,7 +5,7 @@ from dataclasses import astuple
 from typing import Any
 
 from fuseplan._contest.models import Action, Graph, HardwareSpec, Schedule
-from fuseplan._contest.simulate import evaluate
+from fuseplan._contest.simulate.evaluation import LATENCY_ROUNDING, evaluate
 from fuseplan._contest.sweep.task import Outcome, SolverSettings
 from fuseplan._grid.journal import digest
 from fuseplan._values.checks import as_list, real_number, shown
@@ -60,7 +60,7 @@ class SweepCodec:
         )
         schedule = Schedule(Action(*(entry[key] for key in _ACTION_KEYS)) for entry in entries)
         latency = evaluate(self._graph.with_hardware(hardware), schedule).total_latency
-        if not 0 <= bound <= latency * (1 + 1e-9):
+        if not 0 <= bound <= latency * (1 + LATENCY_ROUNDING):
             raise FuseplanError(
                 f"lower_bound is {shown(record['lower_bound'])}; it must be from 0 to the "
                 f"schedule's latency, {latency!r}"
