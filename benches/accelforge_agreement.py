@@ -14,7 +14,7 @@ from typing import Any
 
 import fuseplan.chip as fc
 from accelforge_peer import VERSION, Ask, Unavailable, add_python_option, installed, worker
-from fuseplan.chip._models.nodes import walk
+from fuseplan._core.chip.nodes import walk
 from fuseplan.chip.accelforge import ExportError, to_yaml
 from fuseplan.chip.accelforge._einsums import einsum_of
 from fuseplan.chip.accelforge._tree import Nest, Sequential, Storage, Temporal, Tree

@@ -10,7 +10,7 @@ from pathlib import Path
 import fuseplan as fp
 from common import require_release_build
 from fuseplan._cli import main as command
-from fuseplan._io.files import write_json
+from fuseplan._core.files import write_json
 from fuseplan._report.text import table
 
 Op = tuple[Sequence[int], Sequence[int]]

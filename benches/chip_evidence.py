@@ -15,8 +15,8 @@ from statistics import fmean
 
 import fuseplan.chip as fc
 from common import ROOT, require_release_build, shared
-from fuseplan.chip._calibrate.measurements import read_measurements
-from fuseplan.chip._calibrate.roofline import Roofline
+from fuseplan._studies.calibrate.measurements import read_measurements
+from fuseplan._studies.calibrate.roofline import Roofline
 
 CHIP = ROOT / "python" / "fuseplan" / "chip" / "chips" / "tpu-v6e.json"
 DATASHEET = {

@@ -17,8 +17,8 @@ from typing import NamedTuple
 import fuseplan.chip as fc
 from accelforge_peer import VERSION, Ask, Unavailable, add_python_option, installed, worker
 from common import require_release_build, shared
-from fuseplan.chip._models.expressions import Access, Index
-from fuseplan.chip._models.ops import Op
+from fuseplan._core.chip.expressions import Access, Index
+from fuseplan._core.chip.ops import Op
 from fuseplan.chip.accelforge import to_yaml
 
 TIME_LIMIT = 2.0

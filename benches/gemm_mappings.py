@@ -5,7 +5,7 @@ import itertools
 import random
 
 import fuseplan.chip as fc
-from fuseplan.chip._models.ops import Op
+from fuseplan._core.chip.ops import Op
 
 
 def random_mapping(rng: random.Random) -> fc.Mapping:

@@ -15,8 +15,8 @@ import numpy as np
 
 import fuseplan as fp
 from common import best_time, require_release_build
-from fuseplan._contest.models.problem_format import FlatProblem
-from fuseplan._io.files import write_json
+from fuseplan._core.contest.problem_format import FlatProblem
+from fuseplan._core.files import write_json
 from fuseplan._native import NativeGraph
 from fuseplan._report.text import table
 

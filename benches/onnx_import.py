@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 
 import fuseplan as fp
 from common import best_time, require_release_build, shared
-from fuseplan import _onnx
+from fuseplan._onnx.reader import walk as reader
 
 SOLVE_SECONDS = 10
 
@@ -43,7 +43,7 @@ def measure(model: str, tokens: int, out: Path) -> None:
 def measure_reading(batch: int, new: int, past: int) -> None:
     model = shared("models", "llama-8b.onnx")
     dims = {"batch": batch, "seq": new, "past": past, "total": new + past}
-    seconds = best_time(lambda: _onnx.read(model, dims), repeats=3, clock=time.process_time)
+    seconds = best_time(lambda: reader.read(model, dims), repeats=3, clock=time.process_time)
     print(f"Llama-8B, batch {batch}, {new} new and {past} cached tokens: read in {seconds:.2f} s")
 
 

@@ -4,9 +4,9 @@ from typing import Any, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseplan._contest.explain import ExplainedSubgraph
-from fuseplan._contest.models.problem_format import FlatProblem
-from fuseplan._contest.models.records import (
+from fuseplan._core.chip import solve as _solve
+from fuseplan._core.contest.problem_format import FlatProblem
+from fuseplan._core.contest.records import (
     Action,
     ConfigLike,
     HardwareSpec,
@@ -15,10 +15,11 @@ from fuseplan._contest.models.records import (
     Traversal,
     TraversalLike,
 )
-from fuseplan._contest.search.solve import Found, Settings
-from fuseplan._contest.stepper.candidate import Candidate
-from fuseplan._stopping import StopRules
-from fuseplan.chip import Chip, Cost, _solve
+from fuseplan._core.contest.schedule_builder import Candidate
+from fuseplan._core.contest.solve import Found, Settings
+from fuseplan._core.stopping import StopRules
+from fuseplan._report.contest import ExplainedSubgraph
+from fuseplan.chip import Chip, Cost
 from fuseplan.pipeline._monte_carlo import Draws
 
 __all__ = [

@@ -4,11 +4,11 @@ An activation has a row for each token and a column for each feature. A block ma
 weights, starts the names of what it adds with `name`, and leaves layers to the caller.
 """
 
-from fuseplan import _flops as flops
-from fuseplan._contest.graphs.checks import extent, text
-from fuseplan._contest.graphs.graph_builder import GraphBuilder
-from fuseplan._contest.models import Tensor
-from fuseplan._values.errors import ProblemError
+from fuseplan._core import flops
+from fuseplan._core.contest import Tensor
+from fuseplan._core.contest.builder_checks import extent, text
+from fuseplan._core.contest.graph_builder import GraphBuilder
+from fuseplan._core.errors import ProblemError
 
 __all__ = ["attention", "gated_mlp", "layer_norm", "linear", "mlp", "softmax", "transformer_layer"]
 

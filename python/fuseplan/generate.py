@@ -7,12 +7,12 @@ from numbers import Integral
 from typing import Literal, TypeVar
 
 from fuseplan import blocks
-from fuseplan._contest.graphs.checks import extent
-from fuseplan._contest.graphs.graph_builder import GraphBuilder
-from fuseplan._contest.graphs.profile import HardwareProfile
-from fuseplan._contest.graphs.trim import keep_ops
-from fuseplan._contest.models import Graph, Tensor
-from fuseplan._values.errors import ProblemError
+from fuseplan._core.contest import Graph, Tensor
+from fuseplan._core.contest.builder_checks import extent
+from fuseplan._core.contest.graph_builder import GraphBuilder
+from fuseplan._core.contest.profile import HardwareProfile
+from fuseplan._core.contest.trim import keep_ops
+from fuseplan._core.errors import ProblemError
 
 __all__ = ["FAMILIES", "graph"]
 

@@ -14,10 +14,10 @@ from hypothesis import given, settings
 import fuseplan as fp
 import fuseplan.chip as fc
 from chip.explained import EDGE, chain, decoder, one_by_one, workload_of
+from fuseplan._report.chip.render import trace as tracing
+from fuseplan._report.chip.render.nest import short_names
+from fuseplan._report.chip.render.units import amount, joules, room
 from fuseplan.chip import testing
-from fuseplan.chip._explain.render import trace as tracing
-from fuseplan.chip._explain.render.nest import short_names
-from fuseplan.chip._explain.render.units import amount, joules, room
 
 HOSTILE = "</pre><script>alert(1)</script>\x1b[2J\n\"'&é\ud800"
 

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 import fuseplan.chip as fc
 from chip.importing import Net, einsums, operations, rms_norm, rotary
-from fuseplan import _flops as flops
+from fuseplan._core import flops
 
 ROOT_2, TANH_FACTOR = math.sqrt(2), math.sqrt(2 / math.pi)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from fuseplan.chip._models.functions import FUNCTIONS
+from fuseplan._core.chip.functions import FUNCTIONS
 from support import ROOT
 
 

@@ -9,8 +9,8 @@ from hypothesis import Phase, given, settings
 import fuseplan as fp
 import fuseplan.chip as fc
 from chip.checks import verdict
+from fuseplan._core.chip.chip import DATAFLOWS
 from fuseplan.chip import testing
-from fuseplan.chip._models.chip import DATAFLOWS
 from fuseplan.chip.reference._rules import checked_kernels
 from fuseplan.chip.reference._unroll import Open, unrolled
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import fuseplan as fp
-from fuseplan._io import files
-from fuseplan._io.json_text import parse_json
+from fuseplan._core import files
+from fuseplan._core.json_text import parse_json
 from support import fused_schedule, run_python, two_matmuls
 
 READERS = [
@@ -108,7 +108,7 @@ def test_a_kill_while_writing_keeps_the_old_file(tmp_path):
     path.write_text("old")
     script = """
 import os, signal, sys
-from fuseplan._io.files import write_atomically
+from fuseplan._core.files import write_atomically
 os.fsync = lambda descriptor: os.kill(os.getpid(), signal.SIGKILL)
 write_atomically(sys.argv[1], "new")
 """

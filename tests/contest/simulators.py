@@ -5,7 +5,7 @@ import random
 import pytest
 
 import fuseplan as fp
-from fuseplan._dice import Dice
+from fuseplan._core.dice import Dice
 from fuseplan.reference import _legality as rules
 from fuseplan.reference._latency import latency
 from fuseplan.reference._subgraph import TiledAction

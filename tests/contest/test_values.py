@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 import fuseplan as fp
-from fuseplan._values.extras import require
+from fuseplan._core.extras import require
 from support import fused_schedule, run_python, two_matmuls
 
 GRAPH = fp.Graph.from_json(two_matmuls(op_names=["a" * 1000, None]))

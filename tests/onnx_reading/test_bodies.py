@@ -5,15 +5,15 @@ import onnx
 import pytest
 
 import fuseplan as fp
-from fuseplan import _onnx
-from fuseplan._onnx.layers import layers
+from fuseplan._onnx.reader import walk as reader
+from fuseplan._onnx.reader.layers import layers
 from onnx_reading.onnx_models import Model, parsed
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) / 10
 
 
 def run(model, x=X):
-    network = _onnx.read(model, {})
+    network = reader.read(model, {})
     return network.evaluate(network.outputs, {"x": x})
 
 
@@ -36,7 +36,7 @@ def test_a_function_keeps_its_own_opset():
         "(float[2,3,4] x) => (y) { y = local.old(x) }",
         (11, "old (p) => (q) { r = ReduceSum<axes = [1]>(p)\n q = Unsqueeze<axes = [0]>(r) }"),
     )
-    assert [node.opset for node in _onnx.read(model, {}).nodes] == [11, 11]
+    assert [node.opset for node in reader.read(model, {}).nodes] == [11, 11]
     np.testing.assert_allclose(run(model)[0], X.sum(1, keepdims=True)[None], rtol=1e-6)
 
 
@@ -72,7 +72,7 @@ def test_nodes_may_come_in_any_order():
 def test_a_cycle_is_refused():
     model = parsed("(float[2,3,4] x) => (y) { y = Add(x, t)\n t = Neg(y) }")
     with pytest.raises(fp.ProblemError, match=r"\(Neg\): it reads 'y', .* cycle"):
-        _onnx.read(model, {})
+        reader.read(model, {})
 
 
 def test_what_no_output_needs_may_be_anything():
@@ -80,7 +80,7 @@ def test_what_no_output_needs_may_be_anything():
         "(float[2,3,4] x) => (y) { odd = local.Unknown(x)\n y = local.first(x, odd) }",
         (21, "first (p, unread) => (q) { n = NonZero(p)\n q = Neg(p) }"),
     )
-    assert [node.op_type for node in _onnx.read(model, {}).nodes] == ["Neg"]
+    assert [node.op_type for node in reader.read(model, {}).nodes] == ["Neg"]
     assert [dict(c) for c in fp.from_onnx(model).dropped.values()] == [{"Unknown": 1, "NonZero": 1}]
 
 
@@ -132,7 +132,7 @@ def test_a_function_s_nodes_are_in_their_caller_s_layer():
     model.functions[0].node[0].name = "/act/Relu"
     for at, node in enumerate(model.graph.node):
         node.name = f"/blocks.{at}/Block"
-    assert layers(_onnx.read(model, {})) == ["blocks.0", "blocks.1"]
+    assert layers(reader.read(model, {})) == ["blocks.0", "blocks.1"]
 
 
 def test_a_loaded_model_is_never_serialised(monkeypatch):
@@ -161,7 +161,7 @@ SQUEEZE = """(float[2,n,4] x) => (y) <int64[1] one = {1}> {
 
 @pytest.mark.parametrize(("n", "shape", "macs"), [(1, (2, 3), 24), (5, (2, 5, 4), 0)])
 def test_an_if_that_shapes_decide(n, shape, macs):
-    assert _onnx.read(parsed(SQUEEZE), {"n": n}).facts["y"].shape == shape
+    assert reader.read(parsed(SQUEEZE), {"n": n}).facts["y"].shape == shape
     imported = fp.from_onnx(parsed(SQUEEZE), {"n": n})
     assert imported.matmul_macs == macs
     assert {"If": 2 if macs else 1} in [dict(counts) for counts in imported.dropped.values()]
@@ -188,7 +188,7 @@ def test_a_branch_in_a_function_sees_its_inputs_and_attributes():
 def test_an_importer_chooses_which_ops_give_way_to_their_definitions():
     m = Model()
     model = m.done(m.Softmax(m.Gelu(m.input("x", *X.shape), approximate="tanh")))
-    network = _onnx.read(model, {}, lambda node: node.op_type != "Gelu")
+    network = reader.read(model, {}, lambda node: node.op_type != "Gelu")
     *parts, softmax = network.nodes
     assert {part.origin for part in parts} == {network.own_nodes[0]}
     assert "Tanh" in {part.op_type for part in parts}
@@ -204,7 +204,7 @@ def test_constants_are_evaluated_on_demand(tmp_path):
     path = tmp_path / "model.onnx"
     model = m.done(m.MatMul(m.input("x", 2, 4), unpacked))
     onnx.save(model, path, save_as_external_data=True, location="data.bin", size_threshold=100)
-    network = _onnx.read(path, {})
+    network = reader.read(path, {})
     assert (network.facts[unpacked].constant, network.facts[unpacked].value) == (True, None)
     assert [node.op_type for node in network.computed()] == ["MatMul"]
     np.testing.assert_array_equal(network.evaluate([unpacked])[0], weight / 2)

@@ -8,8 +8,8 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import fuseplan as fp
-from fuseplan import _onnx
-from fuseplan._contest.importer.rules import RULES
+from fuseplan._onnx.contest.rules import RULES
+from fuseplan._onnx.reader import walk as reader
 from onnx_reading import onnx_models
 from onnx_reading.onnx_models import Model
 from onnx_reading.standard_cases import standard_cases
@@ -54,7 +54,7 @@ def test_shapes(case):
     opset, write, expected = CASES[case]
     m = Model(opset)
     model = m.done(write(m, m.input("x", *SHAPE)))
-    assert _onnx.read(model, {}).nodes[-1].shape == expected
+    assert reader.read(model, {}).nodes[-1].shape == expected
     graph = fp.from_onnx(model).graph
     assert [graph.tensors[t].size for t in graph.graph_output_tensor_ids] == [np.prod(expected)]
 
@@ -78,7 +78,7 @@ def test_equal_nodes_are_worked_out_once(monkeypatch):
             x = m.Reshape(m.linear(x, 8, 8), m.Concat(m.size(x, 0), [-1], axis=0))
         with monkeypatch.context() as patch:
             patch.setattr(onnx.shape_inference, "infer_node_outputs", spy(calls))
-            _onnx.read(m.done(x), {})
+            reader.read(m.done(x), {})
         return len(calls)
 
     def spy(calls, infer=onnx.shape_inference.infer_node_outputs):
@@ -89,7 +89,7 @@ def test_equal_nodes_are_worked_out_once(monkeypatch):
 
 def test_reading_leaves_a_loaded_model_alone():
     model = onnx_models.decoder()
-    _onnx.read(model, {"batch": 1, "tokens": 4})
+    reader.read(model, {"batch": 1, "tokens": 4})
     assert model == onnx_models.decoder()
 
 
@@ -97,7 +97,7 @@ def is_true_cause(message, model):
     blamed = re.match(r"node .*?\((\w+)\)(?: in .*?\))?(?:, at its (\w+))?: (.*)", message)
     if not blamed:
         if "nothing to schedule" in message:
-            facts = (network := _onnx.read(model, {})).facts
+            facts = (network := reader.read(model, {})).facts
             return all(facts[name].constant or not facts[name].size for name in network.outputs)
         return not all(info.type.HasField("tensor_type") for info in model.graph.input)
     op, cause = blamed[2] or blamed[1], blamed[3]
@@ -121,7 +121,7 @@ def test_each_of_onnx_s_own_cases_has_its_shapes_or_is_refused_for_a_true_cause(
         except fp.ProblemError as error:
             refusal = str(error)
         else:
-            network, refusal, imported = _onnx.read(model, dims), None, imported + 1
+            network, refusal, imported = reader.read(model, dims), None, imported + 1
             shapes = [tuple(y.dims) if isinstance(y, TensorProto) else y.shape for y in outputs]
             assert [network.facts[name].shape for name in network.outputs] == shapes
         assert refusal is None or is_true_cause(refusal, model), model.graph.name

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fuseplan as fp
-from fuseplan import _onnx
-from fuseplan._onnx.windows import windows
+from fuseplan._onnx.reader import walk as reader
+from fuseplan._onnx.reader.windows import windows
 from onnx_reading.onnx_models import Model
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -104,7 +104,7 @@ def runs(write, count):
 @pytest.mark.parametrize("write", [pool, convolution, transposed_convolution, resize])
 def test_shapes_are_those_that_run(write):
     for model, _, y in runs(write, 400):
-        assert _onnx.read(model, {}).nodes[-1].shape == y.shape, model.graph
+        assert reader.read(model, {}).nodes[-1].shape == y.shape, model.graph
         if y.size:
             graph = fp.from_onnx(model).graph
             assert sum(graph.tensors[t].size for t in graph.graph_output_tensor_ids) == y.size
@@ -113,14 +113,14 @@ def test_shapes_are_those_that_run(write):
 def test_a_dilated_pool_with_same_padding_keeps_its_size():
     m = Model()
     y = m.MaxPool(m.input("x", 1, 2, 9), kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER")
-    (window,) = windows(_onnx.read(m.done(y), {}).nodes[-1])
+    (window,) = windows(reader.read(m.done(y), {}).nodes[-1])
     assert (window.before, window.size, window.after) == (2, 9, 2)
 
 
 @pytest.mark.parametrize("write", [convolution, transposed_convolution])
 def test_windows_meet_the_elements_that_run(write):
     for model, x, y in runs(write, 150):
-        node = _onnx.read(model, {}).nodes[-1]
+        node = reader.read(model, {}).nodes[-1]
         # The weights are all ones, so each axis is a sum over its taps, apart from the others.
         expected = x[0, : 2 // node.attribute("group")].sum(0)
         for axis, w in enumerate(windows(node)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fuseplan._values.interrupts import hold_interrupts
+from fuseplan._core.interrupts import hold_interrupts
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 
 from fuseplan._cli.output import BAD_INPUT, ILLEGAL, UsageError, print_json
 from fuseplan._cli.parser import parse_arguments
-from fuseplan._contest.models import ScheduleError
-from fuseplan._contest.search import NoScheduleError
-from fuseplan._io.files import is_standard_output
-from fuseplan._report.text import printable
-from fuseplan._values.errors import FuseplanError, MissingExtraError, ProblemError
+from fuseplan._core.contest import ScheduleError
+from fuseplan._core.contest.solve import NoScheduleError
+from fuseplan._core.errors import FuseplanError, MissingExtraError, ProblemError
+from fuseplan._core.files import is_standard_output
+from fuseplan._core.values import printable
 
 # As a shell reports death by SIGINT and SIGPIPE.
 _INTERRUPTED = 130

@@ -8,11 +8,11 @@ from fuseplan import chip as fc
 from fuseplan._cli.dims import add_dims, given_dims
 from fuseplan._cli.output import UsageError
 from fuseplan._cli.search_options import add_limits
-from fuseplan._io.files import read_json
-from fuseplan._report.text import printable
-from fuseplan._values.errors import FuseplanError, placed
-from fuseplan.chip._models.errors import malformed
-from fuseplan.chip._solve import OBJECTIVES
+from fuseplan._core.chip.errors import malformed
+from fuseplan._core.chip.solve import OBJECTIVES
+from fuseplan._core.errors import FuseplanError, placed
+from fuseplan._core.files import read_json
+from fuseplan._core.values import printable
 
 _WIDTHS = ("weight", "activation", "cache")
 

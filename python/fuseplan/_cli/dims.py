@@ -4,7 +4,7 @@ import argparse
 import re
 
 from fuseplan._cli.output import UsageError
-from fuseplan._values.errors import FuseplanError
+from fuseplan._core.errors import FuseplanError
 
 _BINDING = re.compile(r"\s*(\S.*?)\s*=\s*(\d{1,100})\s*")
 

@@ -8,9 +8,9 @@ from typing import Any, Protocol, TextIO, TypeVar
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._cli.output_files import check_outputs
 from fuseplan._cli.status_line import status_line
-from fuseplan._grid.errors import SweepInterrupted
-from fuseplan._grid.plot import plot_format
-from fuseplan._report.text import printable
+from fuseplan._core.values import printable
+from fuseplan._studies.errors import SweepInterrupted
+from fuseplan._studies.plot import plot_format
 
 
 class _Table(Protocol):

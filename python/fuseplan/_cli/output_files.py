@@ -5,8 +5,8 @@ import sys
 from collections.abc import Mapping
 from typing import TextIO
 
-from fuseplan._io.files import check_writable, is_standard_output, is_stream
-from fuseplan._values.errors import FuseplanError
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.files import check_writable, is_standard_output, is_stream
 
 _Paths = Mapping[str, str | None]
 """By the argument's name; None if it was not given."""

@@ -1,13 +1,9 @@
-"""Reads an ONNX model into a flat list of standard nodes, with the shape of every tensor.
+"""From an ONNX model to a workload. Only `entry` and `result` can be imported without `onnx`.
 
-This package needs `onnx`, and knows nothing of what an importer makes of the nodes. `reader` has
-the one pass that does the work; `model` opens the file, `bodies` and `runtime_ops` say what a
-call stands for, and `inference` and `windows` give a node's results.
+`lowering` has the `rules` turn each node into values of a `graph`, and `ops` turns that into ops.
 """
 
-from fuseplan._onnx.facts import Fact
-from fuseplan._onnx.network import Network
-from fuseplan._onnx.node import Node
-from fuseplan._onnx.reader import read
+from fuseplan._onnx.entry import from_onnx
+from fuseplan._onnx.result import WorkloadImport
 
-__all__ = ["Fact", "Network", "Node", "read"]
+__all__ = ["WorkloadImport", "from_onnx"]

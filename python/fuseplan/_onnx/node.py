@@ -1,133 +1,108 @@
-"""One node of a model, with its attributes and the facts about its tensors at hand."""
+"""One ONNX node as a rule sees it, and the table of rules."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import onnx
-from onnx import AttributeProto, NodeProto
+import numpy as np
 
-from fuseplan._onnx.facts import Fact, Shape
-from fuseplan._values.errors import ProblemError
+from fuseplan._core.chip.functions import FUNCTIONS, OPAQUE
+from fuseplan._core.errors import ProblemError
+from fuseplan._onnx import reader, treatments
+from fuseplan._onnx.elements import Element, element_of
+from fuseplan._onnx.graph import views
+from fuseplan._onnx.graph.arithmetic import (
+    Argument,
+    apply,
+    formula,
+    interpreted,
+    number_in,
+    reduce,
+)
+from fuseplan._onnx.graph.terms import Array, Recipe, Source, Term
+from fuseplan._onnx.reader.treatments import RuleTable
+from fuseplan._onnx.tensors import Tensors
 
-STANDARD = ("", "ai.onnx")
 
-# What code that trusts a node raises for a malformed one, which shape inference often lets by.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+class Operator(reader.Node):
+    """`node[i]` is the value of input `i`. A rule may replace `treatment` with a truer one."""
 
+    def __init__(self, node: reader.Node, tensors: Tensors) -> None:
+        super().__init__(**vars(node))
+        self._tensors = tensors
+        self.treatment = RULES[node.op_type][1]
 
-@dataclass(eq=False)
-class Node:
-    """An input or output that is left out has the name "".
+    def __getitem__(self, at: int) -> Term:
+        if not self.has(at):
+            shape = list(self.fact(at).shape)
+            raise ProblemError(f"its input {self.inputs[at]!r} is empty, of shape {shape}")
+        return self._tensors[self.inputs[at]]
 
-    `proto` is the node as it was written, so its tensors' names may be those of a function's body.
-    `parent` is the call, `If` or expanded op that holds it. A node is the model's `own` unless it
-    is part of an expansion. `number` counts the model's own nodes, and is shared by their parts.
-    """
+    def given(self, *positions: int) -> list[Term]:
+        """The inputs at `positions`, or all, less those that are left out or empty."""
+        return [self[at] for at in positions or range(len(self.inputs)) if self.has(at)]
 
-    op_type: str
-    opset: int
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    attributes: Mapping[str, AttributeProto] = field(repr=False)
-    facts: Mapping[str, Fact] = field(repr=False)
-    proto: NodeProto = field(repr=False)
-    parent: Node | None = field(repr=False)
-    own: bool
-    number: int = 0
+    def parts(self, *positions: int) -> list[Term]:
+        """As `given`, but with those that are empty."""
+        names = [self.inputs[at] for at in positions if at < len(self.inputs)]
+        return [self._tensors[name] for name in (names if positions else self.inputs) if name]
 
-    @property
-    def origin(self) -> Node:
-        """The model's own node that this one is, or is part of."""
-        return self if self.own or not self.parent else self.parent.origin
+    def scalar(self, at: int, default: float) -> Argument:
+        return views.reshape(self[at], ()) if self.has(at) else default
 
-    @property
-    def name(self) -> str:
-        if self.origin is not self:
-            return f"{self.origin.name}.{self.op_type}"
-        if not self.proto.name:
-            return f"{self.op_type}_{self.number}"
-        return f"{self.proto.name}__{self.number}" if self.parent else str(self.proto.name)
-
-    @property
-    def output_shapes(self) -> list[Shape]:
-        return [self.facts[name].shape if name in self.facts else () for name in self.outputs]
+    def element(self, at: int) -> Element:
+        return element_of(self.fact(at).element)
 
     @property
-    def shape(self) -> Shape:
-        """Of the first output."""
-        return self.facts[self.outputs[0]].shape
+    def result(self) -> Element:
+        return element_of(self.facts[next(filter(None, self.outputs))].element)
 
-    @property
-    def is_constant(self) -> bool:
-        return all(self.facts[name].constant for name in self.outputs if name in self.facts)
+    def known(self, at: int) -> Array | None:
+        """The elements of input `at`, if it is a constant that is quick to compute."""
+        fact = self.fact(at)
+        if fact.value is None and fact.constant and self._tensors.is_quick(self.inputs[at]):
+            with contextlib.suppress(ProblemError):
+                return self._tensors.network.evaluate([self.inputs[at]])[0]
+        return fact.value
 
-    def fact(self, at: int) -> Fact:
-        return self.facts[self.inputs[at]]
+    def table(self, label: str, shape: Sequence[int], recipe: Recipe, bits: int | None) -> Term:
+        """A weight that the model does not hold."""
+        name = f"{next(filter(None, self.outputs))}:{label}"
+        return self._tensors.derived(name, tuple(shape), recipe, bits)
 
-    def has(self, at: int) -> bool:
-        """Whether input `at` is given, and holds anything."""
-        return at < len(self.inputs) and bool(self.inputs[at]) and self.fact(at).size > 0
+    def folded(self, label: str, text: str, **names: Term) -> Term:
+        """A `formula`, which is worked out ahead of time if it is one of plain weights."""
+        weights = {name: weight for name, x in names.items() if (weight := _reshaped_weight(x))}
+        if len(weights) < len(names) or None not in map(number_in, names.values()):
+            return formula(text, **names)
 
-    def constant(self, at: int) -> list[Any] | None:
-        """The elements of input `at`, if they are known."""
-        value = self.fact(at).value
-        return None if value is None else list(value.ravel().tolist())
+        def recipe(fetch: Callable[[Source], Array]) -> Array:
+            arrays = {n: fetch(x).astype(float).reshape(names[n].shape) for n, x in weights.items()}
+            return np.asarray(interpreted(text, arrays, lambda f, *x: FUNCTIONS[f].apply(*x)))
 
-    def attribute(self, name: str, default: Any = None) -> Any:
-        """A number, a `str`, a list, or a protobuf message."""
-        if name not in self.attributes:
-            return default
-        value = onnx.helper.get_attribute_value(self.attributes[name])
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
+        shape = np.broadcast_shapes(*(x.shape for x in names.values()))
+        return self.table(label, shape, recipe, None)
 
-    def integers(self, name: str, at: int) -> list[int] | None:
-        """What old opsets give as the attribute `name` and newer ones as input `at`."""
-        return self.constant(at) if self.has(at) else self.attribute(name)
+    def opaque(self, operations: float, *arguments: Term) -> Term:
+        """Costs `operations` at each point, reads the arguments there, and cannot be run."""
+        self.treatment = treatments.OPAQUE
+        return apply(OPAQUE, float(operations), *arguments)
 
-    def axis(self, default: int) -> int:
-        return self.axes([self.attribute("axis", default)])[0]
+    def summary(self, operations: float, x: Term, axes: Sequence[int] | None = None) -> Term:
+        """Stands for reading all of `x`, or of its `axes`, in a way that no index describes."""
+        whole = reduce("max", self.opaque(operations, x), axes or range(x.rank))
+        return whole if axes else views.reshape(whole, ())
 
-    def axes(self, axes: Sequence[int]) -> list[int]:
-        """Axes of the first input, counted from the front."""
-        rank = len(self.fact(0).shape)
-        if not all(-rank <= axis < rank for axis in axes):
-            raise ProblemError(f"its input has {rank} axes, so {list(axes)} is out of range")
-        return [axis % rank for axis in axes]
 
-    def standalone(self) -> NodeProto:
-        """The node with its tensors' real names, and the attributes that its caller gave."""
-        proto = NodeProto(op_type=self.op_type, input=self.inputs, output=self.outputs)
-        proto.domain = "" if self.proto.domain in STANDARD else self.proto.domain
-        for name, attribute in self.attributes.items():
-            proto.attribute.append(attribute)
-            proto.attribute[-1].name = name
-        return proto
+def _reshaped_weight(x: Term) -> Source | None:
+    core = views.beneath(x)
+    if isinstance(core, Source) and core.constant and core.size == x.size:
+        return core if views.reshape(core, x.shape) is x else None
+    return None
 
-    def blamed(self, error: Exception) -> ProblemError:
-        """`error`, with this node's place in the model in front."""
-        outermost = origin = self.origin
-        while outermost.parent:
-            outermost = outermost.parent
-        place = origin._label()
-        if outermost is not origin:
-            place += f" in {outermost._label()}"
-        if origin is not self:
-            place += f", at its {self.op_type}"
-        if isinstance(error, ProblemError):
-            return ProblemError(f"{place}: {error}")
-        return ProblemError(f"{place}: its inputs and attributes do not fit together ({error})")
 
-    @contextlib.contextmanager
-    def blame(self) -> Iterator[None]:
-        try:
-            yield
-        except MALFORMED as error:
-            raise self.blamed(error) from error
+Rule = Callable[[Operator], Term | Sequence[Term]]
 
-    def _label(self) -> str:
-        unnamed = f"number {self.number}, which makes {list(self.proto.output)}"
-        return f"node {repr(self.proto.name) if self.proto.name else unnamed} ({self.op_type})"
+RULES = RuleTable[Rule]()
+rule = RULES.rule

@@ -2,12 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-
-def printable(text: str) -> str:
-    """Escapes control characters other than newlines, so that a name cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+from fuseplan._core.values import printable
 
 
 def number(value: float) -> str:

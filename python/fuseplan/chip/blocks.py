@@ -8,13 +8,13 @@ convolution. The call that is wrong raises `WorkloadError`, and changes nothing.
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from fuseplan._values.checks import as_list, real_between, whole_between
-from fuseplan._values.errors import placed
-from fuseplan._values.reprs import brief
-from fuseplan.chip._models import op_checks
-from fuseplan.chip._models.errors import WorkloadError
-from fuseplan.chip._models.expressions import Index, quoted
-from fuseplan.chip._models.workload import WorkloadBuilder
+from fuseplan._core.checks import as_list, real_between, whole_between
+from fuseplan._core.chip import op_checks
+from fuseplan._core.chip.errors import WorkloadError
+from fuseplan._core.chip.expressions import Index, quoted
+from fuseplan._core.chip.workload import WorkloadBuilder
+from fuseplan._core.errors import placed
+from fuseplan._core.values import brief
 
 __all__ = ["attention", "convolution", "gated_mlp", "layer_norm", "linear", "rms_norm"]
 

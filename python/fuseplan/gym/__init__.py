@@ -1,6 +1,6 @@
 """Scheduling as a Gymnasium environment. Importing this registers `fuseplan/Schedule-v0`."""
 
-from fuseplan._values.extras import require as _require
+from fuseplan._core.extras import require as _require
 
 _require("gymnasium", extra="gym", feature="fuseplan.gym")
 

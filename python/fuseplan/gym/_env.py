@@ -9,11 +9,11 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseplan._contest.models import Action, Graph, Schedule
-from fuseplan._contest.stepper import Candidate
+from fuseplan._core.contest import Action, Graph, Schedule
+from fuseplan._core.contest.schedule_builder import Candidate
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.values import brief
 from fuseplan._native import NativeEpisode
-from fuseplan._values.errors import FuseplanError
-from fuseplan._values.reprs import brief
 from fuseplan.gym._render import episode_frame, episode_text
 from fuseplan.gym._rules import CACHE_BYTES, Graphs, Source, Task, read_graphs, source_of
 from fuseplan.gym._spaces import Features, Observation

@@ -6,9 +6,9 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseplan._contest.explain.wording import ACTION_COLUMNS, action_cells
-from fuseplan._contest.models import Graph
-from fuseplan._contest.stepper import Candidate
+from fuseplan._core.contest import Graph
+from fuseplan._core.contest.schedule_builder import Candidate
+from fuseplan._report.contest.wording import ACTION_COLUMNS, action_cells
 from fuseplan._report.text import id_list, number, table
 
 # In pixels. Video encoders want a frame whose sides are multiples of 16.

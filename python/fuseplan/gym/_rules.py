@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fuseplan import generate
-from fuseplan._contest.models.graph import Graph, native_graph
-from fuseplan._contest.stepper.schedule_builder import checked_breadth
-from fuseplan._io.files import StrPath
+from fuseplan._core.checks import as_list, one_of, shown, whole_between
+from fuseplan._core.contest.graph import Graph, native_graph
+from fuseplan._core.contest.schedule_builder import checked_breadth
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.files import StrPath
 from fuseplan._native import NativeRules, NativeTask, graph_extents
-from fuseplan._values.checks import as_list, one_of, shown, whole_between
-from fuseplan._values.errors import FuseplanError
 from fuseplan.gym._spaces import Extents, Layout
 
 Graphs: TypeAlias = Graph | StrPath | Sequence[Graph | StrPath]

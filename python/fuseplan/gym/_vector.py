@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
+from fuseplan._core.checks import one_of, shown, thread_request, whole_between
+from fuseplan._core.errors import FuseplanError
 from fuseplan._native import NativeBatch
-from fuseplan._values.checks import one_of, shown, thread_request, whole_between
-from fuseplan._values.errors import FuseplanError
 from fuseplan.gym._env import Info, ScheduleEnv
 from fuseplan.gym._rules import Graphs, Task
 from fuseplan.gym._spaces import Features, Observation

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from fuseplan._values import checks
+from fuseplan._core import checks
 from fuseplan.pipeline._errors import PipelineError
 
 # No sum over a plan's ops, nor its square, can then overflow.

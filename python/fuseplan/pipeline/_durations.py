@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseplan._values.checks import as_list, shown
-from fuseplan._values.frozen import FrozenDict
-from fuseplan._values.reprs import brief_fields
+from fuseplan._core.checks import as_list, shown
+from fuseplan._core.values import FrozenDict, brief_fields
 from fuseplan.pipeline._checks import check_type, not_negative
 from fuseplan.pipeline._errors import PipelineError
 from fuseplan.pipeline._ops import KINDS, Op, OpKind, as_op

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fuseplan._values.errors import FuseplanError
+from fuseplan._core.errors import FuseplanError
 
 
 class PipelineError(FuseplanError):

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from fuseplan._values.frozen import FrozenDict, Immutable
-from fuseplan._values.reprs import brief_fields
+from fuseplan._core.values import FrozenDict, Immutable, brief_fields
 from fuseplan.pipeline._ops import KINDS, OpKind
 from fuseplan.pipeline._plan import Plan
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseplan._values.frozen import Immutable
+from fuseplan._core.values import Immutable
 from fuseplan.pipeline._checks import not_negative, one_of, whole
 from fuseplan.pipeline._durations import Durations, Floats, op_times
 from fuseplan.pipeline._errors import PipelineError

@@ -4,7 +4,7 @@ import enum
 import re
 from typing import NamedTuple
 
-from fuseplan._values.checks import shown
+from fuseplan._core.checks import shown
 from fuseplan.pipeline._checks import one_of, whole
 from fuseplan.pipeline._errors import PipelineError
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseplan._io.files import StrPath, read_json, write_json
+from fuseplan._core.checks import as_list, shown
+from fuseplan._core.files import StrPath, read_json, write_json
+from fuseplan._core.keys import lenient_object, require_version
+from fuseplan._core.values import Immutable
 from fuseplan._native import MAX_PLAN_OPS, NativePlan
-from fuseplan._values.checks import as_list, shown
-from fuseplan._values.frozen import Immutable
-from fuseplan._values.keys import lenient_object, require_version
 from fuseplan.pipeline._checks import one_of, whole
 from fuseplan.pipeline._errors import PipelineError
 from fuseplan.pipeline._ops import DATA_REASONS, KINDS, UNEXPLAINED, Dependency, Op, as_op

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fuseplan._contest.graphs.trim import by_first_use
-from fuseplan._contest.models import LABEL_KEYS, Graph, Operation, OpType, native_graph
-from fuseplan._contest.search import NoScheduleError, Solution, solve
+from fuseplan._core.contest import LABEL_KEYS, Graph, Operation, OpType, native_graph
+from fuseplan._core.contest.solve import NoScheduleError, Solution, solve
+from fuseplan._core.contest.trim import by_first_use
+from fuseplan._core.values import brief_fields
 from fuseplan._native import cut_stages as native_cut
-from fuseplan._values.reprs import brief_fields
 from fuseplan.pipeline._checks import not_negative, whole
 from fuseplan.pipeline._durations import Durations
 from fuseplan.pipeline._errors import PipelineError

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseplan._io.files import StrPath, write_atomically
+from fuseplan._core.files import StrPath, write_atomically
 from fuseplan._report.trace import Trace
 from fuseplan.pipeline._durations import Durations, Floats, op_times
 from fuseplan.pipeline._figures import Figures

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, pairwise
 from typing import Any
 
-from fuseplan._values.checks import as_list, real_number, shown
-from fuseplan._values.keys import json_object
+from fuseplan._core.checks import as_list, real_number, shown
+from fuseplan._core.keys import json_object
 from fuseplan.pipeline._checks import check_type, not_negative
 from fuseplan.pipeline._durations import Durations, op_times
 from fuseplan.pipeline._errors import PipelineError

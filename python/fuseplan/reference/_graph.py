@@ -3,7 +3,7 @@
 import heapq
 from dataclasses import dataclass
 
-from fuseplan._contest.models.graph import Graph
+from fuseplan._core.contest.graph import Graph
 
 
 @dataclass(frozen=True)

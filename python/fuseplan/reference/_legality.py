@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from fuseplan._contest.models.graph import Graph
-from fuseplan._contest.models.records import Action, OpType
+from fuseplan._core.contest.graph import Graph
+from fuseplan._core.contest.records import Action, OpType
 from fuseplan.reference._graph import DerivedGraph
 from fuseplan.reference._subgraph import TiledAction
 

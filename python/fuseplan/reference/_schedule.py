@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from fuseplan._contest.models.errors import ScheduleError
-from fuseplan._contest.models.graph import Graph
-from fuseplan._contest.models.records import Report, SubgraphReport
-from fuseplan._contest.models.schedule import Schedule, ScheduleLike, as_schedule
-from fuseplan._values.errors import FuseplanError
+from fuseplan._core.contest.errors import ScheduleError
+from fuseplan._core.contest.graph import Graph
+from fuseplan._core.contest.records import Report, SubgraphReport
+from fuseplan._core.contest.schedule import Schedule, ScheduleLike, as_schedule
+from fuseplan._core.errors import FuseplanError
 from fuseplan.reference import _legality as rules
 from fuseplan.reference._graph import derive
 from fuseplan.reference._latency import latency

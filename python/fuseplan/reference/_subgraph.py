@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from fuseplan._contest.models.graph import Graph
-from fuseplan._contest.models.records import Action, Operation, OpType, Traversal
+from fuseplan._core.contest.graph import Graph
+from fuseplan._core.contest.records import Action, Operation, OpType, Traversal
 
 Tile = tuple[int, int]
 """A row and a column of the grid."""

@@ -1,6 +1,6 @@
 """Testing another evaluator against this one: a ready-made check, and Hypothesis strategies."""
 
-from fuseplan._values.extras import require as _require
+from fuseplan._core.extras import require as _require
 from fuseplan.testing._check import CheckSummary, Disagreement, check
 from fuseplan.testing._schedule_json import schedule_json
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseplan._contest.models import Graph, Report, Schedule, ScheduleError, Status
-from fuseplan._contest.simulate import evaluate
-from fuseplan._values.checks import real_number
-from fuseplan._values.errors import FuseplanError
-from fuseplan._values.reprs import brief
+from fuseplan._core.checks import real_number
+from fuseplan._core.contest import Graph, Report, Schedule, ScheduleError, Status
+from fuseplan._core.contest.evaluate import evaluate
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.values import brief
 
 Evaluator = Callable[[Graph, Schedule], object]
 

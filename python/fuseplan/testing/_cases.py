@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from fuseplan._contest.models import Graph, Schedule, ScheduleError
-from fuseplan._dice import Dice
+from fuseplan._core.contest import Graph, Schedule, ScheduleError
+from fuseplan._core.dice import Dice
 from fuseplan.reference._schedule import legal_subgraphs
 from fuseplan.reference._working_set import working_set
 from fuseplan.testing._faults import with_fault

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from fuseplan._contest.models import Graph, Schedule
-from fuseplan._contest.models.schedule import ScheduleLike, as_schedule
-from fuseplan._dice import Dice
-from fuseplan._values.checks import real_between, whole_between
-from fuseplan._values.errors import FuseplanError, FuseplanWarning
-from fuseplan._values.reprs import brief
+from fuseplan._core.checks import real_between, whole_between
+from fuseplan._core.contest import Graph, Schedule
+from fuseplan._core.contest.schedule import ScheduleLike, as_schedule
+from fuseplan._core.dice import Dice
+from fuseplan._core.errors import FuseplanError, FuseplanWarning
+from fuseplan._core.values import brief
 from fuseplan.testing._answers import Difference, Evaluator, ask
 from fuseplan.testing._measures import Case, is_legal
 from fuseplan.testing._reproduction import reproduction

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from fuseplan._contest.models import (
+from fuseplan._core.contest import (
     Action,
     Config,
     HardwareSpec,

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from fuseplan._contest.models import Action, Config, Graph
-from fuseplan._dice import Dice
+from fuseplan._core.contest import Action, Config, Graph
+from fuseplan._core.dice import Dice
 from fuseplan.reference._subgraph import TiledAction
 
 

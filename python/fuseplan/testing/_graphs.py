@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from fuseplan._contest.models import Graph, HardwareSpec, Operation, OpType, Tensor
-from fuseplan._dice import Dice
+from fuseplan._core.contest import Graph, HardwareSpec, Operation, OpType, Tensor
+from fuseplan._core.dice import Dice
 
 Shape = tuple[int, int]
 """Height and width."""

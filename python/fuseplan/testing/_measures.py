@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fuseplan._contest.models import Action, Graph, Schedule, ScheduleError
-from fuseplan._contest.simulate import evaluate
+from fuseplan._core.contest import Action, Graph, Schedule, ScheduleError
+from fuseplan._core.contest.evaluate import evaluate
 from fuseplan.reference._schedule import _most_steps
 from fuseplan.reference._subgraph import TiledAction
 

@@ -1,7 +1,7 @@
 """Graphs built around a pattern that tests a rule, and that chance alone seldom makes."""
 
-from fuseplan._contest.models import Graph, OpType
-from fuseplan._dice import Dice
+from fuseplan._core.contest import Graph, OpType
+from fuseplan._core.dice import Dice
 from fuseplan.testing._graphs import Draft, Shape
 
 _MAX_EXTENT = 7

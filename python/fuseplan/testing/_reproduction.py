@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from fuseplan._contest.models import Action, Graph, Schedule, Traversal
+from fuseplan._core.contest import Action, Graph, Schedule, Traversal
 from fuseplan.testing._edits import sizes
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fuseplan._contest.models import Action, Graph, ScheduleError
-from fuseplan._contest.models.graph import native_graph
-from fuseplan._contest.models.schedule import ScheduleLike, as_schedule
-from fuseplan._contest.models.tile_lists import tile_lists
+from fuseplan._core.contest import Action, Graph, ScheduleError
+from fuseplan._core.contest.graph import native_graph
+from fuseplan._core.contest.schedule import ScheduleLike, as_schedule
+from fuseplan._core.contest.tile_lists import tile_lists
 
 
 def schedule_json(graph: Graph, schedule: ScheduleLike) -> dict[str, Any]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from fuseplan._contest.models import Action, Config, Graph, OpType, Traversal
-from fuseplan._dice import Dice
+from fuseplan._core.contest import Action, Config, Graph, OpType, Traversal
+from fuseplan._core.dice import Dice
 from fuseplan.reference._graph import derive
 from fuseplan.reference._subgraph import TiledAction, ceil_div
 

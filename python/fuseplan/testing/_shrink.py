@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from fuseplan._contest.models import Action, Config, Graph, OpType, Schedule
-from fuseplan._values.errors import ProblemError
+from fuseplan._core.contest import Action, Config, Graph, OpType, Schedule
+from fuseplan._core.errors import ProblemError
 from fuseplan.testing._answers import Difference
 from fuseplan.testing._edits import DELETIONS, SIMPLIFICATIONS, Sketch
 from fuseplan.testing._measures import (

@@ -4,9 +4,9 @@ import operator
 
 from hypothesis import strategies as st
 
-from fuseplan._contest.models import Graph, Schedule
-from fuseplan._dice import Dice
-from fuseplan._values.checks import whole_between
+from fuseplan._core.checks import whole_between
+from fuseplan._core.contest import Graph, Schedule
+from fuseplan._core.dice import Dice
 from fuseplan.testing._cases import peak_working_set, random_case, random_schedule
 from fuseplan.testing._graphs import random_graph
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
-from fuseplan._contest.models import Graph, HardwareSpec, Schedule, Tensor
-from fuseplan._dice import Dice
+from fuseplan._core.contest import Graph, HardwareSpec, Schedule, Tensor
+from fuseplan._core.dice import Dice
 from fuseplan.testing._faults import at_another_depth, with_faults, without_recomputing
 from fuseplan.testing._graphs import Draft, random_graph
 from fuseplan.testing._measures import MOST_STEPS, Case, step_count, with_capacity, working_sets

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fuseplan._contest.models import Action, Config, SubgraphEntry, Traversal
-from fuseplan._contest.models.errors import malformed
-from fuseplan._contest.models.records import as_config, as_ids, as_order
-from fuseplan._values.reprs import brief_fields
+from fuseplan._core.contest import Action, Config, SubgraphEntry, Traversal
+from fuseplan._core.contest.errors import malformed
+from fuseplan._core.contest.records import as_config, as_ids, as_order
+from fuseplan._core.values import brief_fields
 
 # Small models copy an example's numbers, and no one config suits every graph.
 FORMAT = "SCHEDULE ops=[0,1] config=[w,h,k] retain=[2]"

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fuseplan._contest.models import Graph, Schedule, ScheduleError, ScheduleState
-from fuseplan._contest.stepper import ScheduleBuilder
-from fuseplan._values.checks import whole_between
-from fuseplan._values.reprs import brief, brief_fields
+from fuseplan._core.checks import whole_between
+from fuseplan._core.contest import Graph, Schedule, ScheduleError, ScheduleState
+from fuseplan._core.contest.schedule_builder import ScheduleBuilder
+from fuseplan._core.values import brief, brief_fields
 from fuseplan.text import _wording
 from fuseplan.text._command import ActionLike, as_command, format_action
 from fuseplan.text._fixes import Fix, fix_for

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from fuseplan._contest.models import Config, ScheduleError, Traversal
-from fuseplan._contest.models.errors import malformed
-from fuseplan._values.reprs import brief
+from fuseplan._core.contest import Config, ScheduleError, Traversal
+from fuseplan._core.contest.errors import malformed
+from fuseplan._core.values import brief
 from fuseplan.text._command import Command
 
 MOST_IDS_WITH_RANGES = 4096

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from fuseplan._contest.models import ScheduleError
+from fuseplan._core.contest import ScheduleError
 from fuseplan.text._command import Command
 from fuseplan.text._position import DEAD_END, Position
 

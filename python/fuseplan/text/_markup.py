@@ -2,7 +2,7 @@
 
 import re
 
-from fuseplan._contest.models.errors import malformed
+from fuseplan._core.contest.errors import malformed
 
 _PLAIN_FORMS = {
     "\u2018\u2019": "'",

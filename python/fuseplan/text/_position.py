@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from fuseplan._contest.models import Action, Graph, ScheduleError, ScheduleState, SubgraphEntry
-from fuseplan._contest.stepper import ScheduleBuilder
+from fuseplan._core.contest import Action, Graph, ScheduleError, ScheduleState, SubgraphEntry
+from fuseplan._core.contest.schedule_builder import ScheduleBuilder
 from fuseplan.text._command import Command
 
 DEAD_END = "dead_end"

@@ -8,8 +8,8 @@ looks a bounded way ahead or stops at the next bracket, so the time is linear in
 import re
 from dataclasses import dataclass, field
 
-from fuseplan._contest.models.errors import malformed
-from fuseplan._values.reprs import brief
+from fuseplan._core.contest.errors import malformed
+from fuseplan._core.values import brief
 from fuseplan.text._command import EXAMPLE, FORMAT, Command, format_action
 from fuseplan.text._fields import command_of
 from fuseplan.text._markup import plain_answer

@@ -7,12 +7,12 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from fuseplan import generate
-from fuseplan._contest.models import Graph, native_graph
-from fuseplan._contest.search import NoScheduleError, greedy_schedule, solve, unfused_schedule
-from fuseplan._contest.simulate.evaluation import LATENCY_ROUNDING, evaluate
-from fuseplan._contest.stepper import ScheduleBuilder
-from fuseplan._values.checks import real_number, shown, whole_between
-from fuseplan._values.errors import FuseplanError
+from fuseplan._core.checks import real_number, shown, whole_between
+from fuseplan._core.contest import Graph, native_graph
+from fuseplan._core.contest.evaluate import LATENCY_ROUNDING, evaluate
+from fuseplan._core.contest.schedule_builder import ScheduleBuilder
+from fuseplan._core.contest.solve import NoScheduleError, greedy_schedule, solve, unfused_schedule
+from fuseplan._core.errors import FuseplanError
 
 UNFUSED_SCORE = 0.1
 # The least unfused latency of a generated task, over the solver's.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fuseplan._contest.models import Graph, ScheduleError
+from fuseplan._core.contest import Graph, ScheduleError
 from fuseplan._report.text import id_list, number
 from fuseplan._report.wording import by, counted
 from fuseplan.text._command import EXAMPLE, FORMAT, bracketed, format_action

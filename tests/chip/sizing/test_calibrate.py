@@ -7,10 +7,10 @@ import pytest
 
 import fuseplan as fp
 import fuseplan.chip as fc
-from fuseplan.chip._calibrate.layers import layer
-from fuseplan.chip._calibrate.measurements import read_measurements
-from fuseplan.chip._calibrate.numbers import NUMBERS, unknowns_of
-from fuseplan.chip._calibrate.roofline import Roofline
+from fuseplan._studies.calibrate.layers import layer
+from fuseplan._studies.calibrate.measurements import read_measurements
+from fuseplan._studies.calibrate.numbers import NUMBERS, unknowns_of
+from fuseplan._studies.calibrate.roofline import Roofline
 from support import run_cli, shared
 
 GIVEN = fc.Chip.load("server")

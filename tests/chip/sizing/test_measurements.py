@@ -1,8 +1,8 @@
 import pytest
 
 import fuseplan as fp
-from fuseplan.chip._calibrate.layers import layer
-from fuseplan.chip._calibrate.measurements import read_measurements
+from fuseplan._studies.calibrate.layers import layer
+from fuseplan._studies.calibrate.measurements import read_measurements
 
 HEADER = "op,M,K,N,latency_us\n"
 CLEAN = HEADER + "gemm,8,1024,16,1234.5\nffn_gated,2,4,6,7\n"

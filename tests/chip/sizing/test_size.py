@@ -14,9 +14,9 @@ import pytest
 
 import fuseplan as fp
 import fuseplan.chip as fc
-from fuseplan.chip._calibrate.layers import layer
-from fuseplan.chip._size import task
-from fuseplan.chip._size.reprice import repriced
+from fuseplan._studies.calibrate.layers import layer
+from fuseplan._studies.size import task
+from fuseplan._studies.size.reprice import repriced
 from support import run_cli, shared
 
 FFN = layer("ffn_erf", 256, 512, 1024)

@@ -5,7 +5,7 @@ import random
 from functools import cache
 
 import fuseplan as fp
-from fuseplan._dice import Dice
+from fuseplan._core.dice import Dice
 from fuseplan.reference._schedule import legal_subgraphs
 from fuseplan.testing._cases import random_case
 

@@ -11,7 +11,7 @@ import pytest
 
 import fuseplan as fp
 from contest.explain.schedules import chain, grouped, legal_cases, pointwise_graph, unfused
-from fuseplan._contest.explain.render.page.layout import Edge, layered
+from fuseplan._report.contest.render.page.layout import Edge, layered
 from support import fused_schedule, run_cli, save_json, two_matmuls
 
 AWKWARD = ["</script><b>", "\"q\" 'r' &lt;", "end\\", "\\N{x}%s", "a\nb\x1b[0m", "名\ud800"]

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import fuseplan as fp
-from fuseplan._io.json_text import decoded, parse_json
+from fuseplan._core.json_text import decoded, parse_json
 from support import ROOT, fused_schedule, run_python, two_matmuls
 
 CAPPED = """

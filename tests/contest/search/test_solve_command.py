@@ -13,7 +13,7 @@ import pytest
 import fuseplan as fp
 from fuseplan import generate
 from fuseplan._cli.commands import solve as solve_command
-from fuseplan._contest.models.schedule import write_schedule
+from fuseplan._core.contest.schedule import write_schedule
 from support import EXAMPLES, run_cli, save_json, two_matmuls
 
 PROBLEM = EXAMPLES / "attention_block.json"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import fuseplan as fp
-from fuseplan._dice import Dice
+from fuseplan._core.dice import Dice
 from fuseplan.testing._graphs import random_graph
 from support import contest_problem, two_matmuls
 

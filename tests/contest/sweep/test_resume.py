@@ -8,7 +8,7 @@ import time
 import pytest
 
 import fuseplan as fp
-from fuseplan._contest.sweep import run
+from fuseplan._studies.sweep import run
 from support import EXAMPLES, two_matmuls
 
 GRAPH = fp.Graph.from_json(two_matmuls())

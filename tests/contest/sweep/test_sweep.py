@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import fuseplan as fp
-from fuseplan._contest.sweep import task
-from fuseplan._contest.sweep.reprice import repriced
+from fuseplan._studies.sweep import task
+from fuseplan._studies.sweep.reprice import repriced
 from support import EXAMPLES, run_cli, run_python, save_json, two_matmuls
 
 PROBLEM = EXAMPLES / "attention_block.json"

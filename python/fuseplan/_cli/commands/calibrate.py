@@ -12,10 +12,11 @@ from fuseplan._cli.output import DONE, print_json
 from fuseplan._cli.output_files import check_outputs
 from fuseplan._cli.search_options import add_limits, search_options
 from fuseplan._cli.status_line import status_line
-from fuseplan._grid.plot import plot_format
-from fuseplan._report.text import printable, table
-from fuseplan._values.errors import FuseplanError
-from fuseplan.chip._calibrate.numbers import NUMBERS
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.values import printable
+from fuseplan._report.text import table
+from fuseplan._studies.calibrate.numbers import NUMBERS
+from fuseplan._studies.plot import plot_format
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

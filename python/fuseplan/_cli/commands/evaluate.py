@@ -8,9 +8,9 @@ import math
 from collections.abc import Sequence
 
 from fuseplan._cli.output import DONE, print_json
-from fuseplan._contest.explain.wording import ACTION_COLUMNS, action_cells
-from fuseplan._contest.models import Graph, Report, Schedule
-from fuseplan._contest.simulate import evaluate
+from fuseplan._core.contest import Graph, Report, Schedule
+from fuseplan._core.contest.evaluate import evaluate
+from fuseplan._report.contest.wording import ACTION_COLUMNS, action_cells
 from fuseplan._report.text import id_list, number, table
 
 _SHOWN_DIFFERENCES = 10

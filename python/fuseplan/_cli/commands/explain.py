@@ -14,7 +14,11 @@ from fuseplan import chip as fc
 from fuseplan._cli.chip_inputs import read_mapping
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._cli.output_files import check_outputs
-from fuseplan._contest.explain import (
+from fuseplan._core.chip.solve import OBJECTIVES, Objective
+from fuseplan._core.contest import Graph, Schedule
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.files import write_atomically
+from fuseplan._report.contest import (
     Comparison,
     FusionVerdict,
     compare,
@@ -22,10 +26,6 @@ from fuseplan._contest.explain import (
     to_dot,
     why_not_fused,
 )
-from fuseplan._contest.models import Graph, Schedule
-from fuseplan._io.files import write_atomically
-from fuseplan._values.errors import FuseplanError
-from fuseplan.chip._solve import OBJECTIVES, Objective
 
 _FILES = {
     "html": "write the report as one page that needs no network",

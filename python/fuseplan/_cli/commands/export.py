@@ -9,9 +9,9 @@ import argparse
 from fuseplan import chip as fc
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._cli.output_files import check_outputs
-from fuseplan._io.files import write_atomically
-from fuseplan._report.text import printable
-from fuseplan._values.errors import FuseplanError
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.files import write_atomically
+from fuseplan._core.values import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

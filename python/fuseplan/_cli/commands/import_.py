@@ -9,12 +9,11 @@ import argparse
 from fuseplan._cli.dims import add_dims, given_dims
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._cli.output_files import check_outputs
-from fuseplan._contest.graphs import HardwareProfile
-from fuseplan._contest.graphs.profile import DEFAULT
-from fuseplan._contest.importer.entry import DEPTHWISE, from_onnx
-from fuseplan._io.files import write_json
-from fuseplan._report.text import printable
-from fuseplan._values.errors import FuseplanError
+from fuseplan._core.contest.profile import DEFAULT, HardwareProfile
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.files import write_json
+from fuseplan._core.values import printable
+from fuseplan._onnx.contest.entry import DEPTHWISE, from_onnx
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -17,10 +17,11 @@ from fuseplan._cli.output import DONE, print_json
 from fuseplan._cli.output_files import check_outputs
 from fuseplan._cli.search_options import STOPPED, search_options
 from fuseplan._cli.status_line import status_line
-from fuseplan._io.files import is_stream
-from fuseplan._report.text import number, printable
-from fuseplan._values.errors import FuseplanError
-from fuseplan.chip._explain.render.text import opening
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.files import is_stream
+from fuseplan._core.values import printable
+from fuseplan._report.chip.render.text import opening
+from fuseplan._report.text import number
 
 _UNITS = {"latency": "µs", "traffic": "bytes", "energy": "µJ", "edp": "µJ µs"}
 

@@ -9,9 +9,9 @@ from typing import Any
 from fuseplan import pipeline as pl
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._cli.output_files import check_outputs
-from fuseplan._contest.models import Graph
+from fuseplan._core.contest import Graph
+from fuseplan._core.errors import FuseplanWarning
 from fuseplan._report.text import number, table
-from fuseplan._values.errors import FuseplanWarning
 from fuseplan.pipeline._checks import not_negative
 from fuseplan.pipeline._monte_carlo import DISTRIBUTIONS, STATISTICS
 from fuseplan.pipeline._plan import SCHEDULES

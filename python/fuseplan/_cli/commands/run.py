@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._cli.output_files import check_outputs
-from fuseplan._io.files import write_atomically
-from fuseplan._report.text import printable, table
+from fuseplan._core.checks import whole_between
+from fuseplan._core.errors import FuseplanError, placed
+from fuseplan._core.files import write_atomically
+from fuseplan._core.values import printable
+from fuseplan._onnx.entry import in_file
+from fuseplan._onnx.run import model_arrays, run_on
+from fuseplan._report.text import table
 from fuseplan._report.wording import by, shown
-from fuseplan._values.checks import whole_between
-from fuseplan._values.errors import FuseplanError, placed
 from fuseplan.chip import Mapping as ChipMapping
-from fuseplan.chip._importer.entry import in_file
-from fuseplan.chip._run import model_arrays, run_on
 
 _Arrays = Mapping[str, NDArray[Any]]
 

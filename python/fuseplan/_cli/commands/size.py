@@ -11,11 +11,11 @@ from fuseplan._cli import grid_command as grid
 from fuseplan._cli.chip_inputs import add_mapper_options, add_model, read_workload
 from fuseplan._cli.dims import take_stray_dims
 from fuseplan._cli.search_options import search_options
+from fuseplan._core.units import with_unit
 from fuseplan._report.text import number, table
 from fuseplan._report.wording import by
-from fuseplan._values.units import with_unit
-from fuseplan.chip._size.point import curve_name
-from fuseplan.chip._size.result import WITHIN
+from fuseplan._studies.size.point import curve_name
+from fuseplan._studies.size.result import WITHIN
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,15 +15,16 @@ from fuseplan._cli.output import DONE, print_json
 from fuseplan._cli.output_files import check_outputs
 from fuseplan._cli.search_options import STOPPED, add_search_options, search_options
 from fuseplan._cli.status_line import status_line
-from fuseplan._contest.models import Action, Graph, Schedule
-from fuseplan._contest.models.schedule import write_schedule
-from fuseplan._contest.models.tile_lists import listable
-from fuseplan._contest.search import NoScheduleError, Solution, solve, unfused_schedule
-from fuseplan._contest.simulate import evaluate
-from fuseplan._io.files import is_stream
-from fuseplan._report.text import number, printable
+from fuseplan._core.contest import Action, Graph, Schedule
+from fuseplan._core.contest.evaluate import evaluate
+from fuseplan._core.contest.schedule import write_schedule
+from fuseplan._core.contest.solve import NoScheduleError, Solution, solve, unfused_schedule
+from fuseplan._core.contest.tile_lists import listable
+from fuseplan._core.errors import FuseplanWarning
+from fuseplan._core.files import is_stream
+from fuseplan._core.values import printable
+from fuseplan._report.text import number
 from fuseplan._report.wording import counted
-from fuseplan._values.errors import FuseplanWarning
 
 # The tiles that OUT may list during the search: about 2 MB, written in milliseconds.
 _CHECKPOINT_TILES = 2**18

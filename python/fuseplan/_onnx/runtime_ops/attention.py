@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from fuseplan._core.errors import ProblemError
 from fuseplan._onnx.runtime_ops.builder import Expansion, rule
 from fuseplan._onnx.runtime_ops.quantized import dequantized
-from fuseplan._values.errors import ProblemError
 
 # Values of the standard op's `qk_matmul_output_mode`.
 _BEFORE_SOFTMAX, _AFTER_SOFTMAX = 2, 3

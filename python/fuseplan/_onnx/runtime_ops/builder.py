@@ -9,8 +9,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from fuseplan._onnx.facts import Fact
-from fuseplan._values.errors import ProblemError
+from fuseplan._core.errors import ProblemError
+from fuseplan._onnx.reader.facts import Fact
 
 OPSET = 23
 

@@ -2,8 +2,8 @@
 
 import math
 
+from fuseplan._core.errors import ProblemError
 from fuseplan._onnx.runtime_ops.builder import Expansion, rule
-from fuseplan._values.errors import ProblemError
 
 # Each activation's parameters, in the order of a convolution's `activation_params`.
 _ACTIVATIONS = {

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
+from fuseplan._core.errors import ProblemError
 from fuseplan._onnx.runtime_ops.builder import Expansion, rule
-from fuseplan._values.errors import ProblemError
 
 # The opset has no type of 2 bits.
 _TYPES = {2: TensorProto.UINT4, 4: TensorProto.UINT4, 8: TensorProto.UINT8}

@@ -2,9 +2,9 @@
 
 import math
 
+from fuseplan._core.errors import ProblemError
 from fuseplan._onnx.runtime_ops.builder import Expansion, rule
 from fuseplan._onnx.runtime_ops.fused import flat_softmax
-from fuseplan._values.errors import ProblemError
 
 
 def dequantized(op: Expansion, x: str, scale: str, zero: str = "", *, axis: int = -1) -> str:

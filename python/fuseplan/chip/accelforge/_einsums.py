@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from fuseplan._values.errors import FuseplanError
-from fuseplan._values.reprs import brief
-from fuseplan.chip._models.expressions import Access, Index
-from fuseplan.chip._models.ops import Op
-from fuseplan.chip._models.workload import Workload
+from fuseplan._core.chip.expressions import Access, Index
+from fuseplan._core.chip.ops import Op
+from fuseplan._core.chip.workload import Workload
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.values import brief
 
 
 class ExportError(FuseplanError):

@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from fuseplan._values.reprs import brief
+from fuseplan._core.values import brief
 from fuseplan.chip.accelforge._einsums import Einsum, ExportError
 from fuseplan.chip.accelforge._tree import OpRank, Temporal
 

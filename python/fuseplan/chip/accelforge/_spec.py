@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fuseplan._values.errors import placed
-from fuseplan._values.reprs import brief
-from fuseplan.chip._models.einsum import parse_operand
-from fuseplan.chip._models.errors import WorkloadError
-from fuseplan.chip._models.expressions import Access, Index
-from fuseplan.chip._models.workload import Workload, WorkloadBuilder
+from fuseplan._core.chip.einsum import parse_operand
+from fuseplan._core.chip.errors import WorkloadError
+from fuseplan._core.chip.expressions import Access, Index
+from fuseplan._core.chip.workload import Workload, WorkloadBuilder
+from fuseplan._core.errors import placed
+from fuseplan._core.values import brief
 
 _UNKNOWN_FUNCTION = "an einsum of accelforge's, which does not say what it computes"
 

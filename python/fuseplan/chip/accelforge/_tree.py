@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fuseplan._values.reprs import brief
-from fuseplan.chip._models.mapping import Mapping
-from fuseplan.chip._models.nodes import Buffer, Compute, Loop, Node, walk
+from fuseplan._core.chip.mapping import Mapping
+from fuseplan._core.chip.nodes import Buffer, Compute, Loop, Node, walk
+from fuseplan._core.values import brief
 from fuseplan.chip.accelforge._einsums import Einsum, ExportError, results_of
 
 OpRank = tuple[str, str]

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from fuseplan.chip._evaluate import evaluate
-from fuseplan.chip._models.chip import Chip
-from fuseplan.chip._models.expressions import Index
-from fuseplan.chip._models.mapping import ChipLike, Mapping
-from fuseplan.chip._models.workload import Workload, checked_workload
+from fuseplan._core.chip.chip import Chip
+from fuseplan._core.chip.evaluate import evaluate
+from fuseplan._core.chip.expressions import Index
+from fuseplan._core.chip.mapping import ChipLike, Mapping
+from fuseplan._core.chip.workload import Workload, checked_workload
 from fuseplan.chip.accelforge._einsums import Einsum, einsum_of, results_of
 from fuseplan.chip.accelforge._names import Names, inert
 from fuseplan.chip.accelforge._tree import Nest, Sequential, Storage, Temporal, Tree

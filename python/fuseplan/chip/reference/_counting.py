@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from typing import Any
 
-from fuseplan.chip._models.cost import Cost, KernelCost
-from fuseplan.chip._models.errors import MappingError
-from fuseplan.chip._models.mapping import Mapping
+from fuseplan._core.chip.cost import Cost, KernelCost
+from fuseplan._core.chip.errors import MappingError
+from fuseplan._core.chip.mapping import Mapping
 from fuseplan.chip.reference._formula import kernel_times
 from fuseplan.chip.reference._rules import checked_kernels
 from fuseplan.chip.reference._tally import Tally, whole_bytes

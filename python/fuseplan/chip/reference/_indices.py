@@ -1,7 +1,7 @@
 """What an op's indices mean for its tiles. A rank of extent 1 is always 0, so it is left out."""
 
-from fuseplan.chip._models.expressions import Access, Index
-from fuseplan.chip._models.ops import Op
+from fuseplan._core.chip.expressions import Access, Index
+from fuseplan._core.chip.ops import Op
 
 Tile = dict[str, range]
 """The values of each of an op's ranks."""

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuseplan.chip._models.chip import Chip
-from fuseplan.chip._models.workload import Workload
+from fuseplan._core.chip.chip import Chip
+from fuseplan._core.chip.workload import Workload
 from fuseplan.chip.reference._indices import Box, Tile
 from fuseplan.chip.reference._tree import Room, Work
 from fuseplan.chip.reference._unroll import Entry, Instruction, Open, output_box

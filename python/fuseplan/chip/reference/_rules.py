@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from fuseplan.chip._models.errors import MappingError
-from fuseplan.chip._models.expressions import Access
-from fuseplan.chip._models.mapping import Mapping, checked_mapping
-from fuseplan.chip._models.nodes import Buffer, Compute, Loop, Node
-from fuseplan.chip._models.ops import Op
+from fuseplan._core.chip.errors import MappingError
+from fuseplan._core.chip.expressions import Access
+from fuseplan._core.chip.mapping import Mapping, checked_mapping
+from fuseplan._core.chip.nodes import Buffer, Compute, Loop, Node
+from fuseplan._core.chip.ops import Op
 from fuseplan.chip.reference._indices import is_plain, ranks_of, terms
 from fuseplan.chip.reference._tree import Body, Room, Work
 

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from fuseplan._values.errors import FuseplanError
-from fuseplan._values.reprs import brief
-from fuseplan.chip._models.expressions import Access, Call, Expression
-from fuseplan.chip._models.functions import REDUCTIONS
-from fuseplan.chip._models.mapping import Mapping
-from fuseplan.chip._models.ops import Op, Output
+from fuseplan._core.chip.expressions import Access, Call, Expression
+from fuseplan._core.chip.functions import REDUCTIONS
+from fuseplan._core.chip.mapping import Mapping
+from fuseplan._core.chip.ops import Op, Output
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.values import brief
 from fuseplan.chip.reference._counting import fitted
 from fuseplan.chip.reference._indices import Box, Tile, ranks_of, terms
 from fuseplan.chip.reference._prices import slices

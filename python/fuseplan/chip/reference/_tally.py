@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from fuseplan.chip._models.mapping import Mapping
+from fuseplan._core.chip.mapping import Mapping
 from fuseplan.chip.reference._indices import ranks_of
 from fuseplan.chip.reference._prices import Effort, effort, elements, moves, transfer_cycles
 from fuseplan.chip.reference._tree import Body, Room, Work

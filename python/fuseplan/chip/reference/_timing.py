@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from fuseplan._values.checks import whole_between
-from fuseplan.chip._models.mapping import Mapping
+from fuseplan._core.checks import whole_between
+from fuseplan._core.chip.mapping import Mapping
 from fuseplan.chip.reference._counting import fitted
 from fuseplan.chip.reference._indices import Box
 from fuseplan.chip.reference._prices import effort, moves, transfer_cycles

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fuseplan.chip._models.chip import Chip
-from fuseplan.chip._models.expressions import Access
-from fuseplan.chip._models.nodes import Compute, Loop
-from fuseplan.chip._models.ops import Op, Tensor
+from fuseplan._core.chip.chip import Chip
+from fuseplan._core.chip.expressions import Access
+from fuseplan._core.chip.nodes import Compute, Loop
+from fuseplan._core.chip.ops import Op, Tensor
 from fuseplan.chip.reference._indices import covers, is_plain, ranks_of, terms
 
 

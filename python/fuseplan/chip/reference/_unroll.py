@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fuseplan._values.errors import FuseplanError
+from fuseplan._core.errors import FuseplanError
 from fuseplan.chip.reference._indices import Box, Tile, hull, reach, whole_tile
 from fuseplan.chip.reference._tree import Body, Room, Work
 

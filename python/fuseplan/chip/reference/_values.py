@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseplan.chip._models.expressions import Access, Call, Expression, Index, Operand
-from fuseplan.chip._models.functions import FUNCTIONS
+from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
+from fuseplan._core.chip.functions import FUNCTIONS
 from fuseplan.chip.reference._indices import Tile
 
 Array = NDArray[Any]

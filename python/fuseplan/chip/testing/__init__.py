@@ -1,6 +1,6 @@
 """Hypothesis strategies for workloads, chips and mappings, to test another evaluator with."""
 
-from fuseplan._values.extras import require as _require
+from fuseplan._core.extras import require as _require
 
 try:
     from fuseplan.chip.testing._strategies import chips, mappings, workloads

@@ -1,7 +1,7 @@
 """Random chips."""
 
-from fuseplan._dice import Dice
-from fuseplan.chip._models.chip import ENERGIES, Chip
+from fuseplan._core.chip.chip import ENERGIES, Chip
+from fuseplan._core.dice import Dice
 
 MOST_ROOM = 2**48
 

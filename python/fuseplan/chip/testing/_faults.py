@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from fuseplan._dice import Dice
-from fuseplan.chip._models.mapping import Mapping
-from fuseplan.chip._models.nodes import Buffer, Compute, Kernel, Loop, Node, walk
-from fuseplan.chip._models.workload import Workload, WorkloadBuilder
+from fuseplan._core.chip.mapping import Mapping
+from fuseplan._core.chip.nodes import Buffer, Compute, Kernel, Loop, Node, walk
+from fuseplan._core.chip.workload import Workload, WorkloadBuilder
+from fuseplan._core.dice import Dice
 from fuseplan.chip.testing._chips import random_chip
 from fuseplan.chip.testing._mappings import legal_mapping, random_mapping, with_spare_room
 

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 
-from fuseplan._dice import Dice
-from fuseplan.chip._models.errors import MappingError
-from fuseplan.chip._models.mapping import Mapping
-from fuseplan.chip._models.nodes import Kernel
-from fuseplan.chip._models.ops import Op
-from fuseplan.chip._models.workload import Workload
+from fuseplan._core.chip.errors import MappingError
+from fuseplan._core.chip.mapping import Mapping
+from fuseplan._core.chip.nodes import Kernel
+from fuseplan._core.chip.ops import Op
+from fuseplan._core.chip.workload import Workload
+from fuseplan._core.dice import Dice
 from fuseplan.chip.reference import evaluate
 from fuseplan.chip.reference._rules import checked_kernels
 from fuseplan.chip.testing._chips import random_chip

@@ -5,11 +5,11 @@ from typing import TypeVar
 
 from hypothesis import strategies as st
 
-from fuseplan._dice import Dice
-from fuseplan._values.checks import whole_between
-from fuseplan.chip._models.chip import Chip
-from fuseplan.chip._models.mapping import Mapping
-from fuseplan.chip._models.workload import Workload
+from fuseplan._core.checks import whole_between
+from fuseplan._core.chip.chip import Chip
+from fuseplan._core.chip.mapping import Mapping
+from fuseplan._core.chip.workload import Workload
+from fuseplan._core.dice import Dice
 from fuseplan.chip.testing._chips import random_chip
 from fuseplan.chip.testing._faults import doubtful_mapping, huge_mapping
 from fuseplan.chip.testing._mappings import legal_mapping

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from fuseplan._dice import Dice
-from fuseplan.chip._models.nodes import Buffer, Compute, Loop, Node
-from fuseplan.chip._models.ops import Op
+from fuseplan._core.chip.nodes import Buffer, Compute, Loop, Node
+from fuseplan._core.chip.ops import Op
+from fuseplan._core.dice import Dice
 
 _MOST_RUNS = 200
 """About how often the loops above a compute run it."""

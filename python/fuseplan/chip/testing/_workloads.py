@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from fuseplan._dice import Dice
-from fuseplan.chip._models.expressions import Access, Index
-from fuseplan.chip._models.workload import Workload, WorkloadBuilder
+from fuseplan._core.chip.expressions import Access, Index
+from fuseplan._core.chip.workload import Workload, WorkloadBuilder
+from fuseplan._core.dice import Dice
 
 _T = TypeVar("_T")
 

@@ -1,4 +1,4 @@
-//! Workloads, chips and kernels, from and to the forms of `fuseplan.chip._models.native`.
+//! Workloads, chips and kernels, from and to the forms of `fuseplan._core.chip.native`.
 
 use fuseplan_chip::chip::{Chip, Dataflow, Energies};
 use fuseplan_chip::fault::Fault;

@@ -11,9 +11,9 @@ use pyo3::prelude::*;
 use super::convert::{self, NativeWorkload, PlainChip, PlainKernel};
 use crate::anytime::{budget, run_watched};
 
-pyo3::import_exception!(fuseplan.chip._solve, _NoMappingFound);
+pyo3::import_exception!(fuseplan._core.chip.solve, _NoMappingFound);
 
-/// `fuseplan._stopping.StopRules`.
+/// `fuseplan._core.stopping.StopRules`.
 #[derive(FromPyObject)]
 pub(super) struct StopRules {
     time_limit: Option<f64>,

@@ -12,7 +12,7 @@ type Argument<'a, 'py> = &'a Bound<'py, PyAny>;
 
 #[cold]
 fn checks(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
-    py.import("fuseplan._values.checks")
+    py.import("fuseplan._core.checks")
 }
 
 /// `None` for a whole number that is negative or huge.

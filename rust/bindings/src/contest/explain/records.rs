@@ -1,4 +1,4 @@
-//! The core's figures as the classes of `fuseplan._contest.explain`.
+//! The core's figures as the classes of `fuseplan._report.contest`.
 
 use std::collections::HashMap;
 
@@ -57,7 +57,7 @@ impl<'a, 'py> Writer<'a, 'py> {
         let Labels(tensor_names, op_names, op_layers) = labels;
         let module = py.import("fuseplan")?;
         let class = |name| PyResult::Ok(module.getattr(name)?.cast_into::<PyType>()?);
-        let models = py.import("fuseplan._contest.models.records")?;
+        let models = py.import("fuseplan._core.contest.records")?;
         Ok(Self {
             graph,
             tensor_names,

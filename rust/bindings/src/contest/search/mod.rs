@@ -22,7 +22,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(full_lower_bound, module)?)
 }
 
-/// `fuseplan._contest.search.solve.Settings`.
+/// `fuseplan._core.contest.solve.Settings`.
 #[derive(FromPyObject)]
 struct Settings {
     time_limit: Option<f64>,

@@ -37,7 +37,7 @@ impl NativeGraph {
 
 pub(super) type Integers<'py> = Array<'py, i64>;
 
-/// `fuseplan._contest.models.problem_format.FlatProblem`.
+/// `fuseplan._core.contest.problem_format.FlatProblem`.
 #[derive(FromPyObject)]
 struct FlatProblem<'py> {
     widths: Integers<'py>,

@@ -1,4 +1,4 @@
-//! The classes of `fuseplan._contest.models.records`, looked up once.
+//! The classes of `fuseplan._core.contest.records`, looked up once.
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -19,7 +19,7 @@ pub(super) struct Models {
 pub(super) fn models(py: Python<'_>) -> PyResult<&Models> {
     static MODELS: PyOnceLock<Models> = PyOnceLock::new();
     MODELS.get_or_try_init(py, || {
-        let module = py.import("fuseplan._contest.models.records")?;
+        let module = py.import("fuseplan._core.contest.records")?;
         let class = |name| PyResult::Ok(module.getattr(name)?.cast_into::<PyType>()?.unbind());
         let member = |name| PyResult::Ok(module.getattr("Traversal")?.getattr(name)?.unbind());
         Ok(Models {

@@ -1,1 +1,0 @@
-"""The contest model. Other models use only what its subpackages export."""

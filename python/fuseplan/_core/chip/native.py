@@ -1,0 +1,81 @@
+"""Workloads and kernels in the form that the extension takes: numbers in place of names."""
+
+from typing import Any, TypeVar
+
+from fuseplan._core.chip.expressions import Access
+from fuseplan._core.chip.nodes import Buffer, Compute, Kernel, Loop, Node
+from fuseplan._core.chip.ops import Op
+from fuseplan._core.chip.workload import Workload
+from fuseplan._native import NativeWorkload
+
+NativeKernel = tuple[list[Any], list[int]]
+
+_T = TypeVar("_T", Loop, Buffer, Compute, Kernel)
+
+_LOOP, _BUFFER, _COMPUTE = range(3)
+
+
+def native_workload(workload: Workload) -> NativeWorkload:
+    """Made once for each workload."""
+    if "_native" not in vars(workload):
+        results = {part.tensor for output in workload.outputs for part in output.value.parts}
+        tensors = [(t.name, t.shape, t.bits, t.name in results) for t in workload.tensors.values()]
+        ops = [_native_op(op, workload._tensor_ids) for op in workload.ops]
+        vars(workload)["_native"] = NativeWorkload(tensors, ops)
+    native: NativeWorkload = vars(workload)["_native"]
+    return native
+
+
+def _native_op(op: Op, tensor_ids: dict[str, int]) -> tuple[Any, ...]:
+    ranks = {rank: at for at, rank in enumerate(op.ranks)}
+
+    def numbered(access: Access) -> tuple[Any, ...]:
+        indices = [([(ranks[r], n) for r, n in x.terms], x.offset) for x in access.indices]
+        return tensor_ids[access.tensor], indices
+
+    return (
+        op.name,
+        op.kind,
+        list(op.ranks.items()),
+        numbered(op.output),
+        [list(map(numbered, operand.parts)) for operand in op.operands],
+        op.operations,
+        op.reduction in ("max", "min"),
+        [ranks[rank] for rank in op.axes],
+        None if op.table is None else tensor_ids[op.table],
+    )
+
+
+def native_kernel(kernel: Kernel, workload: Workload) -> NativeKernel:
+    def numbered(node: Node) -> tuple[Any, ...]:
+        if isinstance(node, Loop):
+            return _LOOP, ascii(node.rank)[1:-1], node.tile, list(map(numbered, node.body))
+        if isinstance(node, Buffer):
+            return _BUFFER, workload._tensor_ids[node.tensor], node.copies == 2, node.operand
+        choices = node.unit == "vector", node.stationary == 0, node.streamed
+        return _COMPUTE, workload._op_ids[node.op], *choices
+
+    return list(map(numbered, kernel.body)), [workload._tensor_ids[name] for name in kernel.hold]
+
+
+def kernel_from_native(native: NativeKernel, workload: Workload) -> Kernel:
+    names = workload._tensor_names
+
+    def named(node: tuple[Any, ...]) -> Node:
+        if node[0] == _LOOP:
+            return _unchecked(Loop, node[1], node[2], tuple(map(named, node[3])))
+        if node[0] == _BUFFER:
+            return _unchecked(Buffer, names[node[1]], 1 + node[2], node[3])
+        op, on_vector, first_stationary, streamed = node[1:]
+        unit, stationary = "vector" if on_vector else None, 0 if first_stationary else None
+        return _unchecked(Compute, workload.ops[op].name, unit, stationary, streamed)
+
+    return _unchecked(Kernel, tuple(map(named, native[0])), tuple(names[x] for x in native[1]))
+
+
+def _unchecked(kind: type[_T], *values: object) -> _T:
+    """The mapper's nodes are right, and checking thousands of them would outlast a time limit."""
+    node = kind.__new__(kind)
+    for field, value in zip(kind.__slots__, values, strict=True):
+        object.__setattr__(node, field, value)
+    return node

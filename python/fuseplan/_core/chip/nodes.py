@@ -1,0 +1,142 @@
+"""The nodes of a kernel's tree. `Mapping` checks the names in them."""
+
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import dataclass
+from typing import Literal
+
+from fuseplan._core.checks import as_list, one_of, shown, whole_between
+from fuseplan._core.chip.errors import malformed
+from fuseplan._core.values import brief_fields
+
+MAX_DEPTH = 24
+MAX_NODES = 1024
+MAX_KERNEL_OPS = 64
+MAX_HELD = 256
+
+_set = object.__setattr__
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Buffer:
+    """Room for the box of `tensor` that the nodes after it touch, in one copy or two.
+
+    With `operand`, it serves only that operand of each op, counted from 0. That gives each side
+    of a product such as `X[m,k] * X[n,k]` a buffer of its own.
+    """
+
+    tensor: str
+    copies: int = 1
+    operand: int | None = None
+
+    __repr__ = brief_fields
+
+    def __post_init__(self) -> None:
+        _check_name(self.tensor, "a buffer's tensor")
+        _set(self, "copies", whole_between(self.copies, "copies", malformed, 1, 2))
+        if self.operand is not None:
+            _set(self, "operand", whole_between(self.operand, "operand", malformed, 0, 2**16))
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Compute:
+    """Runs `op` on the tile that the loops above it leave.
+
+    A contraction runs on the `matrix` unit unless `unit` says `vector`, and keeps its second
+    operand in the array unless `stationary` is 0. A softmax may be `streamed` along its axes.
+    """
+
+    op: str
+    unit: Literal["matrix", "vector"] | None = None
+    stationary: int | None = None
+    streamed: bool = False
+
+    __repr__ = brief_fields
+
+    def __post_init__(self) -> None:
+        _check_name(self.op, "a compute's op")
+        if self.unit is not None:
+            _set(self, "unit", one_of(self.unit, ("matrix", "vector"), "unit", malformed))
+        if self.stationary is not None:
+            _set(self, "stationary", whole_between(self.stationary, "stationary", malformed, 0, 1))
+        if not isinstance(self.streamed, bool):
+            raise malformed(f"streamed is {shown(self.streamed)}; it must be true or false")
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class Loop:
+    """Runs `body` once for each run of `tile` values of `rank`; the last may be shorter."""
+
+    rank: str
+    tile: int
+    body: tuple["Node", ...]
+
+    def __init__(self, rank: str, tile: int, body: "Iterable[Node] | Node") -> None:
+        _set(self, "rank", _check_name(rank, "a loop's rank"))
+        _set(self, "tile", whole_between(tile, f"the tile of {rank:.60}", malformed, 1, 2**48))
+        _set(self, "body", _nodes(body))
+        if any(depth >= MAX_DEPTH for depth, _ in walk(self.body, 1) if isinstance(_, Loop)):
+            raise malformed(f"loops nest too deeply; the limit is {MAX_DEPTH}")
+
+    def __repr__(self) -> str:
+        return f"<Loop {self.rank:.60} by {self.tile:,}: {len(self.body)} nodes>"
+
+
+Node = Loop | Buffer | Compute
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class Kernel:
+    """A tree of nodes. The tensors in `hold` stay on the chip, whole, for the next kernel."""
+
+    body: tuple[Node, ...]
+    hold: tuple[str, ...]
+
+    def __init__(self, body: Iterable[Node] | Node, hold: Iterable[str] = ()) -> None:
+        names = as_list(sorted(hold, key=str) if isinstance(hold, Set) else hold, "hold", malformed)
+        if len(names) > MAX_HELD:
+            raise malformed(f"a kernel holds too many tensors; the limit is {MAX_HELD}")
+        _set(self, "body", _nodes(body))
+        _set(self, "hold", tuple(dict.fromkeys(_check_name(x, "a held tensor") for x in names)))
+        if len(self.ops) > MAX_KERNEL_OPS:
+            raise malformed(f"a kernel has {len(self.ops)} ops; the limit is {MAX_KERNEL_OPS}")
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        """In the order in which they stand."""
+        return tuple(node.op for _, node in walk(self.body) if isinstance(node, Compute))
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        """In the order in which they stand, which is that of `fc.evaluate_tilings`' columns."""
+        return tuple(node for _, node in walk(self.body) if isinstance(node, Loop))
+
+    def __repr__(self) -> str:
+        return f"<Kernel: {len(self.ops)} ops, {len(self.loops)} loops>"
+
+
+def walk(body: Iterable[Node], depth: int = 0) -> Iterator[tuple[int, Node]]:
+    """Every node, top to bottom, with the number of loops above it."""
+    for node in body:
+        yield depth, node
+        if isinstance(node, Loop):
+            yield from walk(node.body, depth + 1)
+
+
+def _nodes(body: object) -> tuple[Node, ...]:
+    nodes = [body] if isinstance(body, Node) else as_list(body, "a body", malformed)
+    for count, (_, node) in enumerate(walk(nodes), 1):
+        if not isinstance(node, Node):
+            raise malformed(f"a body holds {shown(node)}; it takes Loop, Buffer and Compute")
+        check_node_count(count)
+    return tuple(nodes)
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise malformed(f"a kernel has too many nodes; the limit is {MAX_NODES:,}")
+
+
+def _check_name(name: object, what: str) -> str:
+    if not isinstance(name, str):
+        raise malformed(f"{what} is {shown(name)}; it must be a name")
+    return name

@@ -1,0 +1,123 @@
+"""Tensors, ops and outputs: the parts of a workload. Only `WorkloadBuilder` checks them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from fuseplan._core import flops
+from fuseplan._core.chip.expressions import (
+    Access,
+    Call,
+    Expression,
+    Index,
+    Operand,
+    distinct_parts,
+    quoted,
+    text_of,
+)
+from fuseplan._core.chip.functions import FUNCTIONS, OPAQUE
+from fuseplan._core.values import brief, brief_fields
+
+TensorKind = Literal["input", "weight", "activation"]
+OpKind = Literal["contraction", "vector", "softmax", "lookup"]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Tensor:
+    """An op makes each `activation`. `bits` is None for a float of the chip's own width."""
+
+    name: str
+    shape: tuple[int, ...]
+    kind: TensorKind
+    bits: int | None = None
+
+    __repr__ = brief_fields
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, repr=False)
+class Op:
+    """At every point of `ranks`, `value` goes to `output`; `reduction` combines those that meet.
+
+    A softmax normalises `value` over the ranks in `axes`, and a lookup reads `table`.
+    `approximates` names what an importer could only price, and `fc.run` therefore refuses.
+    """
+
+    name: str
+    kind: OpKind
+    ranks: Mapping[str, int] = field(hash=False)
+    output: Access
+    value: Expression
+    reduction: str | None = None
+    axes: tuple[str, ...] = ()
+    table: str | None = None
+    layer: str | None = None
+    approximates: str | None = None
+
+    @cached_property
+    def operands(self) -> tuple[Operand, ...]:
+        """A contraction's two; otherwise the different ones in `value`, left to right."""
+        is_product = self.kind == "contraction" and isinstance(self.value, Call)
+        parts = self.value.arguments if is_product else distinct_parts(self.value)  # type: ignore[union-attr]
+        return tuple(part for part in parts if isinstance(part, Operand))
+
+    @cached_property
+    def operations(self) -> float:
+        """Vector operations at each point. What `value` has twice is computed once."""
+        if self.kind in ("contraction", "lookup"):
+            return float(self.kind == "contraction")
+        count = float(self.reduction is not None)
+        for part in distinct_parts(self.value):
+            if isinstance(part, Call) and part.function != OPAQUE:
+                count += FUNCTIONS[part.function].operations
+            elif isinstance(part, Call) and isinstance(part.arguments[0], float):
+                count += part.arguments[0]
+        return count + (flops.SOFTMAX_STATISTICS + flops.SOFTMAX_APPLY) * (self.kind == "softmax")
+
+    @property
+    def points(self) -> int:
+        """The product of the extents: for a contraction, its multiply-accumulates."""
+        return math.prod(self.ranks.values())
+
+    @property
+    def einsum(self) -> str:
+        value = text_of(self.value)
+        if self.kind == "contraction":
+            return f"{self.output} += {value}"
+        if self.table is not None and isinstance(self.value, Call):
+            picks = (str(x) if isinstance(x, Index) else text_of(x) for x in self.value.arguments)
+            value = f"{quoted(self.table)}[{', '.join(picks)}]"
+        elif self.kind == "softmax":
+            value = f"softmax({', '.join([value, *self.axes])})"
+        elif self.reduction is not None:
+            value = f"{self.reduction}({value})"
+        return f"{self.output} = {value}"
+
+    def __repr__(self) -> str:
+        return f"<Op {brief(self.name)}: {brief(self.einsum)}>"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Output:
+    """A result of the workload: `value` at every point of `ranks`, in order, laid out as `shape`.
+
+    It is only a view, so what is stored is the tensors that it reads.
+    """
+
+    name: str
+    ranks: Mapping[str, int] = field(hash=False)
+    value: Operand
+    shape: tuple[int, ...]
+
+    def __repr__(self) -> str:
+        return f"<Output {brief(self.name)}: {brief(self.shape)}>"
+
+
+def is_weight(name: str, kind: str) -> bool:
+    """An export without parameters has them as inputs, under PyTorch's names."""
+    return kind == "weight" or (kind == "input" and name.endswith((".weight", ".bias")))

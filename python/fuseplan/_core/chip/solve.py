@@ -1,0 +1,146 @@
+"""`solve`: checks its arguments, and runs the mapper in Rust."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, get_args
+
+from fuseplan._core.checks import capped, one_of
+from fuseplan._core.chip.chip import Chip
+from fuseplan._core.chip.cost import Cost
+from fuseplan._core.chip.errors import ChipError, NoMappingError
+from fuseplan._core.chip.evaluate import evaluate
+from fuseplan._core.chip.mapping import ChipLike, Mapping, checked_mapping
+from fuseplan._core.chip.native import (
+    NativeKernel,
+    kernel_from_native,
+    native_kernel,
+    native_workload,
+)
+from fuseplan._core.chip.workload import Workload, checked_workload
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.stopping import StopReason, relative_gap, stop_rules, watched_search
+from fuseplan._core.values import brief
+from fuseplan._native import map_workload, mapping_lower_bound
+
+Objective = Literal["latency", "traffic", "energy", "edp"]
+OBJECTIVES: tuple[str, ...] = get_args(Objective)
+
+Found = tuple[list[NativeKernel], float, StopReason | None, int]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Solution:
+    """A legal mapping, and how far from the best it can be.
+
+    No legal mapping's `value` is below `lower_bound`. Both are in the objective's unit: µs, bytes,
+    µJ or µJ·µs. `stop_reason` is None in a report of progress.
+    """
+
+    mapping: Mapping
+    cost: Cost
+    objective: str
+    lower_bound: float
+    stop_reason: StopReason | None
+    iterations: int
+
+    @property
+    def value(self) -> float:
+        return objective_value(self.cost, self.objective)
+
+    @property
+    def gap(self) -> float:
+        """`value / lower_bound - 1`; 0 means that the mapping is proved optimal."""
+        return relative_gap(self.value, self.lower_bound)
+
+    def __repr__(self) -> str:
+        return f"<Solution: {self.objective} {self.value:,.6g}, gap {self.gap:.1%}>"
+
+
+class _NoMappingFound(Exception):
+    """What Rust raises: an op's number, and the bytes that it needs."""
+
+
+def solve(
+    workload: Workload,
+    chip: ChipLike,
+    objective: Objective = "latency",
+    time_limit: float | None = None,
+    iterations: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    *,
+    initial: Mapping | None = None,
+    callback: Callable[[Solution], object] | None = None,
+) -> Solution:
+    """Searches for the best mapping, until a limit or the lower bound is met.
+
+    Ties go to less traffic, and then to fewer transfers. `time_limit` is in seconds and
+    `iterations` in tilings priced; with neither, the limit is 0.2 to 3 s, by the workload's size.
+    With `iterations` alone, a seed gives the same mapping at any thread count. The search starts
+    from the tiles of `initial`, which may be for another chip; if it is legal on this one, the
+    result is never worse.
+
+    `callback` gets the first legal mapping, better ones as they come, and last the result. It can
+    raise `StopIteration` to end the search. That, like Ctrl-C, returns the best so far with the
+    stop reason `interrupted`.
+
+    Raises `NoMappingError` if it finds no legal mapping.
+    """
+    started = time.perf_counter()
+    native, chip = native_workload(checked_workload(workload)), Chip.load(chip)
+    goal = checked_objective(objective, chip)
+    if initial is not None and checked_mapping(initial).workload != workload:
+        raise FuseplanError("initial is a mapping of another workload")
+    kernels = [native_kernel(kernel, workload) for kernel in initial.kernels] if initial else []
+    rules = stop_rules(started, time_limit, iterations, seed, threads)
+    search = partial(map_workload, native, chip, goal, rules, kernels)
+    try:
+        return watched_search(search, partial(_solution, workload, chip, goal), callback)
+    except _NoMappingFound as none:
+        raise _no_mapping(workload, chip, *none.args) from None
+
+
+def lower_bound(workload: Workload, chip: ChipLike, objective: Objective = "latency") -> float:
+    """A value that no legal mapping beats, in the objective's unit."""
+    native, chip = native_workload(checked_workload(workload)), Chip.load(chip)
+    return mapping_lower_bound(native, chip, checked_objective(objective, chip))
+
+
+def checked_objective(objective: object, chip: Chip) -> str:
+    goal = one_of(objective, OBJECTIVES, "objective")
+    if goal in ("energy", "edp") and chip.energy_pj is None:
+        raise ChipError(f"the objective {goal} needs energy_pj, which {brief(chip.name)} lacks")
+    return goal
+
+
+def objective_value(cost: Cost, objective: str) -> float:
+    if objective == "traffic":
+        return cost.dram_bytes
+    latency, energy = cost.latency_us, cost.energy_uj or 0.0
+    return {"latency": latency, "energy": energy, "edp": latency * energy}[objective]
+
+
+def _solution(workload: Workload, chip: Chip, objective: str, found: Found) -> Solution:
+    kernels, bound, reason, iterations = found
+    mapping = Mapping._trusted(workload, chip, [kernel_from_native(x, workload) for x in kernels])
+    cost = evaluate(mapping)
+    value = objective_value(cost, objective)
+    bound = capped(bound, value, "the lower bound is above a legal mapping")
+    return Solution(
+        mapping, cost, objective, value if reason == "optimal" else bound, reason, iterations
+    )
+
+
+def _no_mapping(workload: Workload, chip: Chip, op: int, enough: Any) -> NoMappingError:
+    name = workload.ops[op].name
+    need = (
+        "is too large to price"
+        if enough is None
+        else f"needs the most room, and with {enough:,} bytes there is a mapping"
+    )
+    message = (
+        f"no mapping was found that fits {chip.scratchpad_bytes:,} bytes: {brief(name)} {need}"
+    )
+    return NoMappingError(message, name, enough)

@@ -1,1 +1,0 @@
-"""Files and JSON: every reader and writer goes through here."""

@@ -1,0 +1,54 @@
+"""`from_onnx`. The modules that it calls need the `onnx` extra."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from fuseplan._core.checks import whole_between
+from fuseplan._core.chip.op_checks import MAX_BITS
+from fuseplan._core.errors import ProblemError, placed
+from fuseplan._core.extras import require
+from fuseplan._core.files import StrPath
+from fuseplan._onnx.result import WorkloadImport
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def from_onnx(
+    path_or_model: StrPath | ModelProto,
+    dims: Mapping[str, int] | None = None,
+    *,
+    weight_bits: int | None = None,
+    activation_bits: int | None = None,
+    cache_bits: int | None = None,
+) -> WorkloadImport:
+    """Imports an ONNX file, or a loaded model. Needs the `onnx` extra, and no weights' values.
+
+    `dims` gives a size to each symbolic dimension of the model's inputs, or to any one axis as
+    `INPUT.AXIS`. The `_bits` are widths for floats, in place of the chip's; a cache has that of
+    the activations unless it is given its own. What cannot be imported raises `ProblemError`,
+    which names the node.
+    """
+    require("onnx", extra="onnx", feature="ONNX import")
+    from fuseplan._onnx.lowering import ModelGraph
+    from fuseplan._onnx.ops.workload import Widths
+
+    asked = {"weight": weight_bits, "activation": activation_bits, "cache": cache_bits}
+    widths = {
+        kind: whole_between(bits, f"{kind}_bits", ProblemError, 1, MAX_BITS)
+        for kind, bits in asked.items()
+        if bits is not None
+    }
+    with in_file(path_or_model):
+        return ModelGraph(path_or_model, {} if dims is None else dims).imported(Widths(**widths))
+
+
+def in_file(source: StrPath | ModelProto) -> contextlib.AbstractContextManager[None]:
+    """Puts the model's path, if it has one, in front of errors."""
+    if isinstance(source, str | os.PathLike):
+        return placed(os.fspath(source), ProblemError)
+    return contextlib.nullcontext()

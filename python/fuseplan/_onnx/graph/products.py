@@ -1,0 +1,100 @@
+"""Contractions, the windows that convolutions and pools read, and lookups."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fuseplan._core.chip.expressions import Index
+from fuseplan._onnx.graph import idioms, views
+from fuseplan._onnx.graph.arithmetic import apply
+from fuseplan._onnx.graph.indices import ZERO, along, every_axis
+from fuseplan._onnx.graph.terms import COPY, Lookup, Map, Product, Term
+from fuseplan._onnx.reader.windows import AxisWindow
+
+
+def contraction(
+    left: Term,
+    right: Term,
+    shape: Sequence[int],
+    writes: Sequence[Index],
+    letters: Sequence[str],
+) -> Term:
+    """The operands broadcast against each other, and each product is added at `writes`."""
+    space = np.broadcast_shapes(left.shape, right.shape)
+    left, right = views.broadcast(left, space), views.broadcast(right, space)
+    return Product(tuple(shape), left, right, tuple(writes), letters)
+
+
+def matmul(a: Term, b: Term) -> Term:
+    """As numpy's."""
+    (first, a), (second, b) = _without_factor(a), _without_factor(b)
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
+    a = a if rows else views.reshape(a, (1, a.size))
+    b = views.swapped(b) if columns else views.reshape(b, (1, b.size))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"it multiplies rows of {a.shape[-1]} by columns of {b.shape[-1]}")
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, a.shape[-2], b.shape[-2])
+    a = views.reshape(a, (*a.shape[:-1], 1, a.shape[-1]))
+    b = views.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+    letters = [*[*"bh", *[""] * len(batch)][: len(batch)], *"mnk"]
+    y = contraction(a, b, shape, every_axis(len(shape)), letters)
+    return idioms.scaled(views.reshape(y, (*batch, *rows, *columns)), first * second)
+
+
+def _without_factor(x: Term) -> tuple[float, Term]:
+    """Takes off a factor that would be an op of its own, such as one on a whole cache of keys."""
+    scaled = views.beneath(x)
+    factor, inner = idioms.unscaled(scaled)
+    core = views.beneath(inner)
+    if scaled.bits or inner.bits or (isinstance(core, Map) and core.size == inner.size):
+        return 1.0, x
+    return factor, views.like(x)(inner)
+
+
+def windowed(x: Term, windows: Sequence[AxisWindow], fill: float = 0.0) -> Term:
+    """The last axes of `x` give way to the windows' places, and then to their taps."""
+    first, count = x.rank - len(windows), len(windows)
+    widths, indices = {}, every_axis(first)
+    for axis, w in enumerate(windows, first):
+        reach = (w.size - 1) * w.stride + (w.kernel - 1) * w.dilation + 1
+        widths[axis] = w.before, max(reach - w.before - x.shape[axis], 0)
+        indices.append(along(axis, w.stride) + along(axis + count, w.dilation))
+    shape = (*x.shape[:first], *(w.size for w in windows), *(w.kernel for w in windows))
+    return views.affine(views.padded(x, widths, fill), shape, indices)
+
+
+def lookup(table: Term, shape: Sequence[int], places: Sequence[Term | Index]) -> Term:
+    """`table[places]`, at each point of `shape`. The places that are values broadcast to it."""
+    read = {axis for index in views.as_affine(table)[1] for axis, _ in index.terms}
+    picks = tuple(
+        ZERO if str(axis) not in read else x if isinstance(x, Index) else views.broadcast(x, shape)
+        for axis, x in enumerate(places)
+    )
+    indices = [x for x in picks if isinstance(x, Index)]
+    if len(indices) == len(picks):
+        return views.affine(table, shape, indices)
+    core = views.beneath(table)
+    if isinstance(core, Map) and core.constant and core.function != COPY:
+        # Only the rows that are picked are dequantised.
+        arguments = [
+            lookup(views.like(table)(x), shape, picks) if isinstance(x, Term) else x
+            for x in core.arguments
+        ]
+        return apply(core.function, *arguments, bits=core.bits)
+
+    def make() -> Term:
+        made = Lookup(tuple(shape), table, picks)
+        made.bits = table.bits
+        return made
+
+    return table.once((Lookup, tuple(shape), picks), make)
+
+
+def taken(x: Term, axis: int, picks: Term) -> Term:
+    """As `numpy.take`."""
+    after = x.rank - 1 - axis
+    shape = (*x.shape[:axis], *picks.shape, *x.shape[axis + 1 :])
+    places = every_axis(len(shape))
+    spread = views.reshape(picks, (*picks.shape, *[1] * after))
+    return lookup(x, shape, [*places[:axis], spread, *places[len(shape) - after :]])

@@ -1,0 +1,169 @@
+"""Puts the drafts together as a workload, with their names and widths."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
+from fuseplan._core.chip.functions import OPAQUE
+from fuseplan._core.chip.ops import Output, is_weight
+from fuseplan._core.chip.workload import Workload, WorkloadBuilder
+from fuseplan._onnx.graph import views
+from fuseplan._onnx.graph.indices import ZERO
+from fuseplan._onnx.graph.terms import Map, Product, Term
+from fuseplan._onnx.ops.drafts import Draft, Drafts, blame
+from fuseplan._onnx.ops.letters import rank_names
+from fuseplan._onnx.ops.names import op_names
+from fuseplan._onnx.ops.plan import StoragePlan
+from fuseplan._onnx.ops.reading import tensor_of
+from fuseplan._onnx.reader import Network
+
+
+class Widths(NamedTuple):
+    """The bits of floats. None leaves them to the chip."""
+
+    weight: int | None = None
+    activation: int | None = None
+    cache: int | None = None
+
+
+def workload_of(
+    results: Mapping[str, Term], network: Network, dims: Mapping[str, int], widths: Widths
+) -> Workload:
+    plan = StoragePlan(results.values())
+    _name_attention(plan)
+    drafts, outputs = _drafted(plan, results)
+
+    read = [part for draft in drafts for x in draft.op.operands for part in x.parts]
+    read += [part for output in outputs for part in output.value.parts]
+    needed = {part.tensor for part in read} | {draft.op.table for draft in drafts}
+    sources = {tensor_of(x): x for x in plan.sources if tensor_of(x) in needed}
+    labels = op_names(drafts, network, (source.name for source in sources.values()))
+    names = {tensor: source.name for tensor, source in sources.items()}
+    names |= {draft.op.name: name for draft, (name, _) in zip(drafts, labels, strict=True)}
+    axis_counts = {draft.op.name: len(draft.shape) for draft in drafts}
+    for part in read:
+        axis_counts[part.tensor] = max(axis_counts.get(part.tensor, 0), len(part.indices))
+    inputs = {tensor for tensor, source in sources.items() if source.kind == "input"}
+    joined = (x.value.parts for x in outputs if len(x.value.parts) > 1)
+    caches = {part.tensor for parts in joined if parts[0].tensor in inputs for part in parts}
+
+    def bits(tensor: str, value: Term, otherwise: int | None) -> int | None:
+        return value.bits or (widths.cache if tensor in caches else None) or otherwise
+
+    if widths.weight and not any(is_weight(x.name, x.kind) for x in sources.values()):
+        _warn_unused("weights", "no constant, and no input whose name ends in .weight or .bias")
+    if widths.cache and not caches:
+        _warn_unused("caches", "no output that is an input with rows appended")
+    builder = WorkloadBuilder()
+    for tensor, source in sources.items():
+        default = widths.weight if is_weight(source.name, source.kind) else widths.activation
+        builder._source(source.name, source.shape, source.kind, bits(tensor, source, default))
+    letters = rank_names(drafts)
+    for draft, (name, layer) in zip(drafts, labels, strict=True):
+        op, ranks = draft.op, letters[draft.op.name]
+        renaming = _Renaming(names, axis_counts, ranks)
+        shape = (*draft.shape, *[1] * (axis_counts[op.name] - len(draft.shape)))
+        final = replace(
+            op,
+            name=name,
+            ranks={ranks[rank]: extent for rank, extent in op.ranks.items()},
+            output=renaming.access(op.output),
+            value=renaming.expression(op.value, op.table),
+            axes=tuple(ranks[rank] for rank in op.axes),
+            table=op.table and names[op.table],
+            layer=layer,
+            approximates=_approximated(draft),
+        )
+        with blame(draft.value):
+            builder._add(final, shape, bits(op.name, views.beneath(draft.value), widths.activation))
+    for output in outputs:
+        ranks = {rank: f"i{at}" for at, rank in enumerate(output.ranks)}
+        operand = _Renaming(names, axis_counts, ranks).operand(output.value)
+        extents = {ranks[rank]: extent for rank, extent in output.ranks.items()}
+        builder._add_output(Output(output.name, extents, operand, output.shape))
+    return builder._built(dims)
+
+
+def _warn_unused(kind: str, lack: str) -> None:
+    warnings.warn(f"the width of {kind} changes nothing: the model has {lack}", stacklevel=5)
+
+
+def _drafted(plan: StoragePlan, results: Mapping[str, Term]) -> tuple[list[Draft], list[Output]]:
+    made = Drafts(plan)
+    outputs = [made.output(name, value) for name, value in results.items()]
+    if not _in_order(made.made, outputs):
+        # A model that only rearranges its inputs must still move them.
+        for value in dict.fromkeys(results.values()):
+            made.copy(value)
+        outputs = [made.output(name, value) for name, value in results.items()]
+    return _in_order(made.made, outputs), outputs
+
+
+def _name_attention(plan: StoragePlan) -> None:
+    """Gives the contractions around each softmax the names that attention's usually have."""
+    stored = set(plan.stored)
+    for context, softmax in plan.streams.items():
+        _rename(context, "context", "dt")
+        pending = [softmax.x]
+        while pending:
+            value = views.beneath(pending.pop())
+            if isinstance(value, Product) and value.size == softmax.size:
+                _rename(value, "scores", "td")
+            elif isinstance(value, Map) and value not in stored:
+                pending += dict.fromkeys(value.inputs)
+
+
+def _rename(product: Product, role: str, letters: str) -> None:
+    product.role = role
+    if list(product.letters[-2:]) == ["n", "k"]:
+        batch = product.letters[:-3]
+        product.letters = [*(["h"] if len(batch) == 1 else batch), "m", *letters]
+
+
+def _in_order(drafts: Mapping[str, Draft], outputs: Sequence[Output]) -> list[Draft]:
+    """Those that are needed. An op on weights alone stands just before its first reader."""
+    first_read = {part.tensor: len(drafts) for output in outputs for part in output.value.parts}
+    placed = []
+    for at, (tensor, draft) in reversed(list(enumerate(drafts.items()))):
+        # A runtime does all of a contraction, even if none of it is read.
+        if tensor in first_read or draft.op.kind == "contraction":
+            place = first_read.get(tensor, at) if draft.value.constant else at
+            placed.append((place, at, draft))
+            for source in draft.reader.tensors:
+                first_read[source] = min(place, first_read.get(source, place))
+    return [draft for _, _, draft in sorted(placed, key=lambda entry: entry[:2])]
+
+
+def _approximated(draft: Draft) -> str | None:
+    nodes = (x.origin for x in draft.reader.merged if x.function == OPAQUE)
+    return next((node.op_type for node in nodes if node), None)
+
+
+class _Renaming(NamedTuple):
+    """A tensor may have gained axes of size 1, by which a concatenation tells its parts apart."""
+
+    tensors: Mapping[str, str]
+    axis_counts: Mapping[str, int]
+    ranks: Mapping[str, str]
+
+    def expression(self, part: Expression, table: str | None = None) -> Expression:
+        if isinstance(part, Call):
+            arguments = tuple(map(self.expression, part.arguments))
+            extra = self.axis_counts.get(table, 0) - len(arguments) if table else 0
+            return Call(part.function, arguments + (ZERO,) * extra)
+        if isinstance(part, Operand):
+            return self.operand(part)
+        return self.place(part) if isinstance(part, Index) else part
+
+    def operand(self, operand: Operand) -> Operand:
+        return Operand(tuple(map(self.access, operand.parts)), operand.fill)
+
+    def access(self, access: Access) -> Access:
+        extra = (ZERO,) * (self.axis_counts[access.tensor] - len(access.indices))
+        return Access(self.tensors[access.tensor], (*map(self.place, access.indices), *extra))
+
+    def place(self, index: Index) -> Index:
+        terms = sorted(index.terms, key=lambda term: (-abs(term[1]), term[0]))
+        return Index(tuple((self.ranks[rank], factor) for rank, factor in terms), index.offset)

@@ -1,0 +1,89 @@
+"""Function bodies: the model's own, and those with which ONNX defines its larger ops."""
+
+import graphlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import onnx
+from onnx import FunctionProto, NodeProto, helper
+
+from fuseplan._core.errors import ProblemError
+from fuseplan._onnx.reader.inference import schema_of
+from fuseplan._onnx.reader.node import STANDARD, Node
+
+MAX_NODES = 1_000_000
+LOOPS = ("Loop", "Scan", "SequenceMap")
+
+FunctionId = tuple[str, str, str]
+
+
+def callee(node: NodeProto) -> FunctionId:
+    return node.domain, node.op_type, node.overload
+
+
+def standard_opset(imports: Iterable[onnx.OperatorSetIdProto], default: int) -> int:
+    return max((entry.version for entry in imports if entry.domain in STANDARD), default=default)
+
+
+def check_size(count: int) -> None:
+    if count > MAX_NODES:
+        raise ProblemError(
+            f"with its functions written out, the model has more than {MAX_NODES:,} nodes, "
+            "the limit"
+        )
+
+
+class LocalFunctions(dict[FunctionId, FunctionProto]):
+    """The model's functions. What their calls come to is counted before any is written out."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        super().__init__(((f.domain, f.name, f.overload), f) for f in model.functions)
+        bodies = {key: list(_callees(function.node)) for key, function in self.items()}
+        try:
+            order = list(graphlib.TopologicalSorter(bodies).static_order())
+        except graphlib.CycleError as cycle:
+            raise ProblemError(f"the function {cycle.args[1][0][1]!r} calls itself") from None
+        self._uses = Counter(_callees(model.graph.node) if bodies else ())
+        for caller in reversed(order):
+            check_size(self._uses[caller])
+            for key in bodies.get(caller, ()):
+                self._uses[key] += self._uses[caller]
+        self._size = self._uses.total()
+        check_size(self._size)
+
+    def count_expansion(self, node: NodeProto, parts: int) -> None:
+        """An op's expansion depends on its inputs, so the first stands for all of its type."""
+        self._size += self._uses.pop(callee(node), 0) * parts
+        check_size(self._size)
+
+
+def _callees(nodes: Iterable[NodeProto]) -> Iterator[FunctionId]:
+    for node in nodes:
+        yield callee(node)
+        for attribute in node.attribute:
+            yield from _callees(attribute.g.node)
+
+
+def schema_function(node: Node) -> FunctionProto | None:
+    """The simpler ops that ONNX defines `node` by, if it does so without a loop."""
+    schema: onnx.defs.OpSchema = schema_of(node)
+    fixed: list[int] = schema.function_opset_versions  # type: ignore[attr-defined]
+    versions = fixed + schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
+    if not versions:
+        return None
+    version = max((each for each in versions if each <= node.opset), default=min(versions))
+    if version in fixed:
+        body = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+    else:
+        types = [
+            helper.make_tensor_type_proto(fact.element, fact.shape) if fact else onnx.TypeProto()
+            for fact in map(node.facts.get, node.inputs)
+        ]
+        body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+            version, node.standalone().SerializeToString(), [t.SerializeToString() for t in types]
+        )
+    function = FunctionProto.FromString(body)
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    function.attribute_proto.extend(default for default in defaults if default.name)
+    ops = {part.op_type for part in function.node}
+    return function if ops and ops.isdisjoint(LOOPS) else None

@@ -1,0 +1,91 @@
+"""`explain` and its result."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fuseplan._core.checks import index_below, whole_number
+from fuseplan._core.contest import Graph, ScheduleLike, as_schedule, native_graph
+from fuseplan._core.files import StrPath, write_atomically
+from fuseplan._native import explain_schedule
+from fuseplan._report.contest.records import SubgraphRecord
+from fuseplan._report.contest.render.nest import loop_nest
+from fuseplan._report.contest.render.page.document import page
+from fuseplan._report.contest.render.plan import plan
+from fuseplan._report.contest.render.text import report
+from fuseplan._report.contest.render.trace import trace
+from fuseplan._report.contest.results import TIMES, ScheduleRecord
+
+
+class ExplainedSubgraph(SubgraphRecord):
+    """Where one subgraph's time and memory go."""
+
+    __slots__ = ()
+
+    def loop_nest(self) -> str:
+        """The subgraph as loops, with each load, job and store at its level."""
+        return loop_nest(self)
+
+
+class Explanation(ScheduleRecord):
+    """Where a legal schedule's time and memory go. Each time is the sum over `subgraphs`.
+
+    `print` gives a summary, and Jupyter shows the page of `to_html`.
+    """
+
+    __slots__ = ()
+    subgraphs: tuple[ExplainedSubgraph, ...]
+
+    def plan(self) -> dict[str, Any]:
+        """The fused plan and the tensors' lifetimes as plain data, for a code generator."""
+        return plan(self)
+
+    def to_text(self, *, subgraphs: Iterable[int] | None = None) -> str:
+        """A summary, then all about each of `subgraphs`; by default, the slowest in brief."""
+        return report(self, self._chosen(subgraphs))
+
+    def to_html(self, *, subgraphs: Iterable[int] | None = None, title: str | None = None) -> str:
+        """One page that needs no network. `subgraphs` picks those to draw and show in full."""
+        return page(self, self._chosen(subgraphs), title)
+
+    def to_trace(self) -> dict[str, Any]:
+        """Chrome Trace Event JSON, for Perfetto. One time unit is one microsecond."""
+        return trace(self).to_json()
+
+    def write_html(
+        self, path: StrPath, *, subgraphs: Iterable[int] | None = None, title: str | None = None
+    ) -> None:
+        write_atomically(path, self.to_html(subgraphs=subgraphs, title=title))
+
+    def write_trace(self, path: StrPath) -> None:
+        write_atomically(path, trace(self).to_text())
+
+    def _repr_html_(self) -> str:
+        return page(self, None, None, framed=True)
+
+    def _chosen(self, indices: Iterable[int] | None) -> list[SubgraphRecord] | None:
+        if indices is None:
+            return None
+        numbers = (whole_number(value, "a subgraph's index") for value in indices)
+        chosen = {index_below(at, len(self.subgraphs), "subgraph", "schedule") for at in numbers}
+        return [self.subgraphs[index] for index in sorted(chosen)]
+
+    def __str__(self) -> str:
+        return self.to_text()
+
+    def __repr__(self) -> str:
+        count = len(self.subgraphs)
+        return f"<Explanation: {count:,} subgraphs, total latency {self.total_latency!r}>"
+
+
+def explain(graph: Graph, schedule: ScheduleLike) -> Explanation:
+    """Where the time and memory go. Raises `ScheduleError` as `evaluate` does."""
+    native, schedule, labels = native_graph(graph), as_schedule(schedule), graph._labels
+    names = labels.get("tensor_names"), labels.get("op_names"), labels.get("op_layers")
+    subgraphs = explain_schedule(native, schedule.actions, names)
+    # Added one by one as `evaluate` does; `sum` rounds differently from Python 3.12 on.
+    latency = 0.0
+    for subgraph in subgraphs:
+        latency += subgraph.latency
+    times = {key: sum((getattr(one, key) for one in subgraphs), 0.0) for key in TIMES}
+    peak = max((one.working_set for one in subgraphs), default=0)
+    return Explanation(graph, schedule, subgraphs, latency, **times, peak_working_set=peak)

@@ -1,0 +1,104 @@
+"""A calibrated chip, and how well it predicts."""
+
+import dataclasses
+from dataclasses import dataclass
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from fuseplan._core.chip.chip import Chip
+from fuseplan._core.files import StrPath
+from fuseplan._core.values import brief_fields
+from fuseplan._studies.plot import new_figure, saved
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class CalibratedRow:
+    """One measurement, beside what the calibrated chip and the fitted roofline predict."""
+
+    name: str
+    held_out: bool
+    measured_us: float
+    predicted_us: float
+    roofline_us: float
+
+    __repr__ = brief_fields
+
+    @property
+    def error(self) -> float:
+        """`predicted_us / measured_us - 1`."""
+        return self.predicted_us / self.measured_us - 1
+
+    @property
+    def roofline_error(self) -> float:
+        return self.roofline_us / self.measured_us - 1
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Calibration:
+    """`fitted` names the numbers of `chip` that were fitted. An error of 0.1 is 10%."""
+
+    chip: Chip
+    fitted: tuple[str, ...]
+    rows: tuple[CalibratedRow, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def mean_error(self) -> float:
+        """The mean absolute error on the rows that were held out of the fit."""
+        return fmean(abs(row.error) for row in self.rows if row.held_out)
+
+    @property
+    def roofline_mean_error(self) -> float:
+        """The same for a roofline that was fitted on the same rows."""
+        return fmean(abs(row.roofline_error) for row in self.rows if row.held_out)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "mean_error": self.mean_error,
+            "roofline_mean_error": self.roofline_mean_error,
+            "fitted": {name: getattr(self.chip, name) for name in self.fitted},
+            "warnings": list(self.warnings),
+            "chip": self.chip.to_json(),
+            "rows": [dataclasses.asdict(row) for row in self.rows],
+        }
+
+    def plot(self, path: StrPath | None = None) -> "Figure":
+        """Predicted against measured, also saved to `path` if given. Needs the extra `plot`."""
+        figure = new_figure(path, 10, 4.5)
+        both, errors = figure.subplots(1, 2, sharex=True)
+        from matplotlib.ticker import PercentFormatter
+
+        held = [row for row in self.rows if row.held_out]
+        used = [row for row in self.rows if not row.held_out]
+        for label, rows, field, style in (
+            (f"roofline, held out: {self.roofline_mean_error:.1%}", held, "roofline_us", "C1x"),
+            ("fuseplan, fitted rows", used, "predicted_us", "C7."),
+            (f"fuseplan, held out: {self.mean_error:.1%}", held, "predicted_us", "C0o"),
+        ):
+            measured = [row.measured_us for row in rows]
+            predicted = [getattr(row, field) for row in rows]
+            both.plot(measured, predicted, style, ms=3.5, label=label)
+            errors.plot(
+                measured,
+                [y / x - 1 for x, y in zip(measured, predicted, strict=True)],
+                style,
+                ms=3.5,
+            )
+        ends = [pick(row.measured_us for row in self.rows) for pick in (min, max)]
+        both.plot(ends, ends, "k", linewidth=0.8)
+        both.set(xscale="log", yscale="log", ylabel="predicted latency (µs)")
+        both.legend(fontsize="small", title="mean absolute error", title_fontsize="small")
+        errors.axhline(0, color="k", linewidth=0.8)
+        errors.set_ylabel("error")
+        errors.yaxis.set_major_formatter(PercentFormatter(1))
+        for axes in both, errors:
+            axes.set_xlabel("measured latency (µs)")
+            axes.grid(alpha=0.3)
+        return saved(figure, path)
+
+    def __repr__(self) -> str:
+        errors = f"{self.mean_error:.1%} off, and a roofline {self.roofline_mean_error:.1%}"
+        return f"<Calibration: {len(self.rows):,} rows, {errors}>"

@@ -1,1 +1,0 @@
-"""Errors, checks on what users give, and the makings of immutable values."""

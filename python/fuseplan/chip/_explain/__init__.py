@@ -1,6 +1,0 @@
-"""Where a mapping's time, traffic and room go, and why two ops are not fused."""
-
-from fuseplan.chip._explain.explanation import ExplainedKernel, Explanation, explain
-from fuseplan.chip._explain.fusion import FusionVerdict, why_not_fused
-
-__all__ = ["ExplainedKernel", "Explanation", "FusionVerdict", "explain", "why_not_fused"]
