@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 import fuseplan as fp
 import fuseplan.chip as fc
 from chip.mappings import op_by_op
-from fuseplan._onnx.reader.facts import Fact
+from fuseplan._onnx.facts import Fact
 from fuseplan._onnx.runtime_ops import OPSET, expansion
 
 onnxruntime.set_default_logger_severity(3)

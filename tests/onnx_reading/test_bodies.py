@@ -99,7 +99,7 @@ def nested(depth, calls, innermost="q = Relu(p)"):
 def test_calls_are_counted_before_they_are_written_out(monkeypatch):
     assert fp.from_onnx(nested(4, 3)).graph.op_count == 81
     assert fp.from_onnx(nested(3000, 1)).graph.op_count == 1
-    monkeypatch.delattr(_onnx.reader._Reader, "walk")
+    monkeypatch.delattr(reader._Reader, "walk")
     for model in (nested(20, 2), nested(300, 10)):
         with pytest.raises(fp.ProblemError, match="more than 1,000,000 nodes"):
             fp.from_onnx(model)
@@ -110,8 +110,8 @@ def test_calls_are_counted_before_they_are_written_out(monkeypatch):
 def test_ops_that_onnx_defines_by_others_count_as_those(monkeypatch):
     leaf = "s = Constant<value_ints = [4, 4]>()\n q = CenterCropPad(p, s)"
     assert fp.from_onnx(nested(2, 2, leaf)).graph.op_count
-    taken, take = [], _onnx.reader._Reader._take
-    monkeypatch.setattr(_onnx.reader._Reader, "_take", lambda *a: taken.append(1) or take(*a))
+    taken, take = [], reader._Reader._take
+    monkeypatch.setattr(reader._Reader, "_take", lambda *a: taken.append(1) or take(*a))
     with pytest.raises(fp.ProblemError, match="more than 1,000,000 nodes"):
         fp.from_onnx(nested(17, 2, leaf))
     assert len(taken) < 100

@@ -13,9 +13,9 @@ from fuseplan._onnx.graph.clones import cloned
 from fuseplan._onnx.graph.terms import Source, Term, View
 from fuseplan._onnx.node import Operator
 from fuseplan._onnx.ops.workload import Widths, workload_of
-from fuseplan._onnx.reader import UNSUPPORTED
 from fuseplan._onnx.reader.network import data_inputs, needed
 from fuseplan._onnx.reader.treatments import Treatment, tallies
+from fuseplan._onnx.reader.walk import UNSUPPORTED
 from fuseplan._onnx.result import WorkloadImport
 from fuseplan._onnx.rules import RULES
 from fuseplan._onnx.tensors import Tensors

@@ -5,8 +5,8 @@ from typing import Any
 
 from fuseplan._core.chip.expressions import Operand
 from fuseplan._core.chip.workload import Workload
-from fuseplan._report.tallies import Tally, tallies_json, tallies_lines
-from fuseplan._report.wording import counted, listed
+from fuseplan._core.wording import counted, listed
+from fuseplan._onnx.tallies import Tally, tallies_json, tallies_lines
 
 
 @dataclass(frozen=True, repr=False)

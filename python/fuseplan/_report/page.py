@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
+from fuseplan._core.wording import shown
 from fuseplan._report.markup import Content, Markup, joined, tag
 from fuseplan._report.tables import Table
-from fuseplan._report.wording import shown
 
 WIDTH = 1120
 _HEAD = (

@@ -20,10 +20,10 @@ from fuseplan._core.checks import whole_between
 from fuseplan._core.errors import FuseplanError, placed
 from fuseplan._core.files import write_atomically
 from fuseplan._core.values import printable
+from fuseplan._core.wording import by, shown
 from fuseplan._onnx.entry import in_file
 from fuseplan._onnx.run import model_arrays, run_on
 from fuseplan._report.text import table
-from fuseplan._report.wording import by, shown
 from fuseplan.chip import Mapping as ChipMapping
 
 _Arrays = Mapping[str, NDArray[Any]]

@@ -12,8 +12,8 @@ from fuseplan._cli.chip_inputs import add_mapper_options, add_model, read_worklo
 from fuseplan._cli.dims import take_stray_dims
 from fuseplan._cli.search_options import search_options
 from fuseplan._core.units import with_unit
+from fuseplan._core.wording import by
 from fuseplan._report.text import number, table
-from fuseplan._report.wording import by
 from fuseplan._studies.size.point import curve_name
 from fuseplan._studies.size.result import WITHIN
 

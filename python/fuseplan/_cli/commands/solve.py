@@ -23,8 +23,8 @@ from fuseplan._core.contest.tile_lists import listable
 from fuseplan._core.errors import FuseplanWarning
 from fuseplan._core.files import is_stream
 from fuseplan._core.values import printable
+from fuseplan._core.wording import counted
 from fuseplan._report.text import number
-from fuseplan._report.wording import counted
 
 # The tiles that OUT may list during the search: about 2 MB, written in milliseconds.
 _CHECKPOINT_TILES = 2**18

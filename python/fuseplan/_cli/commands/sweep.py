@@ -12,8 +12,8 @@ from functools import partial
 from fuseplan._cli import grid_command as grid
 from fuseplan._cli.search_options import add_search_options, search_options
 from fuseplan._core.contest import Graph
+from fuseplan._core.wording import by
 from fuseplan._report.text import table
-from fuseplan._report.wording import by
 from fuseplan._studies.sweep import SweepPoint, SweepResult, sweep
 
 _WITHIN = 0.01

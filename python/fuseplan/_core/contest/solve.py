@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from fuseplan._core.contest import Graph, Schedule, native_graph
 from fuseplan._core.contest.evaluate import evaluate
 from fuseplan._core.contest.graph import Graph, native_graph
 from fuseplan._core.contest.records import Action, OpType

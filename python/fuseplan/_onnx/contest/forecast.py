@@ -10,7 +10,7 @@ from fuseplan._onnx.contest.limits import check_ops, check_pieces
 from fuseplan._onnx.contest.lowering import Lowering
 from fuseplan._onnx.contest.rules import RULES
 from fuseplan._onnx.contest.rules.spatial import image_cuts
-from fuseplan._onnx.reader import UNSUPPORTED, Node
+from fuseplan._onnx.reader.walk import UNSUPPORTED, Node
 from fuseplan._onnx.reader.windows import CONVOLUTIONS, POOLS
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from fuseplan._core.contest import Graph, OpType
 from fuseplan._core.contest.profile import HardwareProfile
-from fuseplan._report.tallies import Tally, tallies_json, tallies_lines
+from fuseplan._onnx.tallies import Tally, tallies_json, tallies_lines
 
 
 @dataclass(frozen=True, repr=False)

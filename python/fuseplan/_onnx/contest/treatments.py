@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fuseplan._onnx.reader import Network, Node, treatments
 from fuseplan._onnx.reader.treatments import Treatment
-from fuseplan._report.tallies import Tally
+from fuseplan._onnx.tallies import Tally
 
 MATMUL = ("exact", "MatMul, with leading axes flattened or unrolled")
 ELEMENTWISE = ("exact", "Pointwise, with any broadcast input in its own shape")

@@ -4,12 +4,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from fuseplan._core.wording import shown
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.terms import Map
 from fuseplan._onnx.ops.drafts import Draft
 from fuseplan._onnx.reader import Network, Node
 from fuseplan._onnx.reader.layers import scope
-from fuseplan._report.wording import shown
 
 _PARAMETER = re.compile(r"(.+)[./](?:weight|kernel)(?:_\w+)?")
 # What an op is best known by, wherever in its expression that is.

@@ -5,7 +5,7 @@ the one pass that does the work; `model` opens the file, `bodies` and `runtime_o
 call stands for, and `inference` and `windows` give a node's results.
 """
 
-from fuseplan._onnx.reader.facts import Fact
+from fuseplan._onnx.facts import Fact
 from fuseplan._onnx.reader.network import Network
 from fuseplan._onnx.reader.node import Node
 from fuseplan._onnx.reader.walk import read

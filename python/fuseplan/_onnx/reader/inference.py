@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from fuseplan._core.errors import ProblemError
+from fuseplan._onnx.facts import Fact, Shape
 from fuseplan._onnx.reader import windows
-from fuseplan._onnx.reader.facts import Fact, Shape
 from fuseplan._onnx.reader.model import stored_value
 from fuseplan._onnx.reader.node import Node
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 
 from fuseplan._core.errors import ProblemError
-from fuseplan._onnx.reader.facts import Fact
+from fuseplan._onnx.facts import Fact
 from fuseplan._onnx.reader.inference import evaluated
 from fuseplan._onnx.reader.model import stored_value
 from fuseplan._onnx.reader.node import Node

@@ -11,7 +11,7 @@ import onnx
 from onnx import AttributeProto, NodeProto
 
 from fuseplan._core.errors import ProblemError
-from fuseplan._onnx.reader.facts import Fact, Shape
+from fuseplan._onnx.facts import Fact, Shape
 
 STANDARD = ("", "ai.onnx")
 

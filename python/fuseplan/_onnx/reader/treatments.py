@@ -9,7 +9,7 @@ from typing import TypeVar
 from fuseplan._core.values import FrozenDict
 from fuseplan._onnx.reader.network import Network
 from fuseplan._onnx.reader.node import Node
-from fuseplan._report.tallies import KINDS, Tally
+from fuseplan._onnx.tallies import KINDS, Tally
 
 Treatment = tuple[str, str]
 """Which list of the report a node goes in, and under which heading."""

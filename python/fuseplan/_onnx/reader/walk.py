@@ -18,8 +18,8 @@ from onnx import AttributeProto, NodeProto
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath
 from fuseplan._onnx import runtime_ops
+from fuseplan._onnx.facts import Fact, check_shape
 from fuseplan._onnx.reader import bodies
-from fuseplan._onnx.reader.facts import Fact, check_shape
 from fuseplan._onnx.reader.inference import SHAPED_BY_VALUES, Inference
 from fuseplan._onnx.reader.model import input_shapes, read_model
 from fuseplan._onnx.reader.network import Network, needed

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fuseplan._core.errors import ProblemError
-from fuseplan._onnx.reader.facts import Shape
+from fuseplan._onnx.facts import Shape
 from fuseplan._onnx.reader.node import Node
 
 POOLS = ("AveragePool", "LpPool", "MaxPool")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import onnx
 
 from fuseplan._core.errors import ProblemError
-from fuseplan._onnx.reader.facts import Fact
+from fuseplan._onnx.facts import Fact
 from fuseplan._onnx.runtime_ops import attention, fused, norms, packed, quantized  # noqa: F401
 from fuseplan._onnx.runtime_ops.builder import OPSET, RULES, Expansion
 

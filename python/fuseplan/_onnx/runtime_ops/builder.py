@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from fuseplan._core.errors import ProblemError
-from fuseplan._onnx.reader.facts import Fact
+from fuseplan._onnx.facts import Fact
 
 OPSET = 23
 

@@ -10,9 +10,9 @@ from fuseplan._core.chip.evaluate import evaluate
 from fuseplan._core.chip.mapping import Mapping
 from fuseplan._core.chip.nodes import MAX_KERNEL_OPS
 from fuseplan._core.chip.solve import objective_value
+from fuseplan._core.wording import shown
 from fuseplan._report.chip.records import FusionRecord, MappingRecord
 from fuseplan._report.chip.splicing import MOST_SEARCHED_OPS, Ops, Splicer, Unfitted
-from fuseplan._report.wording import shown
 
 _Record = TypeVar("_Record", bound=FusionRecord)
 

@@ -11,11 +11,11 @@ from fuseplan._core.contest.schedule import Schedule, ScheduleLike, as_schedule
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.keys import near_miss
 from fuseplan._core.values import brief
+from fuseplan._core.wording import listed, shown
 from fuseplan._native import fusion_attempts
 from fuseplan._report.contest.render.text import verdict_report
 from fuseplan._report.contest.results import FusionAttempt, VerdictRecord
 from fuseplan._report.contest.wording import full_name
-from fuseplan._report.wording import listed, shown
 
 _Op = Operation | int | str
 

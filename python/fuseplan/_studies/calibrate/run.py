@@ -16,7 +16,7 @@ from fuseplan._core.chip.workload import Workload
 from fuseplan._core.errors import FuseplanError, FuseplanWarning
 from fuseplan._core.files import StrPath
 from fuseplan._core.stopping import stop_rules
-from fuseplan._report.wording import counted
+from fuseplan._core.wording import counted
 from fuseplan._studies.calibrate.doubts import doubts
 from fuseplan._studies.calibrate.fit import SEARCHES_A_ROW, Mapper, fit_to_mapper
 from fuseplan._studies.calibrate.measurements import (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from fuseplan._core.checks import real_between
 from fuseplan._core.files import StrPath
-from fuseplan._report.wording import by, counted
+from fuseplan._core.wording import by, counted
 from fuseplan._studies.size.grid import SWEPT, curves
 from fuseplan._studies.size.plot import draw
 from fuseplan._studies.size.point import SizePoint

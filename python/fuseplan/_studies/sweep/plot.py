@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fuseplan._core.files import StrPath
-from fuseplan._report.wording import by
+from fuseplan._core.wording import by
 from fuseplan._studies.plot import new_figure, saved, scale_axes
 from fuseplan._studies.sweep.point import SweepPoint
 

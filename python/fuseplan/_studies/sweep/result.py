@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from fuseplan._core.checks import real_between
 from fuseplan._core.files import StrPath
-from fuseplan._report.wording import by
+from fuseplan._core.wording import by
 from fuseplan._studies.sweep.plot import draw
 from fuseplan._studies.sweep.point import SweepPoint
 from fuseplan._studies.table import csv_text

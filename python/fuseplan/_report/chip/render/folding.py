@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from fuseplan._core.wording import shown
 from fuseplan._report.chip.figures import NUMBER
 from fuseplan._report.chip.records import KernelRecord
-from fuseplan._report.wording import shown
 
 # A path as far as its first numbered module: "layers.3" of "layers.3.mlp.up_proj".
 _BLOCK = re.compile(r".*?[./][0-9]+(?=[./]|$)")

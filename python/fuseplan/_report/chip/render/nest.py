@@ -8,10 +8,10 @@ from fuseplan._core.chip.expressions import quoted
 from fuseplan._core.chip.nest import node_line
 from fuseplan._core.chip.nodes import Buffer, walk
 from fuseplan._core.values import printable
+from fuseplan._core.wording import shown
 from fuseplan._report.chip.records import KernelRecord
 from fuseplan._report.chip.render.units import amount
 from fuseplan._report.chip.wiring import op_named, sources, touched
-from fuseplan._report.wording import shown
 
 _LONGEST_NAME, _LONGEST_LINE, _MOST_LISTED = 40, 240, 8
 # In an einsum: a tensor, which is a word or a quoted name before its indices, or a long fraction.

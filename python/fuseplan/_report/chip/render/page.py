@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from fuseplan._core.wording import counted, percent, shown
 from fuseplan._report.chip.records import KernelRecord, MappingRecord
 from fuseplan._report.chip.render import tables
 from fuseplan._report.chip.render.folding import Fold, kernel_folds, layer_folds
@@ -14,7 +15,6 @@ from fuseplan._report.chip.verdicts import Boundary
 from fuseplan._report.markup import Content, Markup, legend, tag
 from fuseplan._report.page import WIDTH, cards, document, heading, html_table, note, segment
 from fuseplan._report.tables import Table, left_out
-from fuseplan._report.wording import counted, percent, shown
 
 # What keeps the page small and quick, whatever the mapping.
 _MOST_DOTS, _MOST_KERNELS, _MOST_LAYERS, _MOST_TENSORS = 600, 120, 24, 30

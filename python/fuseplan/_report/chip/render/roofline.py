@@ -4,12 +4,12 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from fuseplan._core.wording import percent
 from fuseplan._report.chip.records import MappingRecord, array_cells
 from fuseplan._report.chip.render import tables
 from fuseplan._report.chip.render.folding import Fold
 from fuseplan._report.chip.render.units import amount
 from fuseplan._report.markup import Markup, label, picture, rect, tag, tooltip
-from fuseplan._report.wording import percent
 
 _LEFT, _TOP, _BOTTOM = 86, 8, 330
 # The strips beside the logarithmic axes, for kernels with no operations or no traffic.

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fuseplan._core.chip.cost import Cost, KernelCost
+from fuseplan._core.wording import by, counted, listed, percent, shown
 from fuseplan._report.chip.records import (
     TRAFFIC_KINDS,
     KernelRecord,
@@ -18,7 +19,6 @@ from fuseplan._report.chip.render.units import LIMIT_NAMES, amount, joules, micr
 from fuseplan._report.chip.wiring import op_named
 from fuseplan._report.tables import Table, largest, left_out
 from fuseplan._report.text import id_list, number
-from fuseplan._report.wording import by, counted, listed, percent, shown
 
 _KERNEL_HEADERS = (
     "#",

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from fuseplan._core.wording import shown
 from fuseplan._report.chip.records import KernelRecord, MappingRecord
 from fuseplan._report.chip.render import tables
 from fuseplan._report.chip.render.folding import Fold, kernel_folds
 from fuseplan._report.chip.render.nest import short_nest
-from fuseplan._report.wording import shown
 
 _MOST_KERNELS, _MOST_LAYERS, _MOST_TENSORS = 30, 20, 40
 

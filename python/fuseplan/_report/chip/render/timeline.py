@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 
+from fuseplan._core.wording import shown
 from fuseplan._report.chip.records import KernelRecord, busy_cycles
 from fuseplan._report.chip.render import tables
 from fuseplan._report.chip.render.folding import Kernels, latency_us, stretches
 from fuseplan._report.chip.render.nest import short_names
 from fuseplan._report.chip.render.units import LIMIT_NAMES, micros, room
 from fuseplan._report.markup import Markup, label, picture, rect, tag, time_ticks, tooltip
-from fuseplan._report.wording import shown
 
 _MOST_STRETCHES = 600
 _LEFT = 86

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fuseplan._core.wording import shown
 from fuseplan._report.chip.records import KernelRecord, MappingRecord, busy_cycles
 from fuseplan._report.chip.render.folding import Kernels, kernel_folds, stretches
 from fuseplan._report.chip.render.nest import kernel_names
 from fuseplan._report.chip.wiring import op_named, touched
 from fuseplan._report.trace import Trace
-from fuseplan._report.wording import shown
 from fuseplan.chip.reference._rules import checked_kernels
 from fuseplan.chip.reference._timing import Event, played
 from fuseplan.chip.reference._unroll import forecast

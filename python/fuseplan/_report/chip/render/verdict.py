@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from fuseplan._core.chip.cost import Cost
+from fuseplan._core.wording import counted, listed, shown
 from fuseplan._report.chip.records import FusionRecord
 from fuseplan._report.chip.render.units import amount, joules, micros, room
-from fuseplan._report.wording import counted, listed, shown
 
 _HEADS = {
     "forbidden": "A rule forbids it",

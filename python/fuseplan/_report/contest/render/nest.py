@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from fuseplan._core.contest import OpType, TensorRole, Traversal
+from fuseplan._core.wording import by, shown
 from fuseplan._report.contest.records import (
     ExplainedOp,
     ExplainedSlice,
     ExplainedTensor,
     SubgraphRecord,
 )
-from fuseplan._report.wording import by, shown
 
 _LEVELS = {"subgraph": 0, "line": 1, "tile": 2, "step": 3, "epilogue": 4}
 _INDICES = {"row": "i", "col": "j", "k": "s", "all": ":"}

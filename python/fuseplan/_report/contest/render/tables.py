@@ -3,12 +3,12 @@
 import heapq
 
 from fuseplan._core.contest import TensorRole
+from fuseplan._core.wording import by, counted, listed, percent, shown
 from fuseplan._report.contest.records import ExplainedLayer, ExplainedTensor, SubgraphRecord
 from fuseplan._report.contest.results import ScheduleRecord
 from fuseplan._report.contest.wording import full_name
 from fuseplan._report.tables import Table, largest, left_out
 from fuseplan._report.text import number
-from fuseplan._report.wording import by, counted, listed, percent, shown
 
 _WIDEST_OPS = 24
 

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Sequence
 
+from fuseplan._core.wording import counted, listed, percent, shown
 from fuseplan._report.contest.records import SubgraphRecord
 from fuseplan._report.contest.render import tables
 from fuseplan._report.contest.render.nest import loop_nest
@@ -10,7 +11,6 @@ from fuseplan._report.contest.results import ComparisonRecord, ScheduleRecord, V
 from fuseplan._report.contest.wording import full_name
 from fuseplan._report.tables import Table, left_out
 from fuseplan._report.text import id_list, number, table
-from fuseplan._report.wording import counted, listed, percent, shown
 
 _MOST_ROWS = 40
 _MOST_CHANGES = 15

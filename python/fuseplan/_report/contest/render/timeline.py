@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from fuseplan._core.checks import capped
 from fuseplan._core.contest import native_graph
+from fuseplan._core.wording import run_of
 from fuseplan._native import schedule_spans
 from fuseplan._report.contest.records import SubgraphRecord
 from fuseplan._report.contest.results import ScheduleRecord
-from fuseplan._report.wording import run_of
 
 
 class Span(NamedTuple):

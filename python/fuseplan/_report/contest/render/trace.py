@@ -1,9 +1,9 @@
 """A schedule as a Chrome trace."""
 
+from fuseplan._core.wording import listed
 from fuseplan._report.contest.render.timeline import Stretch, timeline
 from fuseplan._report.contest.results import ScheduleRecord
 from fuseplan._report.trace import Trace
-from fuseplan._report.wording import listed
 
 # With these, and names cut short, no trace reaches 5 MB.
 _MOST_STRETCHES = 2000

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection
 
+from fuseplan._core.wording import percent
 from fuseplan._report.contest.records import SubgraphRecord
 from fuseplan._report.contest.render import tables
 from fuseplan._report.contest.render.timeline import Span, Stretch, timeline
 from fuseplan._report.contest.results import ScheduleRecord
 from fuseplan._report.markup import Markup, label, picture, rect, tag, time_ticks, tooltip
 from fuseplan._report.text import number
-from fuseplan._report.wording import percent
 
 _MOST_STRETCHES, _MOST_SPANS = 800, 800
 _LEFT = 86

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from fuseplan._core.wording import by, counted, percent, shown
 from fuseplan._report.contest.records import SubgraphRecord
 from fuseplan._report.contest.render import tables
 from fuseplan._report.contest.render.nest import loop_nest
@@ -12,7 +13,6 @@ from fuseplan._report.markup import Content, Markup, legend, tag
 from fuseplan._report.page import WIDTH, cards, document, heading, html_table, note, segment
 from fuseplan._report.tables import Table
 from fuseplan._report.text import number
-from fuseplan._report.wording import by, counted, percent, shown
 
 # What keeps the page small and quick, whatever the graph.
 _MOST_SUBGRAPHS, _MOST_DRAWN_OPS = 160, 640

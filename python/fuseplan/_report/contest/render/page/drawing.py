@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from fuseplan._core.contest import OpType, TensorRole
+from fuseplan._core.wording import by, counted, listed, percent, shown
 from fuseplan._report.contest.records import ExplainedOp, SubgraphRecord
 from fuseplan._report.contest.render import tables
 from fuseplan._report.contest.render.page.layout import Cell, Edge, Link, layered
@@ -11,7 +12,6 @@ from fuseplan._report.contest.render.wiring import Run, Wire, wires
 from fuseplan._report.contest.results import ScheduleRecord
 from fuseplan._report.markup import Markup, joined, label, picture, rect, tag, tooltip
 from fuseplan._report.text import number
-from fuseplan._report.wording import by, counted, listed, percent, shown
 
 MOST_OPS_IN_BOX = 48
 # Past this, the edges of a box with room for its ops would hide them.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from fuseplan._report.wording import counted
+from fuseplan._core.wording import counted
 
 Tally = Mapping[str, Mapping[str, int]]
 """For each treatment, in words, the number of nodes of each ONNX op type that got it."""
