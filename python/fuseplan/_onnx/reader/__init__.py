@@ -1,6 +1,6 @@
 """Reads an ONNX model into a flat list of standard nodes, with the shape of every tensor.
 
-This package needs `onnx`, and knows nothing of what an importer makes of the nodes. `reader` has
+This package needs `onnx`, and knows nothing of what an importer makes of the nodes. `walk` has
 the one pass that does the work; `model` opens the file, `bodies` and `runtime_ops` say what a
 call stands for, and `inference` and `windows` give a node's results.
 """

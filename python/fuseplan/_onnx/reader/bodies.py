@@ -1,11 +1,11 @@
-"""Function bodies: the model's own, and those with which ONNX defines its larger ops."""
+"""Lists of nodes: their order, the model's functions, and those that define ONNX's larger ops."""
 
 import graphlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
-from onnx import FunctionProto, NodeProto, helper
+from onnx import FunctionProto, GraphProto, NodeProto, helper
 
 from fuseplan._core.errors import ProblemError
 from fuseplan._onnx.reader.inference import schema_of
@@ -15,6 +15,41 @@ MAX_NODES = 1_000_000
 LOOPS = ("Loop", "Scan", "SequenceMap")
 
 FunctionId = tuple[str, str, str]
+
+
+def in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+    """Each node after those that it reads, except in a cycle. A sorted list stays as it is.
+
+    ONNX asks that of a file, but runtimes do not, and converters forget.
+    """
+    # Slicing a protobuf list is much quicker than iterating over it.
+    nodes = nodes[:]
+    makers = {name: at for at in reversed(range(len(nodes))) for name in nodes[at].output[:]}
+    makers.pop("", None)
+    pending = [(at, False) for at in reversed(range(len(nodes)))]
+    seen = set()
+    while pending:
+        at, is_ready = pending.pop()
+        if is_ready:
+            yield nodes[at]
+        elif at not in seen:
+            seen.add(at)
+            pending.append((at, True))
+            pending += [(makers[name], False) for name in _reads(nodes[at]) if name in makers]
+
+
+def _reads(node: NodeProto) -> list[str]:
+    names: list[str] = node.input[:]
+    if node.op_type == "If":
+        names += (name for branch in node.attribute for name in _outer_names(branch.g))
+    return names
+
+
+def _outer_names(graph: GraphProto) -> list[str]:
+    own = {each.name for each in (*graph.input, *graph.initializer)}
+    own.update(name for node in graph.node for name in node.output)
+    read = [name for node in graph.node for name in _reads(node)]
+    return [name for name in (*read, *(info.name for info in graph.output)) if name not in own]
 
 
 def callee(node: NodeProto) -> FunctionId:

@@ -21,6 +21,7 @@ class Network:
     `own_nodes` are the model's own, needed or not, as a report should count them: a call gives way
     to its function's nodes, and an `If` is followed by those of the branch that it takes.
     `inputs` leaves out the `initializers`, whose external data is in `folder`, if that is known.
+    Inputs that the user set are among those, and in `constants` as numbers or lists.
     """
 
     nodes: Sequence[Node]
@@ -30,6 +31,8 @@ class Network:
     outputs: Sequence[str]
     initializers: Mapping[str, TensorProto]
     folder: str | None
+    constants: Mapping[str, Any]
+    dropped_outputs: tuple[str, ...]
 
     def computed(self, reads: Callable[[Node], Iterable[str]] = lambda n: n.inputs) -> list[Node]:
         """The nodes that must run for each new input, if a node needs only the data it `reads`."""

@@ -19,7 +19,10 @@ APPROXIMATE_PARTS = ("approximated", "written out in simpler ops, some of them a
 CONSTANT = ("dropped", "shape arithmetic, or a constant that is computed ahead of time")
 UNUSED = ("dropped", "not needed for any output")
 NO_OP = ("dropped", "does nothing in inference")
-DECIDED = ("dropped", "decided by shapes; the nodes of the branch that it takes are counted")
+DECIDED = (
+    "dropped",
+    "decided by shapes or constants; the nodes of the branch that it takes are counted",
+)
 
 _Rule = TypeVar("_Rule")
 

@@ -7,60 +7,78 @@ outputs, so it is fatal only if an output of the model needs it.
 """
 
 import os
+import shlex
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, zip_longest
+from typing import Any
 
 import onnx
+from numpy.typing import ArrayLike, NDArray
 from onnx import AttributeProto, NodeProto
 
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath
+from fuseplan._core.wording import listed
 from fuseplan._onnx import runtime_ops
 from fuseplan._onnx.facts import Fact, check_shape
 from fuseplan._onnx.reader import bodies
 from fuseplan._onnx.reader.inference import SHAPED_BY_VALUES, Inference
-from fuseplan._onnx.reader.model import input_shapes, read_model
+from fuseplan._onnx.reader.model import InputShapes, dropped_outputs, fixed_inputs, read_model
 from fuseplan._onnx.reader.network import Network, needed
 from fuseplan._onnx.reader.node import MALFORMED, STANDARD, Node
-from fuseplan._onnx.reader.order import in_order
 
 UNSUPPORTED = "this op cannot be mapped: it is not supported"
 
 # No importer has a rule for these, and yet they are fine wherever their inputs' values are known.
 _SIZED_BY_VALUES = (*SHAPED_BY_VALUES, "ConstantOfShape", "Range")
+# An input that is any larger holds data, and is no flag or size that a user would set.
+_LARGEST_FLAG = 8
 
 
 def read(
     source: StrPath | onnx.ModelProto,
     dims: Mapping[str, int],
     has_rule: Callable[[Node], bool] = lambda node: True,
+    *,
+    constants: Mapping[str, ArrayLike] | None = None,
+    drop_outputs: Iterable[str] = (),
 ) -> Network:
-    """Reads a model, with `dims` as the sizes of its inputs' axes. Needs no weights' values.
+    """Reads a model, with the arguments of `from_onnx`. Needs no weights' values.
 
     A node that is not constant, and that `has_rule` declines, gives way to the simpler ops that
     ONNX defines it by. If there are none it stays, for the importer to refuse as `UNSUPPORTED`.
     """
-    model = read_model(source)
+    model, constants = read_model(source), {} if constants is None else constants
     folder = None if isinstance(source, onnx.ModelProto) else os.path.dirname(source)
-    shapes, reader = input_shapes(model.graph, dims), _Reader(model, folder, has_rule)
-    for info in model.graph.input:
-        if (name := str(info.name)) in shapes:
-            element = info.type.tensor_type.elem_type
-            reader.define(name, reader.inference.fact(shapes[name], element, False))
-    reader.walk(model.graph, _Scope(bodies.standard_opset(model.opset_import, 0)))
-    outputs = [str(info.name) for info in model.graph.output]
-    for name in outputs:
-        if name in reader.faults:
-            raise reader.faults[name]
-        if name not in reader.facts:
-            raise ProblemError(f"no node makes the output {name!r}")
-    inputs = list(filter(None, shapes))
-    nodes = needed(reader.nodes, outputs, lambda node: node.inputs)
+    shapes = InputShapes(model.graph, dims)
+    shapes.check_all_used()
+    fixed = fixed_inputs(model.graph, shapes, constants)
+    dropped = dropped_outputs(model.graph, drop_outputs)
+    reader = _Reader(model, folder, has_rule)
+    reader.walk(model.graph, shapes, fixed)
+    outputs = [name for info in model.graph.output if (name := str(info.name)) not in dropped]
+    reader.check(outputs, shapes)
     return Network(
-        nodes, reader.own_nodes, reader.facts, inputs, outputs, reader.initializers, folder
+        nodes=needed(reader.nodes, outputs, lambda node: node.inputs),
+        own_nodes=reader.own_nodes,
+        facts=reader.facts,
+        inputs=reader.inputs,
+        outputs=outputs,
+        initializers=reader.initializers,
+        folder=folder,
+        constants={name: _plain(fixed[name]) for name in sorted(fixed)},
+        dropped_outputs=tuple(dropped),
     )
+
+
+def _plain(array: NDArray[Any]) -> Any:
+    """As JSON has it, and the same however it was given."""
+    array = (
+        array if array.dtype.kind in "iu" else array.astype(int if array.dtype == bool else float)
+    )
+    return array.flat[0].item() if array.size and (array == array.flat[0]).all() else array.tolist()
 
 
 @dataclass(frozen=True)
@@ -85,21 +103,35 @@ class _Reader:
         self.facts: dict[str, Fact] = {}
         self.faults: dict[str, ProblemError] = {}
         self.initializers: dict[str, onnx.TensorProto] = {}
+        self.inputs: list[str] = []
         self.nodes: list[Node] = []
         self.own_nodes: list[Node] = []
         self._functions, self._has_rule = bodies.LocalFunctions(model), has_rule
         self._written = {name for node in model.graph.node for name in node.output}
-        self._serial = count(1)
+        self._opset, self._serial = bodies.standard_opset(model.opset_import, 0), count(1)
+        # For a fault that comes of unknown values, the tensors that lack them.
+        self._unknown: dict[ProblemError, Sequence[str]] = {}
 
     def define(self, name: str, fact: Fact) -> None:
         check_shape(name, fact.shape)
         if name:
             self.facts[name] = fact
 
-    def walk(self, graph: onnx.GraphProto, top: _Scope) -> None:
+    def walk(
+        self, graph: onnx.GraphProto, shapes: InputShapes, fixed: Mapping[str, NDArray[Any]]
+    ) -> None:
+        top = _Scope(self._opset)
+        self._fail(shapes.unbound, shapes.unbound_error())
+        for info in graph.input:
+            if (name := str(info.name)) and name in shapes and name not in fixed:
+                element = info.type.tensor_type.elem_type
+                self.define(name, self.inference.fact(shapes[name], element, False))
+                self.inputs.append(name)
         self._store(graph, top)
+        for name, array in fixed.items():
+            self._store_tensor(name, onnx.numpy_helper.from_array(array, name))
         # A stack, since calls can nest more deeply than Python's.
-        pending: list[_Body] = [((proto, top) for proto in in_order(graph.node))]
+        pending: list[_Body] = [((proto, top) for proto in bodies.in_order(graph.node))]
         walked = 0
         while pending:
             if (entry := next(pending[-1], None)) is None:
@@ -112,6 +144,34 @@ class _Reader:
                     pending.append(body)
             except MALFORMED as error:
                 self._fail(node.outputs, node.blamed(error))
+
+    def check(self, outputs: Sequence[str], shapes: InputShapes) -> None:
+        """Raises the first fault that an output needs, with what the user could do about it."""
+        for name in outputs:
+            if name not in self.faults and name not in self.facts:
+                raise ProblemError(f"no node makes the output {name!r}")
+        if not (faulty := [name for name in outputs if name in self.faults]):
+            return
+        fault = self.faults[faulty[0]]
+        parts = [str(fault)]
+        if flags := self._flags(self._unknown.get(fault, ())):
+            words = " ".join(f"--set {shlex.quote(name)}=VALUE" for name in flags)
+            parts.append(
+                f"fix what decides it with {words}, or constants={{NAME: VALUE}} in Python"
+            )
+        if len(faulty) < len(outputs) and fault not in map(self.faults.get, shapes.unbound):
+            parts.append(
+                f"or leave out {listed(map(repr, faulty), len(faulty))} with --drop-output NAME, "
+                "or drop_outputs=[NAME] in Python"
+            )
+        raise ProblemError("; ".join(parts))
+
+    def _flags(self, names: Sequence[str]) -> list[str]:
+        """The inputs whose values would decide those of `names`, if they are all small."""
+        unknown = [node for node in self.nodes if not node.is_constant]
+        read = {*names}.union(*(x.inputs for x in needed(unknown, names, lambda x: x.inputs)))
+        found = [name for name in self.inputs if name in read]
+        return found if all(self.facts[name].size <= _LARGEST_FLAG for name in found) else []
 
     def _bound(self, proto: NodeProto, scope: _Scope) -> Node:
         attributes = {}
@@ -182,7 +242,8 @@ class _Reader:
                     "; some of the model's external data is missing" * self.inference.missing_data
                 )
                 cause = f"its output's shape depends on values that are unknown{hint}"
-                self._fail([name], node.blamed(ProblemError(cause)))
+                sizes = node.inputs if node.op_type in _SIZED_BY_VALUES else node.inputs[1:]
+                self._lack_values(node, [name], cause, sizes)
         self.nodes.append(node)
         return None
 
@@ -195,12 +256,13 @@ class _Reader:
             raise ProblemError(f"{UNSUPPORTED}, and is of the domain {node.proto.domain!r}")
         return self._body(node, parts, node.outputs, _Scope(runtime_ops.OPSET, own=False))
 
-    def _branch(self, node: Node, scope: _Scope) -> _Body:
-        if node.op_type != "If" or (condition := node.constant(0)) is None:
-            raise ProblemError(
-                "control flow cannot be mapped, except an If that shapes alone decide; "
-                "export one branch, with loops unrolled"
-            )
+    def _branch(self, node: Node, scope: _Scope) -> _Body | None:
+        if node.op_type != "If":
+            raise ProblemError("control flow cannot be mapped; export it with its loops unrolled")
+        if (condition := node.constant(0)) is None:
+            cause = "control flow cannot be mapped, except an If that shapes and constants decide"
+            self._lack_values(node, node.outputs, cause, node.inputs)
+            return None
         (taken,) = condition
         graph = node.attributes["then_branch" if taken else "else_branch"].g
         results = [info.name for info in graph.output]
@@ -237,7 +299,7 @@ class _Reader:
         if node.own and not scope.own:
             self._functions.count_expansion(node.proto, len(protos))
         scope = replace(scope, parent=node)
-        yield from ((proto, scope) for proto in in_order(protos))
+        yield from ((proto, scope) for proto in bodies.in_order(protos))
         # A body may hand back what it was given, or one tensor twice.
         for result, name in zip(map(str, results), node.outputs, strict=False):
             if name and (inner := scope.names.get(result, result)) != name:
@@ -246,12 +308,14 @@ class _Reader:
 
     def _store(self, graph: onnx.GraphProto, scope: _Scope) -> None:
         for tensor in graph.initializer:
-            name = scope.names.get(str(tensor.name), str(tensor.name))
-            self.initializers[name] = tensor
-            self.define(name, self.inference.stored(tensor))
+            self._store_tensor(scope.names.get(str(tensor.name), str(tensor.name)), tensor)
         for sparse in graph.sparse_initializer:
             name = scope.names.get(str(sparse.values.name), str(sparse.values.name))
             self.define(name, Fact(tuple(sparse.dims), sparse.values.data_type, True))
+
+    def _store_tensor(self, name: str, tensor: onnx.TensorProto) -> None:
+        self.initializers[name] = tensor
+        self.define(name, self.inference.stored(tensor))
 
     def _fresh(self, hint: str) -> str:
         names = (f"{hint}__{serial}" for serial in self._serial)
@@ -259,3 +323,9 @@ class _Reader:
 
     def _fail(self, names: Iterable[str], error: ProblemError) -> None:
         self.faults.update(dict.fromkeys(filter(None, names), error))
+
+    def _lack_values(
+        self, node: Node, outputs: Iterable[str], cause: str, unknown: Sequence[str]
+    ) -> None:
+        self._fail(outputs, fault := node.blamed(ProblemError(cause)))
+        self._unknown[fault] = unknown
