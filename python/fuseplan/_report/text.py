@@ -35,3 +35,16 @@ def _cell(value: object) -> str:
     if type(value) is int:
         return f"{value:,}"
     return "-" if value is None else printable(str(value)).replace("\n", "\\n")
+
+
+def duration(time_us: float) -> str:
+    """`253.3 ms` or `5.64 µs`."""
+    unit, size = time_unit(time_us)
+    return f"{time_us / size:,.{'0f' if time_us >= 1e9 else '4g'}} {unit}"
+
+
+def time_unit(time_us: float) -> tuple[str, float]:
+    """The unit that suits a time, and its length in µs."""
+    units = ("s", 1e6), ("ms", 1e3), ("µs", 1.0), ("ns", 1e-3)
+    # What would round to 1,000 takes the next unit.
+    return next((x for x in units if time_us >= 0.99995 * x[1]), units[-1])
