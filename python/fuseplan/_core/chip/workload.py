@@ -1,6 +1,7 @@
 """`Workload`, its builder, and its file. They are together because each makes the others."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from fuseplan._core.checks import as_list, one_of, shown, whole_between
+from fuseplan._core.checks import as_list, one_of, whole_between
 from fuseplan._core.chip import op_checks as checks
 from fuseplan._core.chip.einsum import check_length, parse_op, parse_operand
 from fuseplan._core.chip.errors import WorkloadError
@@ -16,7 +17,7 @@ from fuseplan._core.chip.expressions import Access, Index, Operand
 from fuseplan._core.chip.ops import Op, Output, Tensor, TensorKind
 from fuseplan._core.errors import placed
 from fuseplan._core.files import StrPath, read_json_as, write_json
-from fuseplan._core.keys import check_version, strict_object
+from fuseplan._core.keys import check_version, json_object, strict_object
 from fuseplan._core.values import FrozenDict, Immutable, brief
 
 FORMAT, VERSION = "fuseplan-workload", 1
@@ -36,6 +37,8 @@ class Workload(Immutable):
     ops: tuple[Op, ...]
     outputs: tuple[Output, ...]
     dims: Mapping[str, int]
+    constants: Mapping[str, Any]
+    dropped_outputs: tuple[str, ...]
 
     def __init__(self) -> None:
         raise TypeError("make a Workload with WorkloadBuilder, Workload.load or from_onnx")
@@ -51,6 +54,11 @@ class Workload(Immutable):
         write_json(path, self.to_json())
 
     def to_json(self) -> dict[str, Any]:
+        return self._contents()
+
+    def _contents(self) -> dict[str, Any]:
+        """What tells this workload from others. Resume files hold a digest of it."""
+
         def given(**values: object) -> dict[str, Any]:
             return {key: value for key, value in values.items() if value is not None}
 
@@ -65,6 +73,8 @@ class Workload(Immutable):
             "format": FORMAT,
             "version": VERSION,
             "dims": dict(self.dims),
+            **given(constants=copy.deepcopy(dict(self.constants)) or None),
+            **given(dropped_outputs=list(self.dropped_outputs) or None),
             "tensors": [
                 given(name=t.name, kind=t.kind, shape=list(t.shape), bits=t.bits) for t in sources
             ],
@@ -252,7 +262,12 @@ class WorkloadBuilder:
         if checks.name(name) in self._tensors or name in self._joined:
             raise WorkloadError(f"there is a tensor {brief(name)} already")
 
-    def _built(self, dims: Mapping[str, int]) -> Workload:
+    def _built(
+        self,
+        dims: Mapping[str, int],
+        constants: Mapping[str, Any] | None = None,
+        dropped_outputs: Iterable[str] = (),
+    ) -> Workload:
         if not self._ops:
             raise WorkloadError("a workload needs at least one op")
         outputs, ops = self._outputs, tuple(self._ops.values())
@@ -266,7 +281,12 @@ class WorkloadBuilder:
         tensors = sorted(self._tensors.items(), key=lambda item: item[1].kind == "activation")
         workload = Workload.__new__(Workload)
         vars(workload).update(
-            tensors=FrozenDict(tensors), ops=ops, outputs=results, dims=FrozenDict(dims)
+            tensors=FrozenDict(tensors),
+            ops=ops,
+            outputs=results,
+            dims=FrozenDict(dims),
+            constants=FrozenDict(copy.deepcopy(dict(constants or {}))),
+            dropped_outputs=tuple(dropped_outputs),
         )
         return workload
 
@@ -287,7 +307,7 @@ def _check_op_count(count: int) -> None:
 
 def _from_json(data: Any) -> Workload:
     check_version(data, FORMAT, VERSION, "workload", WorkloadError)
-    optional = ("format", "version", "dims", "outputs")
+    optional = ("format", "version", "dims", "constants", "dropped_outputs", "outputs")
     data = strict_object(data, ("tensors", "ops"), optional, "workload", WorkloadError)
     _check_op_count(len(as_list(data["ops"], "ops", WorkloadError)))
     builder = WorkloadBuilder()
@@ -313,11 +333,13 @@ def _from_json(data: Any) -> Workload:
             )
         shape = output.get("shape", list(ranks.values()))
         builder._add_output(Output(output["name"], ranks, value, shape))
-    dims = data.get("dims", {})
-    if not isinstance(dims, Mapping):
-        raise WorkloadError(f"dims is {shown(dims)}; it must be a JSON object")
+    dims, constants = (
+        json_object(data.get(key, {}), (), f"entry {key}", WorkloadError)
+        for key in ("dims", "constants")
+    )
+    dropped = as_list(data.get("dropped_outputs", ()), "dropped_outputs", WorkloadError)
     with placed("dims", WorkloadError):
         sizes = {
             checks.name(k): whole_between(n, k, WorkloadError, 0, 2**63) for k, n in dims.items()
         }
-    return builder._built(sizes)
+    return builder._built(sizes, constants, map(checks.name, dropped))

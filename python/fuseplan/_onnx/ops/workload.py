@@ -83,7 +83,7 @@ def workload_of(
         operand = _Renaming(names, axis_counts, ranks).operand(output.value)
         extents = {ranks[rank]: extent for rank, extent in output.ranks.items()}
         builder._add_output(Output(output.name, extents, operand, output.shape))
-    return builder._built(dims)
+    return builder._built(dims, network.constants, network.dropped_outputs)
 
 
 def _warn_unused(kind: str, lack: str) -> None:
