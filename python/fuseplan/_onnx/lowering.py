@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 import onnx
+from numpy.typing import ArrayLike
 
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath
@@ -33,11 +34,24 @@ _FOLLOW_DEQUANTIZING = (
 class ModelGraph:
     """`tensors` has a value for everything that the model's outputs need."""
 
-    def __init__(self, source: StrPath | onnx.ModelProto, dims: Mapping[str, int]) -> None:
-        self.network = network = reader.read(source, dims, lambda node: node.op_type in RULES)
+    def __init__(
+        self,
+        source: StrPath | onnx.ModelProto,
+        dims: Mapping[str, int],
+        *,
+        constants: Mapping[str, ArrayLike] | None = None,
+        drop_outputs: Iterable[str] = (),
+    ) -> None:
+        self.network = network = reader.read(
+            source,
+            dims,
+            lambda node: node.op_type in RULES,
+            constants=constants,
+            drop_outputs=drop_outputs,
+        )
         self.tensors = Tensors(network)
         self._dims = {str(name): int(size) for name, size in dims.items()}
-        self._treated: dict[reader.Node, Treatment] = {}
+        self.treated: dict[reader.Node, Treatment] = {}
         nodes = _on_chip(network)
         self._wanted = set(network.outputs).union(*map(data_inputs, nodes))
         for node in nodes:
@@ -50,7 +64,7 @@ class ModelGraph:
         if all(network.facts[name].constant for name in results):
             raise ProblemError("there is nothing to map: every output is constant or empty")
         workload = workload_of(results, network, self._dims, widths)
-        return WorkloadImport(workload, **tallies(network, self._treated, treatments.VIEW))
+        return WorkloadImport(workload, **tallies(network, self.treated, treatments.VIEW))
 
     def _lower(self, node: reader.Node) -> None:
         facts = {name: node.facts[name] for name in node.outputs if name in self._wanted}
@@ -67,7 +81,7 @@ class ModelGraph:
                 if name in self.tensors and node.facts[name].constant:
                     self.tensors[name] = cloned(self.tensors[name])
         made = RULES[node.op_type][0](seen := Operator(node, self.tensors))
-        self._treated[node] = seen.treatment
+        self.treated[node] = seen.treatment
         given = dict(zip(node.outputs, [made] if isinstance(made, Term) else made, strict=False))
         for name, fact in facts.items():
             value = given[name]
