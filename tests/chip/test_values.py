@@ -112,7 +112,7 @@ def test_a_wrong_einsum_says_why_and_changes_nothing(einsum, message):
     ("change", "message"),
     [
         ({"scratchpad_bytes": "2 potatoes"}, "scratchpad_bytes is .* like 2MiB"),
-        ({"dram_bytes_per_second": "100Gb/s"}, "like 100GB/s"),
+        ({"dram_bytes_per_second": "100Gb/s"}, "bytes or bits"),
         ({"array": [128]}, r"it must be \[rows, columns\]"),
         ({"dram_efficiency": 90}, "dram_efficiency is 90; the limit is 1"),
         ({"vector_lane": 4}, "unknown key 'vector_lane'; did you mean 'vector_lanes'"),

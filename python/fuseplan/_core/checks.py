@@ -20,6 +20,7 @@ _N = TypeVar("_N", int, float)
 _INT64_END = 2**63
 _LONGEST_LIST = 2**26
 _ROUNDING = 1e-9
+_NO_JOINS = str.maketrans("", "", "-_ ")
 
 
 def shown(value: object) -> str:
@@ -97,9 +98,13 @@ def _in_range(number: _N, place: str, error: MakeError, least: float, most: floa
 def one_of(
     value: object, choices: Collection[str], place: str, error: MakeError = FuseplanError
 ) -> str:
-    """Takes any letter case."""
-    if isinstance(value, str) and value.lower() in choices:
-        return value.lower()
+    """Takes any letter case, and words joined by hyphens, underscores, spaces or nothing."""
+    if isinstance(value, str):
+        if (lower := value.lower()) in choices:
+            return lower
+        for choice in choices:
+            if choice.translate(_NO_JOINS) == lower.translate(_NO_JOINS):
+                return choice
     raise error(f"{place} is {shown(value)}; it must be one of {', '.join(choices)}")
 
 

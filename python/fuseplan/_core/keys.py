@@ -43,14 +43,19 @@ def lenient_object(
     """The known keys, less the optional ones that are null. Warns of slips for them."""
     data, known = json_object(value, required, what, error), [*required, *optional]
     for key in data:
-        if key not in known and (meant := near_miss(key, known)):
-            warnings.warn(
-                f"the {what} has the unknown key {brief(key)}, which is ignored; "
-                f"did you mean {meant!r}?",
-                FuseplanWarning,
-                stacklevel=_first_frame_outside(),
-            )
+        if key not in known and near_miss(key, known):
+            warn_ignored(key, known, what)
     return {key: data[key] for key in known if key in required or data.get(key) is not None}
+
+
+def _hint(key: object, known: Collection[str]) -> str:
+    meant = near_miss(key, known)
+    return f"did you mean {meant!r}?" if meant else f"it takes {', '.join(known)}"
+
+
+def warn_ignored(key: object, known: Collection[str], what: str) -> None:
+    message = f"the {what} has the unknown key {brief(key)}, which is ignored; {_hint(key, known)}"
+    warnings.warn(message, FuseplanWarning, stacklevel=_first_frame_outside())
 
 
 def strict_object(
@@ -60,9 +65,7 @@ def strict_object(
     data = json_object(value, required, what, error)
     for key in data:
         if key not in required and key not in optional:
-            known = [*dict.fromkeys([*required, *optional])]
-            meant = near_miss(key, known)
-            hint = f"did you mean {meant!r}?" if meant else f"it takes {', '.join(known)}"
+            hint = _hint(key, dict.fromkeys([*required, *optional]))
             raise error(f"the {what} has the unknown key {brief(key)}; {hint}")
     return {key: item for key, item in data.items() if item is not None or key in required}
 

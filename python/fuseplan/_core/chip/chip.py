@@ -1,98 +1,106 @@
 """`Chip`: DRAM, one DMA engine, a scratchpad, matrix arrays and a vector unit."""
 
-import dataclasses
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, get_args
 
-from fuseplan._core.checks import as_list, one_of, real_between, shown, whole_between
+from fuseplan._core import hardware
+from fuseplan._core.checks import shown
 from fuseplan._core.chip.errors import ChipError
-from fuseplan._core.files import StrPath, read_json_as, write_json
+from fuseplan._core.files import StrPath, read_json, read_json_as, write_json
+from fuseplan._core.hardware import (
+    FLAG,
+    LINES,
+    TEXT,
+    Converted,
+    Rate,
+    Size,
+    key,
+    real,
+    record,
+    whole,
+)
 from fuseplan._core.keys import check_version, strict_object
-from fuseplan._core.units import quantity
 from fuseplan._core.values import FrozenDict
 
+Dataflow = Literal["weight_stationary", "output_stationary"]
+
 VERSION = 1
-DATAFLOWS = ("weight_stationary", "output_stationary")
-ENERGIES = ("mac", "vector_op", "scratchpad_byte", "dram_byte")
+DATAFLOWS = get_args(Dataflow)
+ENERGIES = {
+    "mac": "One multiply-accumulate in an array.",
+    "vector_op": "One operation of the vector unit.",
+    "scratchpad_byte": "A byte written to or read from the scratchpad.",
+    "dram_byte": "A byte moved to or from DRAM.",
+}
+SCHEMA_FILE = os.path.join(os.path.dirname(__file__), "chip.schema.json")
 
 _SHIPPED = os.path.join(os.path.dirname(__file__), "chips")
-_UNITS = {"clock_hz": "Hz", "scratchpad_bytes": "B", "dram_bytes_per_second": "B/s"}
-_WHOLE = {
-    "scratchpad_bytes": 2**48,
-    "vector_lanes": 2**32,
-    "arrays": 2**16,
-    "float_bits": 128,
-    "accumulator_bits": 128,
-}
-_REAL = {
-    "clock_hz": (1, 1e18),
-    "dram_bytes_per_second": (1, 1e24),
-    "transfer_overhead_cycles": (0, 1e12),
-    "kernel_overhead_cycles": (0, 1e12),
-    "matrix_efficiency": (1e-6, 1),
-    "dram_efficiency": (1e-6, 1),
-}
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+# The fields and their docstrings are the one definition of a chip's keys. After changing them,
+# run tests/chip/test_schema.py as a script, which writes the schema again.
+@record
 class Chip:
-    """An accelerator. Sizes and rates may be text, such as `"2MiB"`, `"100GB/s"` or `"1GHz"`.
+    """An accelerator. `dataclasses.replace` makes a variant.
 
-    `array` is `(rows, columns)`. `energy_pj` has the keys `mac`, `vector_op`, `scratchpad_byte`
-    and `dram_byte`. `dataclasses.replace` makes a variant.
+    Sizes, rates and the array may be given as text, such as `"2MiB"`, `"100GB/s"`, `"1GHz"` and
+    `"128x128"`. They read back as numbers.
     """
 
-    name: str = "custom"
-    clock_hz: float
-    scratchpad_bytes: int
-    dram_bytes_per_second: float
-    array: tuple[int, int]
-    vector_lanes: int
-    arrays: int = 1
-    dataflow: Literal["weight_stationary", "output_stationary"] = "weight_stationary"
-    overlap_passes: bool = True
-    float_bits: int = 16
-    accumulator_bits: int = 32
-    transfer_overhead_cycles: float = 0.0
-    kernel_overhead_cycles: float = 0.0
-    matrix_efficiency: float = 1.0
-    dram_efficiency: float = 1.0
-    energy_pj: Mapping[str, float] | None = field(default=None, hash=False)
-    sources: str | tuple[str, ...] = ""
+    name: str = key(TEXT, default="custom")
+    """A label for reports."""
+    clock_hz: Rate = key(real(1, 1e18, "Hz"))
+    """Cycles a second, such as `"1GHz"`."""
+    scratchpad_bytes: Size = key(whole(2**48, "B"))
+    """The on-chip memory that holds every buffer, such as `"2MiB"`."""
+    dram_bytes_per_second: Rate = key(real(1, 1e24, "B/s"))
+    """The peak rate of DRAM, which loads and stores share, such as `"100GB/s"`."""
+    array: Converted[tuple[int, int], Sequence[int] | str] = key(
+        hardware.shape("[rows, columns]", [2], 2**20)
+    )
+    """The rows and columns of multiply-accumulate cells in one matrix array."""
+    vector_lanes: int = key(whole(2**32))
+    """The operations that the vector unit does in a cycle."""
+    arrays: int = key(whole(2**16), default=1)
+    """How many matrix arrays divide the passes of a contraction."""
+    dataflow: Converted[Dataflow, str] = key(
+        hardware.choice(DATAFLOWS), default="weight_stationary"
+    )
+    """What stays in an array during a pass: an operand, or the sums."""
+    overlap_passes: bool = key(FLAG, default=True)
+    """Whether a pass fills and drains the array under its neighbours."""
+    float_bits: int = key(whole(128), default=16)
+    """The width of each tensor that states none of its own."""
+    accumulator_bits: int = key(whole(128), default=32)
+    """The width of partial sums."""
+    transfer_overhead_cycles: float = key(real(0, 1e12), default=0.0)
+    """The fixed cost of each transfer to or from DRAM."""
+    kernel_overhead_cycles: float = key(real(0, 1e12), default=0.0)
+    """The fixed cost of each kernel."""
+    matrix_efficiency: Rate = key(real(1e-6, 1, "%"), default=1.0)
+    """The share of the arrays' peak that is reached, such as `0.8` or `"80%"`."""
+    dram_efficiency: Rate = key(real(1e-6, 1, "%"), default=1.0)
+    """The share of DRAM's peak that is reached."""
+    energy_pj: Mapping[str, float] | None = key(
+        hardware.table(ENERGIES, real(0, 1e12)), default=None, hash=False
+    )
+    """Picojoules for a `mac`, `vector_op`, `scratchpad_byte` and `dram_byte`, if known."""
+    sources: Converted[str | tuple[str, ...], Sequence[str]] = key(LINES, default="")
+    """Where the figures come from."""
 
     def __post_init__(self) -> None:
-        own = vars(self)
-        own.update({key: quantity(own[key], unit, key, ChipError) for key, unit in _UNITS.items()})
-        own.update({k: whole_between(own[k], k, ChipError, 1, most) for k, most in _WHOLE.items()})
-        own.update({k: real_between(own[k], k, ChipError, *ends) for k, ends in _REAL.items()})
-        own["dataflow"] = one_of(self.dataflow, DATAFLOWS, "dataflow", ChipError)
-        sides = as_list(self.array, "array", ChipError)
-        if len(sides) != 2:
-            raise ChipError(f"array is {shown(sides)}; it must be [rows, columns]")
-        own["array"] = tuple(
-            whole_between(n, "a side of array", ChipError, 1, 2**20) for n in sides
-        )
-        if not isinstance(self.overlap_passes, bool):
-            raise ChipError(
-                f"overlap_passes is {shown(self.overlap_passes)}; it must be true or false"
-            )
-        if not isinstance(self.sources, str):
-            own["sources"] = tuple(as_list(self.sources, "sources", ChipError))
-        for key, text in ("name", self.name), *(("a source", x) for x in self.sources):
-            if not isinstance(text, str):
-                raise ChipError(f"{key} is {shown(text)}; it must be a string")
-        if self.energy_pj is not None:
-            rates = strict_object(self.energy_pj, ENERGIES, (), "entry energy_pj", ChipError)
-            own["energy_pj"] = FrozenDict(
-                (k, real_between(rates[k], f"energy_pj.{k}", ChipError, 0, 1e12)) for k in ENERGIES
-            )
+        hardware.convert_fields(self, ChipError)
 
     @staticmethod
     def names() -> tuple[str, ...]:
         """The names of the shipped chips."""
-        return tuple(sorted(name[:-5] for name in os.listdir(_SHIPPED) if name.endswith(".json")))
+        return hardware.shipped_names(_SHIPPED)
+
+    @staticmethod
+    def schema() -> dict[str, Any]:
+        """The JSON Schema of a chip's file, with which an editor completes and checks the keys."""
+        return dict(read_json(SCHEMA_FILE))
 
     @classmethod
     def load(cls, source: "Chip | StrPath | Mapping[str, Any]") -> "Chip":
@@ -103,21 +111,17 @@ class Chip:
             return cls._from_json(source)
         if not isinstance(source, str | os.PathLike):
             raise ChipError(f"the chip is {shown(source)}; it must be a name, a path or a dict")
-        if isinstance(source, str) and source.lower() in cls.names():
-            source = os.path.join(_SHIPPED, f"{source.lower()}.json")
-        elif not os.path.exists(source):
-            names = ", ".join(cls.names())
-            raise ChipError(f"the chip {os.fspath(source)!r} is neither a file nor one of {names}")
-        return read_json_as(source, cls._from_json, ChipError)
+        path = hardware.find_file(source, _SHIPPED, "chip", ChipError)
+        return read_json_as(path, cls._from_json, ChipError)
 
     @classmethod
     def _from_json(cls, data: Any) -> "Chip":
         check_version(data, None, VERSION, "chip", ChipError)
-        defaults = {key.name: key.default for key in dataclasses.fields(cls)}
-        required = [key for key in defaults if defaults[key] is dataclasses.MISSING]
+        keys = hardware.rules(cls)
         # An unknown key is refused: it may describe hardware that the figures would leave out.
-        data = strict_object(data, required, ["version", *defaults], "chip", ChipError)
-        return cls(**{key: value for key, value in data.items() if key != "version"})
+        optional = [*keys, "version", "$schema"]
+        data = strict_object(data, hardware.required_keys(cls), optional, "chip", ChipError)
+        return cls(**{key: value for key, value in data.items() if key in keys})
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[type, type] = {tuple: list, FrozenDict: dict}

@@ -1,21 +1,19 @@
 """Hardware in physical units, from which a problem's capacity, bandwidth and costs follow."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from fuseplan._core.checks import as_list, shown
+from fuseplan._core import hardware as keys
+from fuseplan._core.checks import shown
 from fuseplan._core.contest import HardwareSpec
-from fuseplan._core.contest.builder_checks import amount, extent
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath, read_json_as
-from fuseplan._core.keys import lenient_object, require_version
+from fuseplan._core.hardware import TEXT, Converted, Rate, Size, key, real, record, whole
+from fuseplan._core.keys import json_object, require_version, warn_ignored
 
 FORMAT_VERSION = 1
 DEFAULT = "medium"
@@ -25,40 +23,36 @@ _SHIPPED = os.path.join(os.path.dirname(__file__), "profiles")
 _WHAT = "hardware profile"
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@record
 class HardwareProfile:
     """An accelerator's sizes and rates. Graphs built on one count time in microseconds.
 
-    `array` is the native tile, `(w, h)` or `(w, h, k)`. `bytes_per_second` is the bandwidth of
-    slow memory, `macs_per_second` the array's multiply-accumulates when it is full, and
-    `vector_ops_per_second` the rate of everything else. Every tensor has `element_bytes`.
+    Sizes, rates and the array may be given as text. They read back as numbers.
     """
 
-    name: str = "custom"
-    scratchpad_bytes: int
-    bytes_per_second: float
-    element_bytes: float
-    array: tuple[int, ...]
-    macs_per_second: float
-    vector_ops_per_second: float
-    assumptions: str = ""
+    name: str = key(TEXT, default="custom")
+    """A label for reports."""
+    scratchpad_bytes: Size = key(whole(2**59, "B"))
+    """The size of fast memory, such as `"2MiB"`."""
+    bytes_per_second: Rate = key(real(1e-30, 1e30, "B/s"))
+    """The bandwidth of slow memory, such as `"100GB/s"`."""
+    element_bytes: Rate = key(real(1 / 8, 1024, "B"))
+    """The width of every tensor, such as `2` or `"4 bits"`."""
+    array: Converted[tuple[int, ...], Sequence[int] | str] = key(
+        keys.shape("[w, h] or [w, h, k]", [2, 3], 2**26)
+    )
+    """The native tile, `(w, h)` or `(w, h, k)`."""
+    macs_per_second: Rate = key(real(1e-30, 1e30, "MAC/s"))
+    """The array's multiply-accumulates when it is full, such as `"4TMAC/s"`."""
+    vector_ops_per_second: Rate = key(real(1e-30, 1e30, "op/s"))
+    """The rate of everything else, such as `"256Gop/s"`."""
+    assumptions: str = key(TEXT, default="")
+    """Where the figures come from."""
 
     def __post_init__(self) -> None:
-        for key in ("name", "assumptions"):
-            if not isinstance(value := getattr(self, key), str):
-                raise ProblemError(f"{_WHAT}: {key} is {shown(value)}; it must be a string")
-        sizes = as_list(self.array, f"{_WHAT}: array", ProblemError)
-        if len(sizes) not in (2, 3):
-            raise ProblemError(f"{_WHAT}: array is {shown(sizes)}; it must be [w, h] or [w, h, k]")
-        self.__dict__.update(
-            array=tuple(extent(size, _WHAT, f"array[{at}]") for at, size in enumerate(sizes)),
-            scratchpad_bytes=extent(self.scratchpad_bytes, _WHAT, "scratchpad_bytes", 1 << 59),
-            element_bytes=amount(self.element_bytes, _WHAT, "element_bytes", 1 / 8, 1024),
-        )
-        for key in ("bytes_per_second", "macs_per_second", "vector_ops_per_second"):
-            self.__dict__[key] = amount(getattr(self, key), _WHAT, key, 1e-30, 1e30)
+        keys.convert_fields(self, _fault)
         if self.scratchpad_bytes < self.element_bytes:
-            raise ProblemError(f"{_WHAT}: scratchpad_bytes is less than element_bytes")
+            raise _fault("scratchpad_bytes is less than element_bytes")
 
     def __repr__(self) -> str:
         array = "x".join(map(str, self.array))
@@ -67,26 +61,27 @@ class HardwareProfile:
     @staticmethod
     def names() -> tuple[str, ...]:
         """The names of the shipped profiles."""
-        files = os.listdir(_SHIPPED)
-        return tuple(sorted(name[:-5] for name in files if name.endswith(".json")))
+        return keys.shipped_names(_SHIPPED)
 
     @classmethod
-    def named(cls, name: str) -> HardwareProfile:
+    def named(cls, name: str) -> "HardwareProfile":
         """A shipped profile."""
         if name not in cls.names():
             raise ProblemError(f"there is no {_WHAT} {name!r}; there are {', '.join(cls.names())}")
         return _shipped(name)
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> HardwareProfile:
+    def from_json(cls, data: Mapping[str, Any]) -> "HardwareProfile":
         require_version(data, FORMAT_VERSION, _WHAT, ProblemError)
-        defaults = {field.name: field.default for field in dataclasses.fields(cls)}
-        required = [key for key in defaults if defaults[key] is dataclasses.MISSING]
-        data = lenient_object(data, required, ["version", *defaults], _WHAT, ProblemError)
-        return cls(**{key: data[key] for key in data if key != "version"})
+        known, required = keys.rules(cls), keys.required_keys(cls)
+        for name in json_object(data, required, _WHAT, ProblemError):
+            # The format allows other keys, but one of them may describe hardware.
+            if name not in known and name not in ("version", "$schema"):
+                warn_ignored(name, known, _WHAT)
+        return cls(**{k: data[k] for k in known if k in required or data.get(k) is not None})
 
     @classmethod
-    def from_json_file(cls, path: StrPath) -> HardwareProfile:
+    def from_json_file(cls, path: StrPath) -> "HardwareProfile":
         return read_json_as(path, cls.from_json, ProblemError)
 
     def to_json(self) -> dict[str, Any]:
@@ -125,14 +120,11 @@ def as_profile(hardware: HardwareLike) -> HardwareProfile:
         raise ProblemError(
             f"hardware is {shown(hardware)}; it must be a HardwareProfile, its name or its file"
         )
-    names = HardwareProfile.names()
-    if isinstance(hardware, str) and hardware.lower() in names:
-        return _shipped(hardware.lower())
-    if not os.path.exists(hardware):
-        raise ProblemError(
-            f"hardware {os.fspath(hardware)!r} is neither a file nor one of {', '.join(names)}"
-        )
-    return HardwareProfile.from_json_file(hardware)
+    return HardwareProfile.from_json_file(keys.find_file(hardware, _SHIPPED, _WHAT, ProblemError))
+
+
+def _fault(message: str) -> ProblemError:
+    return ProblemError(f"{_WHAT}: {message}")
 
 
 @cache
