@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from fuseplan._core.checks import whole_between
@@ -15,6 +15,7 @@ from fuseplan._core.files import StrPath
 from fuseplan._onnx.result import WorkloadImport
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
     from onnx import ModelProto
 
 
@@ -22,16 +23,24 @@ def from_onnx(
     path_or_model: StrPath | ModelProto,
     dims: Mapping[str, int] | None = None,
     *,
+    constants: Mapping[str, ArrayLike] | None = None,
+    drop_outputs: Iterable[str] = (),
     weight_bits: int | None = None,
     activation_bits: int | None = None,
     cache_bits: int | None = None,
 ) -> WorkloadImport:
     """Imports an ONNX file, or a loaded model. Needs the `onnx` extra, and no weights' values.
 
-    `dims` gives a size to each symbolic dimension of the model's inputs, or to any one axis as
-    `INPUT.AXIS`. The `_bits` are widths for floats, in place of the chip's; a cache has that of
-    the activations unless it is given its own. What cannot be imported raises `ProblemError`,
-    which names the node.
+    - `dims` gives a size to each symbolic dimension of the model's inputs, or to any one axis as
+      `INPUT.AXIS`.
+    - `constants` fixes inputs' values, such as `{"use_cache": 1}`, which decides an `If` on them.
+      A value is an array, or one number for every element.
+    - `drop_outputs` names outputs to leave out, with the work that only they need. `*` in a name
+      stands for any text.
+    - `weight_bits`, `activation_bits` and `cache_bits` are widths for floats, in place of the
+      chip's. A cache has that of the activations unless it is given its own.
+
+    A name that the model lacks raises `ProblemError`, as does a node that cannot be imported.
     """
     require("onnx", extra="onnx", feature="ONNX import")
     from fuseplan._onnx.lowering import ModelGraph
@@ -44,7 +53,9 @@ def from_onnx(
         if bits is not None
     }
     with in_file(path_or_model):
-        return ModelGraph(path_or_model, {} if dims is None else dims).imported(Widths(**widths))
+        dims = {} if dims is None else dims
+        graph = ModelGraph(path_or_model, dims, constants=constants, drop_outputs=drop_outputs)
+        return graph.imported(Widths(**widths))
 
 
 def in_file(source: StrPath | ModelProto) -> contextlib.AbstractContextManager[None]:

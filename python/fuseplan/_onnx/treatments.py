@@ -8,6 +8,7 @@ ELEMENTWISE = ("exact", "part of a vector op, merged with its neighbours where n
 REDUCTION = ("exact", "reductions, and vector ops on their results")
 SOFTMAX = ("exact", "a softmax op where one contraction sums over it, and otherwise reductions")
 QUANTIZED = ("exact", "a vector op between floats and a tensor that keeps its narrow width")
+RECURRENT = ("exact", "a contraction for all the inputs, then a contraction and vector ops a step")
 LOOKUP = ("exact", "a lookup, which reads only the elements that it picks")
 VIEW = ("exact", "an index of its readers")
 

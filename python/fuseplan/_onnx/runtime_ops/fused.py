@@ -1,4 +1,4 @@
-"""Products, convolutions and activations that the optimiser has joined, or laid out anew."""
+"""Products, convolutions, activations and LSTMs that ONNX Runtime has joined or laid out anew."""
 
 import math
 
@@ -97,6 +97,24 @@ def fused_conv(op: Expansion, x: str, weight: str, bias: str = "", residual: str
 def max_pool(op: Expansion, x: str) -> str:
     rank = len(op.shape(x))
     return op.channels_last(op("MaxPool", op.channels_first(x, rank), **op.passed()), rank)
+
+
+@rule("DynamicQuantizeLSTM")
+def quantized_lstm(op: Expansion, x: str, w: str, r: str, *inputs: str) -> list[str]:
+    """The rule for LSTM rounds the inputs and the state, since only it sees each step."""
+    *others, w_scale, w_zero, r_scale, r_zero = inputs
+
+    def widened(codes: str, scale: str, zero: str) -> str:
+        ways, rows, columns = op.shape(codes, 3)
+        if len(op.shape(scale, 1, 2)) == 1:
+            floats = op("DequantizeLinear", codes, scale, zero, axis=0)
+        else:
+            by_column = (op("Reshape", vector, [ways, 1, columns]) for vector in (scale, zero))
+            floats = op("DequantizeLinear", codes, *by_column, axis=1, block_size=rows)
+        return op("Transpose", floats, perm=[0, 2, 1])
+
+    weights = widened(w, w_scale, w_zero), widened(r, r_scale, r_zero)
+    return op.several(3, "LSTM", x, *weights, *others, **op.passed())
 
 
 def _activated(op: Expansion, y: str, like: str) -> str:
