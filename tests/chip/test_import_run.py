@@ -82,7 +82,7 @@ def test_the_command_reads_and_writes_arrays(files, tmp_path):
     np.savez(tmp_path / "in.npz", **m.feeds)
     run = run_cli("run", *paths, "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz")
     assert (run.status, run.stderr) == (0, "")
-    assert "differ from the reference evaluator's by at most" in run.stdout
+    assert "by at most" in run.stdout
     with np.load(tmp_path / "out.npz") as found:
         for name, theirs in zip(outputs, expected, strict=True):
             assert found[name].dtype == np.float32

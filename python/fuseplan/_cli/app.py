@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 
+from fuseplan._cli.files import check_files
 from fuseplan._cli.output import BAD_INPUT, ILLEGAL, UsageError, print_json
 from fuseplan._cli.parser import parse_arguments
 from fuseplan._core.contest import ScheduleError
@@ -49,6 +50,7 @@ def _run(argv: list[str], loaded: Callable[[], None]) -> int:
             args = parse_arguments(argv)
         finally:
             loaded()
+        args.text = check_files(args)
         status: int = args.run(args)
     except (Exception, KeyboardInterrupt) as error:
         if isinstance(error, OSError) and _is_of_standard_output(error):

@@ -6,6 +6,7 @@ from typing import TextIO
 
 from fuseplan import chip as fc
 from fuseplan._cli.dims import add_dims, given_dims
+from fuseplan._cli.files import add_input
 from fuseplan._cli.output import UsageError
 from fuseplan._cli.search_options import add_limits
 from fuseplan._core.chip.errors import malformed
@@ -19,12 +20,12 @@ _WIDTHS = ("weight", "activation", "cache")
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     about = "an ONNX model, whose weights are not needed, or a workload's .json file"
-    parser.add_argument("model", metavar="MODEL", help=about)
+    add_input(parser, "model", help=about)
 
 
 def add_chip(parser: argparse.ArgumentParser) -> None:
     about = f"a chip's file, or one of {', '.join(fc.Chip.names())}"
-    parser.add_argument("--chip", required=True, metavar="NAME_OR_FILE", help=about)
+    add_input(parser, "--chip", required=True, metavar="NAME_OR_FILE", help=about)
 
 
 def add_mapper_options(parser: argparse.ArgumentParser) -> None:

@@ -2,12 +2,12 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TextIO, TypeVar
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
 
+from fuseplan._cli.files import add_output
 from fuseplan._cli.output import DONE, print_json
-from fuseplan._cli.output_files import check_outputs
-from fuseplan._cli.status_line import status_line
+from fuseplan._cli.progress import progress_bar
 from fuseplan._core.values import printable
 from fuseplan._studies.errors import SweepInterrupted
 from fuseplan._studies.plot import plot_format
@@ -56,41 +56,34 @@ def shape(text: str) -> float | list[float]:
 
 
 def add_grid_files(parser: argparse.ArgumentParser, plotted: str) -> None:
-    add = parser.add_argument
-    add("--csv", metavar="FILE", help="write the table")
-    add("--plot", metavar="FILE", help=f"write {plotted} as .png, .svg or .pdf")
-    add("--resume", metavar="FILE", help="keep each finished point here, even across a kill")
-
-
-def check_grid_files(args: argparse.Namespace, inputs: Mapping[str, str]) -> TextIO:
-    """Returns where the table goes."""
-    outputs = {"--csv": args.csv, "--plot": args.plot, "--resume": args.resume}
-    text = check_outputs(inputs, outputs, json=args.json)
-    if args.plot is not None:
-        plot_format(args.plot)
-    return text
+    add_output(parser, "--csv", "a table of points", help="write the table")
+    add_output(parser, "--plot", "a plot", help=f"write {plotted} as .png, .svg or .pdf")
+    about = "keep each finished point here, even across a kill"
+    add_output(parser, "--resume", "a resume file", help=about)
 
 
 def run_grid_command(
     args: argparse.Namespace,
-    text: TextIO,
     sweep: Callable[..., _Result],
     table: Callable[[_Result], str],
     summary: Callable[[_Result], str],
 ) -> int:
     """`sweep` takes the keywords `resume` and `progress`."""
+    if args.plot is not None:
+        plot_format(args.plot)
     status = "starting"
 
     def progress(finished: int, total: int) -> None:
         nonlocal status
         status = f"{finished:,} of {total:,} points solved"
+        show(finished, total)
 
     try:
-        with status_line(lambda: status):
+        with progress_bar("points") as show:
             result = sweep(resume=args.resume, progress=progress)
     except SweepInterrupted as stop:
         # With --json, standard output is left for the error's object.
-        print(table(stop.result), file=sys.stderr if args.json else text)
+        print(table(stop.result), file=sys.stderr if args.json else args.text)
         advice = "the same command resumes" if stop.resumable else "nothing was kept"
         print(f"fuseplan: {status}; {advice}", file=sys.stderr)
         raise
@@ -103,7 +96,7 @@ def run_grid_command(
                 lines.append(f"wrote {printable(path)}")
     finally:
         if not args.json:
-            print("\n".join(lines), file=text)
+            print("\n".join(lines), file=args.text)
     if args.json:
         print_json(result.to_json())
     return DONE

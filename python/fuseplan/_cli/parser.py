@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from fuseplan._cli import commands
+from fuseplan._cli.dims import take_stray_dims
 from fuseplan._cli.output import UsageError
 from fuseplan._native import VERSION
 
@@ -46,4 +47,6 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         rest = argv[argv.index(args.command) + 1 :]
         fresh = argparse.Namespace(command=args.command)
         args = subparsers.choices[args.command].parse_intermixed_args(rest, fresh)
+    if "more_dims" in args:
+        take_stray_dims(args, *(name for name in ("model", "out") if name in args))
     return args

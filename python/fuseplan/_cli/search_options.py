@@ -5,13 +5,6 @@ from typing import Any
 
 _KEYWORDS = ("time_limit", "iterations", "seed", "threads", "operand_fusion", "objective")
 
-STOPPED = {
-    "optimal": "the bound was met",
-    "time_limit": "time limit",
-    "iterations": "iteration limit",
-    "interrupted": "interrupted",
-}
-
 
 def add_limits(parser: argparse.ArgumentParser, timed: bool = True) -> None:
     add = parser.add_argument

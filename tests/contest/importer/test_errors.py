@@ -12,7 +12,7 @@ import fuseplan as fp
 from contest.graphs.helpers import fits_unfused, profile
 from onnx_reading import onnx_models
 from onnx_reading.onnx_models import Model
-from support import run_cli, run_python, save_json
+from support import run_cli, run_python, save_json, two_matmuls
 
 
 @pytest.fixture
@@ -51,11 +51,11 @@ def test_the_command_writes_the_graph_and_reports(decoder, tmp_path):
 )
 def test_a_failed_import_leaves_out_alone(decoder, tmp_path, options, message):
     out = tmp_path / "out.json"
-    out.write_text("earlier work")
+    earlier = save_json(out, two_matmuls()).read_text()
     run = run_cli("import", decoder, out, *options)
     assert run.status == 2
     assert message in run.stderr
-    assert out.read_text() == "earlier work"
+    assert out.read_text() == earlier
 
 
 def test_the_model_is_never_overwritten(decoder, tmp_path):

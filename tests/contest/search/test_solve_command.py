@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import struct
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ import fuseplan as fp
 from fuseplan import generate
 from fuseplan._cli.commands import solve as solve_command
 from fuseplan._core.contest.schedule import write_schedule
-from support import EXAMPLES, run_cli, save_json, two_matmuls
+from support import EXAMPLES, fused_schedule, run_cli, save_json, two_matmuls
 
 PROBLEM = EXAMPLES / "attention_block.json"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
@@ -50,9 +51,9 @@ def test_the_summary_and_the_operand_fusion_flag(tmp_path):
 def test_no_schedule_is_status_1_and_leaves_out_alone(tmp_path):
     problem = save_json(tmp_path / "problem.json", two_matmuls(fast_memory_capacity=2))
     out = tmp_path / "out.json"
-    out.write_text("older")
+    older = save_json(out, fused_schedule()).read_text()
     run = run_cli("solve", problem, out, "--iterations", 100, "--json")
-    assert (run.status, run.json["error"]["code"], out.read_text()) == (1, "no_schedule", "older")
+    assert (run.status, run.json["error"]["code"], out.read_text()) == (1, "no_schedule", older)
     assert "a capacity of 3 would do" in run.stderr
 
 
@@ -153,7 +154,11 @@ def endless_search(tmp_path, **streams):
 
 @posix_only
 def test_ctrl_c_keeps_the_best_and_a_terminal_shows_progress(tmp_path):
+    import fcntl
+    import termios
+
     screen, terminal = os.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
     with endless_search(tmp_path, stderr=terminal) as (process, stored):
         shown = b""
         while b"latency" not in shown:

@@ -8,11 +8,10 @@ from statistics import fmean
 
 from fuseplan import chip as fc
 from fuseplan._cli.chip_inputs import add_chip
+from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
-from fuseplan._cli.output_files import check_outputs
+from fuseplan._cli.progress import progress_bar
 from fuseplan._cli.search_options import add_limits, search_options
-from fuseplan._cli.status_line import status_line
-from fuseplan._core.errors import FuseplanError
 from fuseplan._core.values import printable
 from fuseplan._report.text import table
 from fuseplan._studies.calibrate.numbers import NUMBERS
@@ -22,14 +21,15 @@ from fuseplan._studies.plot import plot_format
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     about = "a CSV file with the columns op,M,K,N,latency_ns; an op may be an ONNX file"
-    add("measurements", metavar="MEASUREMENTS", help=about)
-    add("out", metavar="OUT", help="where to write the fitted chip")
+    add_input(parser, "measurements", help=about)
+    add_output(parser, "out", "a chip", help="where to write the fitted chip")
     add_chip(parser)
     about = f"fit only these, of {', '.join(NUMBERS)}"
     add("--fit", type=_names, action="extend", metavar="A,B,...", help=about)
     about = "the file's decimal mark, . or , (default: as its numbers show)"
     add("--decimal", metavar="MARK", help=about)
-    add("--plot", metavar="FILE", help="write predicted against measured as .png, .svg or .pdf")
+    about = "write predicted against measured as .png, .svg or .pdf"
+    add_output(parser, "--plot", "a plot", help=about)
     add_limits(parser, timed=False)
 
 
@@ -38,20 +38,11 @@ def _names(text: str) -> list[str]:
 
 
 def run(args: argparse.Namespace) -> int:
-    inputs = {"MEASUREMENTS": args.measurements, "--chip": args.chip}
-    text = check_outputs(inputs, {"OUT": args.out, "--plot": args.plot}, json=args.json)
-    if args.out.lower().endswith((".csv", ".onnx")):
-        raise FuseplanError(f"OUT is {args.out}, but it is to hold JSON; are the two swapped?")
     if args.plot is not None:
         plot_format(args.plot)
-    chip, status = fc.Chip.load(args.chip), "reading"
-
-    def progress(finished: int, total: int) -> None:
-        nonlocal status
-        status = f"{finished:,} of {total:,} searches"
-
+    chip = fc.Chip.load(args.chip)
     options = {"fit": args.fit, "decimal": args.decimal, **search_options(args)}
-    with status_line(lambda: status):
+    with progress_bar("searches") as progress:
         result = fc.calibrate(args.measurements, chip, progress=progress, **options)
     result.chip.save(args.out)
     if args.plot is not None:
@@ -60,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(result.to_json())
     else:
         wrote = (f"wrote {printable(path)}" for path in (args.out, args.plot) if path is not None)
-        print(_numbers(chip, result), "", _errors(result), *wrote, sep="\n", file=text)
+        print(_numbers(chip, result), "", _errors(result), *wrote, sep="\n", file=args.text)
     return DONE
 
 

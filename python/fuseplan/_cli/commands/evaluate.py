@@ -7,6 +7,7 @@ import argparse
 import math
 from collections.abc import Sequence
 
+from fuseplan._cli.files import add_input
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._core.contest import Graph, Report, Schedule
 from fuseplan._core.contest.evaluate import evaluate
@@ -18,9 +19,9 @@ _WIDEST_OPS = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("problem", metavar="PROBLEM|MAPPING", help="a JSON file")
+    add_input(parser, "problem", metavar="PROBLEM|MAPPING", help="a JSON file")
     about = "the JSON file of PROBLEM's schedule"
-    parser.add_argument("schedule", metavar="SCHEDULE", nargs="?", help=about)
+    add_input(parser, "schedule", nargs="?", help=about)
 
 
 def run(args: argparse.Namespace) -> int:

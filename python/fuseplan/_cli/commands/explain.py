@@ -12,8 +12,8 @@ from itertools import chain
 
 from fuseplan import chip as fc
 from fuseplan._cli.chip_inputs import read_mapping
+from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
-from fuseplan._cli.output_files import check_outputs
 from fuseplan._core.chip.solve import OBJECTIVES, Objective
 from fuseplan._core.contest import Graph, Schedule
 from fuseplan._core.errors import FuseplanError
@@ -28,10 +28,10 @@ from fuseplan._report.contest import (
 )
 
 _FILES = {
-    "html": "write the report as one page that needs no network",
-    "trace": "write a timeline that opens in Perfetto",
-    "plan": "write the fused plan and the tensors' lifetimes as JSON",
-    "dot": "write the graph and its subgraphs for Graphviz",
+    "html": ("a report page", "write the report as one page that needs no network"),
+    "trace": ("a trace", "write a timeline that opens in Perfetto"),
+    "plan": ("a fused plan", "write the fused plan and the tensors' lifetimes as JSON"),
+    "dot": ("a drawing for Graphviz", "write the graph and its subgraphs for Graphviz"),
 }
 _ONLY_FOR_MAPPINGS = ("kernels", "objective")
 _ONLY_FOR_SCHEDULES = ("subgraphs", "compare", "plan", "dot")
@@ -39,8 +39,8 @@ _ONLY_FOR_SCHEDULES = ("subgraphs", "compare", "plan", "dot")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "a mapping's JSON file, or a problem's if SCHEDULE follows"
-    parser.add_argument("problem", metavar="PROBLEM|MAPPING", help=about)
-    parser.add_argument("schedule", metavar="SCHEDULE", nargs="?", help="the schedule's JSON file")
+    add_input(parser, "problem", metavar="PROBLEM|MAPPING", help=about)
+    add_input(parser, "schedule", nargs="?", help="the schedule's JSON file")
     about = "a mapping's kernels to show in full, also on the page: 3, 0,4-7 or all"
     parser.add_argument("--kernels", metavar="LIST", type=_ranges, help=about)
     about = "by which a fusion in a mapping is judged (default: latency)"
@@ -57,9 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("OP_A", "OP_B"),
         help="say why two ops, given by name or a problem's by id, are not fused",
     )
-    parser.add_argument("--compare", metavar="OTHER", help="show how a second schedule differs")
-    for option, about in _FILES.items():
-        parser.add_argument(f"--{option}", metavar="FILE", help=about)
+    add_input(parser, "--compare", metavar="OTHER", help="show how a second schedule differs")
+    for option, (kind, about) in _FILES.items():
+        add_output(parser, f"--{option}", kind, help=about)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -72,8 +72,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _explain_mapping(args: argparse.Namespace) -> int:
-    outputs = {"--html": args.html, "--trace": args.trace}
-    text = check_outputs({"MAPPING": args.problem}, outputs, json=args.json)
     mapping = read_mapping(args.problem, "explain")
     objective: Objective = args.objective or "latency"
     explanation, chosen, verdict = fc.explain(mapping, objective=objective), None, None
@@ -92,14 +90,11 @@ def _explain_mapping(args: argparse.Namespace) -> int:
         print_json({"valid": True, **explanation.to_json(), **extras})
         return DONE
     parts = [explanation.to_text(kernels=chosen)] if chosen is not None or not verdict else []
-    print("\n\n".join([*parts, str(verdict)] if verdict else parts), file=text)
+    print("\n\n".join([*parts, str(verdict)] if verdict else parts), file=args.text)
     return DONE
 
 
 def _explain_schedule(args: argparse.Namespace) -> int:
-    inputs = {"PROBLEM": args.problem, "SCHEDULE": args.schedule, "--compare": args.compare}
-    outputs = {f"--{option}": getattr(args, option) for option in _FILES}
-    text = check_outputs(inputs, outputs, json=args.json)
     graph = Graph.from_json_file(args.problem)
     schedule = Schedule.from_json_file(args.schedule)
     explanation = explain(graph, schedule)
@@ -129,7 +124,7 @@ def _explain_schedule(args: argparse.Namespace) -> int:
     parts = [str(answer) for answer in answers.values()]
     if chosen is not None or not answers:
         parts.insert(0, explanation.to_text(subgraphs=chosen))
-    print("\n\n".join(parts), file=text)
+    print("\n\n".join(parts), file=args.text)
     return DONE
 
 

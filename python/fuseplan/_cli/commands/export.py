@@ -7,28 +7,24 @@ cannot express is refused by name, and nothing is written.
 import argparse
 
 from fuseplan import chip as fc
+from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
-from fuseplan._cli.output_files import check_outputs
-from fuseplan._core.errors import FuseplanError
 from fuseplan._core.files import write_atomically
 from fuseplan._core.values import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("mapping", metavar="MAPPING", help="a mapping, as `fuseplan map` writes it")
-    parser.add_argument("out", metavar="OUT", help="where to write the YAML")
+    add_input(parser, "mapping", help="a mapping, as `fuseplan map` writes it")
+    add_output(parser, "out", "an export for accelforge", help="where to write the YAML")
     parser.add_argument("--unmapped", action="store_true", help="only the workload and the chip")
 
 
 def run(args: argparse.Namespace) -> int:
-    text = check_outputs({"MAPPING": args.mapping}, {"OUT": args.out}, json=args.json)
-    if args.out.lower().endswith((".json", ".onnx")):
-        raise FuseplanError(f"OUT is {args.out}, but it is to hold YAML; are the two swapped?")
     mapping = fc.Mapping.load(args.mapping)
     source = mapping.workload if args.unmapped else mapping
     write_atomically(args.out, fc.accelforge.to_yaml(source, mapping.chip))
     if args.json:
         print_json({"out": args.out})
     else:
-        print(f"wrote {printable(args.out)}", file=text)
+        print(f"wrote {printable(args.out)}", file=args.text)
     return DONE

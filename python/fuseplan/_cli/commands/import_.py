@@ -7,20 +7,20 @@ problem is priced by the contest's rules; for a real network on a real chip, use
 import argparse
 
 from fuseplan._cli.dims import add_dims, given_dims
+from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
-from fuseplan._cli.output_files import check_outputs
 from fuseplan._core.contest.profile import DEFAULT, HardwareProfile
-from fuseplan._core.errors import FuseplanError
 from fuseplan._core.files import write_json
 from fuseplan._core.values import printable
 from fuseplan._onnx.contest.entry import DEPTHWISE, from_onnx
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL.onnx", help="its external data is not needed")
-    parser.add_argument("out", metavar="OUT", help="the problem file to write")
+    add_input(parser, "model", metavar="MODEL.onnx", help="its external data is not needed")
+    add_output(parser, "out", "a problem", help="the problem file to write")
     add_dims(parser)
-    parser.add_argument(
+    add_input(
+        parser,
         "--hardware",
         metavar="NAME_OR_FILE",
         help=f"a hardware profile's file, or one of {', '.join(HardwareProfile.names())} "
@@ -37,14 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     dims = given_dims(args)
-    inputs = {"MODEL": args.model, "--hardware": args.hardware}
-    text = check_outputs(inputs, {"OUT": args.out}, json=args.json)
-    if args.out.lower().endswith(".onnx"):
-        raise FuseplanError(f"OUT is {args.out}, but it is to hold JSON; are the two swapped?")
     imported = from_onnx(args.model, dims, args.hardware, depthwise=args.depthwise)
     write_json(args.out, imported.graph.to_json())
     if args.json:
         print_json(imported.report)
     else:
-        print(printable(f"{imported}\n\nwrote {args.out}"), file=text)
+        print(printable(f"{imported}\n\nwrote {args.out}"), file=args.text)
     return DONE

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from fuseplan import pipeline as pl
+from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
-from fuseplan._cli.output_files import check_outputs
 from fuseplan._core.contest import Graph
 from fuseplan._core.errors import FuseplanWarning
 from fuseplan._report.text import number, table
@@ -26,16 +26,17 @@ _DRAWS = ("relative_std", "distribution", "minimum")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("problem", metavar="PROBLEM", nargs="?", help="a problem's JSON file")
+    add_input(parser, "problem", nargs="?", help="a problem's JSON file")
 
-    add = parser.add_argument_group("the plan").add_argument
+    plan = parser.add_argument_group("the plan")
+    add = plan.add_argument
     add("--stages", type=int, metavar="P", help="the number of ranks")
     add("--microbatches", type=int, metavar="M")
     add("--schedule", type=str.lower, choices=SCHEDULES)
     add("--chunks", type=int, metavar="V", help="chunks a rank, for interleaved (default 2)")
     about = "microbatches that pass through a chunk together, for interleaved (default P)"
     add("--round-size", type=int, metavar="N", help=about)
-    add("--plan", metavar="FILE", help="your own plan, in place of the options above")
+    add_input(plan, "--plan", help="your own plan, in place of the options above")
 
     about = "One rank's time for one microbatch, split evenly among its chunks; A,B,... by rank."
     add = parser.add_argument_group("times, without a PROBLEM", about).add_argument
@@ -70,14 +71,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--override", type=_override, action="append", metavar="OP=T", help=about)
     add("--seed", type=int, metavar="N", help="for the search and the trials (default 0)")
     add("--threads", type=int, metavar="N", help="default: all cores")
-    add("--trace", metavar="FILE", help="write a Chrome trace of the run at mean times")
-    add("--save-plan", metavar="FILE", help="write the plan, to edit it for --plan")
+    add_output(parser, "--trace", "a trace", help="write a Chrome trace of the run at mean times")
+    about = "write the plan, to edit it for --plan"
+    add_output(parser, "--save-plan", "a pipeline plan", help=about)
 
 
 def run(args: argparse.Namespace) -> int:
     _check_options(args)
-    outputs = {"--trace": args.trace, "--save-plan": args.save_plan}
-    text = check_outputs({"PROBLEM": args.problem, "--plan": args.plan}, outputs, json=args.json)
     if args.plan is None:
         rounds = _given(args, *_INTERLEAVING)
         plan = pl.generate(args.schedule, args.stages, args.microbatches, **rounds)
@@ -116,7 +116,7 @@ def run(args: argparse.Namespace) -> int:
         report |= {"monte_carlo": trials.to_json()} if trials else {}
         print_json(report)
         return DONE
-    with contextlib.redirect_stdout(text):
+    with contextlib.redirect_stdout(args.text):
         if stages:
             _print_stages(stages)
         _print_timeline(args.schedule or "The plan", timeline)

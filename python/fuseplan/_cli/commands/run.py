@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
-from fuseplan._cli.output_files import check_outputs
 from fuseplan._core.checks import whole_between
 from fuseplan._core.errors import FuseplanError, placed
 from fuseplan._core.files import write_atomically
@@ -30,10 +30,11 @@ _Arrays = Mapping[str, NDArray[Any]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("mapping", metavar="MAPPING", help="a file that `fuseplan map` wrote")
-    parser.add_argument("model", metavar="MODEL.onnx", help="the model, with its weights")
-    parser.add_argument("--inputs", metavar="IN.npz", help="an array for each input, by name")
-    parser.add_argument("--outputs", metavar="OUT.npz", help="where to write the outputs")
+    add_input(parser, "mapping", help="a file that `fuseplan map` wrote")
+    add_input(parser, "model", metavar="MODEL.onnx", help="the model, with its weights")
+    add_input(parser, "--inputs", metavar="IN.npz", help="an array for each input, by name")
+    about = "where to write the outputs"
+    add_output(parser, "--outputs", "an archive of arrays", metavar="OUT.npz", help=about)
     parser.add_argument(
         "--seed", metavar="N", type=int, default=0, help="of the inputs that are drawn (default: 0)"
     )
@@ -41,8 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     seed = whole_between(args.seed, "--seed", least=0)
-    read = {"MAPPING": args.mapping, "MODEL": args.model, "--inputs": args.inputs}
-    text = check_outputs(read, {"--outputs": args.outputs}, json=args.json)
     if args.mapping.lower().endswith(".onnx"):
         raise FuseplanError(f"MAPPING is {args.mapping}, which is a model; are the two swapped?")
     mapping = ChipMapping.load(args.mapping)
@@ -72,10 +71,13 @@ def run(args: argparse.Namespace) -> int:
         for name, (error, size) in rows.items()
     ]
     headers = ["output", "shape", "largest value", "largest error"]
-    print(table(headers, cells, left=headers[:2]), file=text)
-    print(f"\nThe outputs differ from the reference evaluator's by at most {worst:.3g}.", file=text)
+    print(table(headers, cells, left=headers[:2]), file=args.text)
+    print(
+        f"\nThe outputs differ from the reference's by at most {worst:.3g}.",
+        file=args.text,
+    )
     if args.outputs is not None:
-        print(printable(f"wrote {args.outputs}"), file=text)
+        print(printable(f"wrote {args.outputs}"), file=args.text)
     return DONE
 
 

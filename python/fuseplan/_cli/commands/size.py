@@ -9,7 +9,6 @@ from functools import partial
 from fuseplan import chip as fc
 from fuseplan._cli import grid_command as grid
 from fuseplan._cli.chip_inputs import add_mapper_options, add_model, read_workload
-from fuseplan._cli.dims import take_stray_dims
 from fuseplan._cli.search_options import search_options
 from fuseplan._core.units import with_unit
 from fuseplan._core.wording import by
@@ -31,12 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    take_stray_dims(args, "model")
-    text = grid.check_grid_files(args, {"MODEL": args.model, "--chip": args.chip})
     chip, workload = fc.Chip.load(args.chip), read_workload(args)
     axes = args.scratchpad, args.bandwidth, args.array
     work = partial(fc.size, workload, chip, *axes, **search_options(args))
-    return grid.run_grid_command(args, text, work, _table, _summary)
+    return grid.run_grid_command(args, work, _table, _summary)
 
 
 def _table(result: fc.SizeResult) -> str:

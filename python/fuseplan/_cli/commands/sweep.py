@@ -10,6 +10,7 @@ import argparse
 from functools import partial
 
 from fuseplan._cli import grid_command as grid
+from fuseplan._cli.files import add_input
 from fuseplan._cli.search_options import add_search_options, search_options
 from fuseplan._core.contest import Graph
 from fuseplan._core.wording import by
@@ -20,7 +21,7 @@ _WITHIN = 0.01
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("problem", metavar="PROBLEM", help="the problem's JSON file")
+    add_input(parser, "problem", help="the problem's JSON file")
     grid.add_axis(parser, "--capacity", grid.number, "fast memory sizes, in elements")
     grid.add_axis(parser, "--bandwidth", grid.number, "elements a time unit")
     grid.add_axis(parser, "--native", grid.shape, "native sizes, each N (a square), WxH or WxHxK")
@@ -30,9 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     graph = Graph.from_json_file(args.problem)
-    text = grid.check_grid_files(args, {"PROBLEM": args.problem})
     work = partial(sweep, graph, args.capacity, args.bandwidth, args.native, **search_options(args))
-    return grid.run_grid_command(args, text, work, _table, _summary)
+    return grid.run_grid_command(args, work, _table, _summary)
 
 
 def _table(result: SweepResult) -> str:

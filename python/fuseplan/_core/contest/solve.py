@@ -113,7 +113,7 @@ def solve(
     """
     started = time.perf_counter()
     native = native_graph(graph)
-    start = None if initial is None else _checked_start(graph, initial, operand_fusion)
+    start = None if initial is None else checked_start(graph, initial, operand_fusion)
     settings = Settings(
         *stop_rules(started, time_limit, iterations, seed, threads),
         operand_fusion=bool(operand_fusion),
@@ -123,7 +123,7 @@ def solve(
     return watched_search(search, partial(_solution, start=start), callback)
 
 
-def _checked_start(
+def checked_start(
     graph: Graph, initial: ScheduleLike, operand_fusion: bool
 ) -> tuple[Schedule, float]:
     schedule = as_schedule(initial)
