@@ -21,7 +21,7 @@ class SizeCodec:
         self.header: dict[str, Any] = {
             "format": "fuseplan-size",
             "version": 1,
-            "workload": digest(workload.to_json()),
+            "workload": digest(workload._contents()),
             "chip": digest(fixed),
             "settings": vars(settings),
         }
