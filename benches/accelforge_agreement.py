@@ -1,9 +1,13 @@
-"""Does accelforge's evaluator give our traffic, and do its workloads survive the way here and back?
+"""Its evaluator on our mappings.
 
-Exits with 1 on any difference that the one known cause does not predict to the bit.
+This needs accelforge, which it installs into `build/` with a Python of 3.12 or later, so it runs
+only when named. It draws 400 legal mappings of one to four GEMMs: fused or not, with loops in any
+order, buffers at any level, mixed widths, ragged tiles, spilled sums and held tensors. Each gets a
+scratchpad of exactly its peak, and each tensor's loads and stores are compared to the bit. It fails
+on any difference that [the one known cause](chip/evidence.md#accelforge) does not predict. It also
+sends accelforge's shorter example workloads here and back.
 """
 
-import argparse
 import dataclasses
 import math
 import random
@@ -13,7 +17,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import fuseplan.chip as fc
-from accelforge_peer import VERSION, Ask, Unavailable, add_python_option, installed, worker
+from accelforge_peer import VERSION, Ask, installed, worker
+from common import scaled, table
 from fuseplan._core.chip.nodes import walk
 from fuseplan.chip.accelforge import ExportError, to_yaml
 from fuseplan.chip.accelforge._einsums import einsum_of
@@ -122,10 +127,10 @@ def compare(ask: Ask, mapping: fc.Mapping) -> tuple[str, dict[str, Any]]:
     return AVERAGED if explained else UNEXPLAINED, answer
 
 
-def random_mappings(ask: Ask, count: int, seed: int) -> int:
+def random_mappings(ask: Ask, count: int) -> int:
     verdicts: Counter[str] = Counter()
     covered: Counter[str] = Counter()
-    for at in range(seed, seed + count):
+    for at in range(count):
         mapping = random_mapping(random.Random(at))
         try:
             verdict, answer = compare(ask, mapping)
@@ -138,10 +143,8 @@ def random_mappings(ask: Ask, count: int, seed: int) -> int:
             covered["with our peak exactly"] += answer["room"] > 1 - 1e-6
         if verdict == UNEXPLAINED:
             print(f"\nseed {at}\n{mapping.workload}\n{mapping}\n{our_traffic(mapping)}\n{answer}")
-    print(f"{count} random mappings, each on a scratchpad of exactly its peak")
-    for verdict, n in verdicts.most_common():
-        print(f"{n:6}  {verdict}")
-    print("of the equal ones:", ", ".join(f"{n} {trait}" for trait, n in covered.most_common()))
+    print(table(["outcome", "mappings"], verdicts.most_common()))
+    print(table(["of the equal ones", "mappings"], covered.most_common()))
     return verdicts[UNEXPLAINED]
 
 
@@ -154,8 +157,8 @@ def least_difference(ask: Ask) -> int:
     mapping = fc.Mapping(builder.build(), "edge", fc.Kernel(fc.Loop("n", 2, inner)))
     verdict, answer = compare(ask, mapping)
     ours, theirs = our_traffic(mapping)["read", "x"], their_traffic(answer)["read", "x"]
-    print(f"\nn = 3, cut by 2 and then by 1: {verdict}")
-    print(f"x is loaded {ours / 32:g} times here, and {theirs / 32:g} times there")
+    print(f"With n = 3, cut by 2 and then by 1, the traffic {verdict}:")
+    print(f"x is loaded {ours / 32:g} times here, and {theirs / 32:g} times there.")
     return verdict == UNEXPLAINED
 
 
@@ -173,8 +176,8 @@ def other_workloads() -> Iterator[tuple[str, fc.Workload]]:
     yield "attention", built(heads, scores, softmax, "o[m,d] += p[m,t] * v[t,d]")
     convolution = "y[k,p,q] += x[c,p+r,q+s] * w[k,c,r,s]"
     yield "a convolution", built({"x": [4, 10, 10], "w": [4, 4, 3, 3]}, convolution, p=8, q=8)
-    scaled, total = "t[m,n] = relu(x[m,n] * g[()] + b[n])", "y[m] = sum(t[m,n])"
-    yield "vector ops", built({"x": [64, 48], "g": [], "b": [48]}, scaled, total)
+    scale, total = "t[m,n] = relu(x[m,n] * g[()] + b[n])", "y[m] = sum(t[m,n])"
+    yield "vector ops", built({"x": [64, 48], "g": [], "b": [48]}, scale, total)
     first = "'{{ 1/0 }}'[gamma,min] += All[gamma,E] * '{% mapping'[E,min]"
     second = "Total[gamma,min] = exp('{{ 1/0 }}'[gamma,min])"
     yield "awkward names", built({"All": [32, 8], "{% mapping": [8, 32]}, first, second)
@@ -182,7 +185,7 @@ def other_workloads() -> Iterator[tuple[str, fc.Workload]]:
 
 def solved_mappings(ask: Ask) -> int:
     """Beyond GEMMs. Too little room must be refused, or its acceptance would say nothing."""
-    print("\nour mapper's least traffic on a scratchpad of 2 KiB")
+    print("\nOur mapper's least traffic on a scratchpad of 2 KiB:\n")
     chip = dataclasses.replace(
         fc.Chip.load("edge"), name="{{ 1/0 }}", scratchpad_bytes=2048, accumulator_bits=8
     )
@@ -192,11 +195,11 @@ def solved_mappings(ask: Ask) -> int:
         try:
             text = to_yaml(found.mapping)
         except ExportError as error:
-            print(f"  {name}: {error}")
+            print(f"- {name}: {error}")
             continue
         answer = ask("evaluate", text=text)
         if "error" in answer:
-            print(f"  {name}: {UNEXPLAINED}: {answer['error']}")
+            print(f"- {name}: {UNEXPLAINED}: {answer['error']}")
             faults += 1
             continue
         theirs = sum(their_traffic(answer).values()) / 8
@@ -205,7 +208,7 @@ def solved_mappings(ask: Ask) -> int:
         is_refused = "error" in cramped or cramped["room"] > 1
         faults += abs(theirs - found.value) > 1 / 16 or answer["room"] > 1 or not is_refused
         print(
-            f"  {name}: {found.value:,} bytes here and {theirs:,.0f} there, in {answer['room']:.0%}"
+            f"- {name}: {found.value:,} bytes here and {theirs:,.0f} there, in {answer['room']:.0%}"
             f" of the room; in a byte less it is {'refused' if is_refused else 'ACCEPTED'}"
         )
     return faults
@@ -213,14 +216,14 @@ def solved_mappings(ask: Ask) -> int:
 
 def round_trips(ask: Ask) -> int:
     """An example's ops must keep their points, and its tensors their sizes, both ways."""
-    print("\naccelforge's example workloads")
+    print("\naccelforge's example workloads:\n")
     faults = 0
     for name in ask("examples")["names"]:
         first = ask("read", example=name)
         if "error" in first:
             is_ours = first["error"].startswith("WorkloadError")
             outcome = "refused" if is_ours else "accelforge cannot read it"
-            print(f"  {name}: {outcome}: {first['error'].splitlines()[0][:120]}")
+            print(f"- {name}: {outcome}: {first['error'].splitlines()[0][:120]}")
             continue
         workload = fc.Workload.load(first["workload"])
         points = [op.points for op in workload.ops]
@@ -240,24 +243,15 @@ def round_trips(ask: Ask) -> int:
             kept &= sorted(sizes.values()) == sorted(back["sizes"].values())
             outcome = "the same here, and there again"
         faults += not kept
-        print(f"  {name}: {len(points)} ops {outcome if kept else UNEXPLAINED}")
+        print(f"- {name}: {len(points)} ops {outcome if kept else UNEXPLAINED}")
     return faults
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mappings", type=int, default=400)
-    parser.add_argument("--seed", type=int, default=0)
-    add_python_option(parser)
-    args = parser.parse_args()
-    try:
-        python = installed(args.python)
-    except Unavailable as reason:
-        print(f"skipped: {reason}")
-        return 0
-    print(f"accelforge {VERSION}")
+    python = installed()
+    print(f"With accelforge {VERSION}:\n")
     with worker(python) as ask:
-        faults = random_mappings(ask, args.mappings, args.seed)
+        faults = random_mappings(ask, scaled(400, 10))
         return int(faults + least_difference(ask) + solved_mappings(ask) + round_trips(ask) > 0)
 
 

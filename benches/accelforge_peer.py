@@ -1,6 +1,5 @@
 """Runs accelforge for the benchmarks, in an environment of its own under `build/`."""
 
-import argparse
 import json
 import shutil
 import subprocess
@@ -12,14 +11,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import fuseplan
-from common import ROOT
+from common import ROOT, skip
 
 VERSION = "1.0.467"
 HOME = ROOT / "build" / f"accelforge-{VERSION}"
-
-
-class Unavailable(Exception):
-    pass
 
 
 class Ask(Protocol):
@@ -27,32 +22,27 @@ class Ask(Protocol):
         """Calls a function of `accelforge_worker.py`. If that raises, the answer has `error`."""
 
 
-def add_python_option(parser: argparse.ArgumentParser) -> None:
-    about = "a Python 3.12 or later to install accelforge with (default: the first one found)"
-    parser.add_argument("--python", metavar="PATH", help=about)
-
-
-def installed(given: str | None) -> Path:
+def installed() -> Path:
     """The environment's Python. The first call makes it, which takes a few minutes."""
     python, finished = HOME / "bin" / "python", HOME / "finished"
     if not finished.exists():
-        base = _recent_python(given)
+        base = _recent_python()
         print(f"installing accelforge {VERSION} into {HOME}", file=sys.stderr)
         install = [python, "-m", "pip", "install", "--quiet", f"accelforge=={VERSION}"]
         for command in [base, "-m", "venv", HOME], install:
             if subprocess.run(command, stdout=sys.stderr).returncode:
-                raise Unavailable(f"accelforge {VERSION} could not be installed with {base}")
+                skip(f"accelforge {VERSION} could not be installed with {base}")
         finished.touch()
     return python
 
 
-def _recent_python(given: str | None) -> str:
+def _recent_python() -> str:
     check = "import sys; sys.exit(sys.version_info < (3, 12))"
-    for name in [given] if given else ["python3.12", "python3.13", sys.executable, "python3"]:
+    for name in ["python3.12", "python3.13", sys.executable, "python3"]:
         path = shutil.which(name)
         if path and subprocess.run([path, "-c", check], capture_output=True).returncode == 0:
             return path
-    raise Unavailable("accelforge needs Python 3.12 or later; name one with --python")
+    skip("accelforge needs Python 3.12 or later, and none is on the PATH")
 
 
 @contextmanager

@@ -28,10 +28,10 @@ def least_traffic(text: str, ragged: bool) -> dict[str, Any]:
     spec = _spec(text)
     spec.mapper.metrics = af.Metrics.ENERGY
     spec.mapper.explore_imperfect_temporal_loops = ragged
-    wall, cpu = time.perf_counter(), time.process_time()
+    start = time.process_time()
     found = map_workload_to_arch(spec, print_progress=False, eval_in_detail=False)
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    return {"bits": float(found.data["Total<SEP>energy"].min()), "wall": wall, "cpu": cpu}
+    cpu = time.process_time() - start
+    return {"bits": float(found.data["Total<SEP>energy"].min()), "cpu": cpu}
 
 
 def examples() -> dict[str, Any]:

@@ -1,4 +1,9 @@
-"""Small legal problems with shapes that could make the work grow faster than it must."""
+"""Awkward graphs.
+
+Small legal problems whose shapes could make the work grow faster than it must, in CPU seconds of
+one run. The first table is one subgraph whose sinks all differ in shape; at a stride of 300 they
+are ragged. The second is `candidates()` behind an op with many outputs, by how they are read.
+"""
 
 import tempfile
 import time
@@ -8,10 +13,12 @@ from io import StringIO
 from pathlib import Path
 
 import fuseplan as fp
-from common import require_release_build
+from common import (
+    scaled,
+    table,
+)
 from fuseplan._cli import main as command
 from fuseplan._core.files import write_json
-from fuseplan._report.text import table
 
 Op = tuple[Sequence[int], Sequence[int]]
 
@@ -71,14 +78,13 @@ def snake_seconds(side: int) -> float:
 
 
 def main() -> None:
-    require_release_build()
-    print("\nSink shapes in one subgraph, CPU seconds. At a stride of 300, the sinks are ragged.")
-    rows = [shape_figures(count, stride) for stride in (128, 300) for count in (500, 1000, 2000)]
-    print(table(["shapes", "stride", "evaluate", "best", "best, no fit", "explain"], rows))
-    print("\ncandidates() behind an op with many outputs, by how they are read")
-    rows = [candidate_figures(count) for count in (1000, 10_000, 100_000)]
+    counts = scaled((500, 2000), (20,))
+    rows = [shape_figures(count, stride) for stride in (128, 300) for count in counts]
+    print(table(["shapes", "stride", "`evaluate`", "`best`", "`best`, no fit", "`explain`"], rows))
+    rows = [candidate_figures(count) for count in scaled((10_000, 100_000), (100,))]
     print(table(["outputs", "all by one op", "each by one op", "in pairs"], rows))
-    print(f"\n`fuseplan solve` with a snake of 2^24 tiles: {snake_seconds(2**12):.2f} s")
+    side = scaled(2**12, 2**4)
+    print(f"`fuseplan solve` with a snake of {side**2:,} tiles takes {snake_seconds(side):.2f} s.")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,20 @@
-"""The builder's steps, forks and rollouts."""
+"""The builder.
+
+Calls from Python, as means over the states of one random schedule of contest problem 21. Then
+random rollouts a second from the start: on a new builder, which has no remembered prices or lists,
+and as many again.
+"""
 
 import random
 import time
 
-import numpy as np
-
 import fuseplan as fp
-from common import best_time, contest_graph, require_release_build
+from common import (
+    contest_graph,
+    cpu_time,
+    scaled,
+    table,
+)
 
 
 def random_walk(builder: fp.ScheduleBuilder, rng: random.Random) -> list[fp.Candidate]:
@@ -48,31 +56,29 @@ def builder_calls() -> None:
         for state, _ in states:
             state.clone()
 
-    print(
-        f"problem 21: {len(states)} states, {np.mean([len(a.operation_ids) for a in actions]):.1f} "
-        f"ops an action, {offered / len(states):.0f} candidates a state"
-    )
+    rows = []
     for name, work, calls in [
-        ("apply + undo (target 3)", apply_and_undo, len(states)),
-        ("clone (target 2)", clone, len(states)),
+        ("apply + undo", apply_and_undo, len(states)),
+        ("clone", clone, len(states)),
         ("peek", peek, len(states)),
         ("peek_best", peek_best, len(states)),
         ("peek_many, an action", lambda: [s.peek_many(c) for s, c in offers], offered),
         ("key", lambda: [state.key for state, _ in states], len(states)),
         ("candidates, seen before", lambda: [s.candidates() for s, _ in states], len(states)),
     ]:
-        print(f"  {name:28}{best_time(work, clock=time.process_time) / calls * 1e6:10,.2f} µs")
-    print(f"  {'candidates, new builder':28}{first_listing * 1e6:10,.2f} µs")
+        rows.append([name, cpu_time(work) / calls * 1e6])
+    rows.append(["candidates, new builder", first_listing * 1e6])
     start = time.process_time()
     for state, _ in states:
         state.candidates(wide=True)
     wide_listing = (time.process_time() - start) / len(states)
-    print(f"  {'wide candidates, first time':28}{wide_listing * 1e6:10,.2f} µs")
+    rows.append(["wide candidates, first time", wide_listing * 1e6])
+    print(table(["call", "µs"], rows))
 
 
 def rollouts() -> None:
-    print("rollouts a second from the start: on a new builder, then as many again")
-    for number, count in (5, 1000), (21, 100):
+    rows = []
+    for number, count in scaled([(5, 1000), (21, 100)], [(5, 10)]):
         graph = contest_graph(number)
 
         def in_python(builder: fp.ScheduleBuilder, seed: int) -> object:
@@ -89,12 +95,10 @@ def rollouts() -> None:
                 for seed in seeds:
                     finish(builder, seed)
                 rates.append(count / (time.process_time() - start))
-            print(
-                f"  problem {number:<3}{name:16}{count:6,} times{rates[0]:10,.0f}{rates[1]:10,.0f}"
-            )
+            rows.append([name, number, count, *rates])
+    print(table(["rollouts", "problem", "count", "a second, at first", "and then"], rows))
 
 
 if __name__ == "__main__":
-    require_release_build()
     builder_calls()
     rollouts()

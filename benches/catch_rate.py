@@ -1,16 +1,22 @@
-"""How surely and how soon `fuseplan.testing.check` finds planted bugs, and how small its cases are.
+"""Catching an evaluator's bugs.
 
-python benches/catch_rate.py [SEEDS]
+One bug at a time is planted in the reference: misread rules, ragged edges, overflows, float32,
+off-by-ones and checks in the wrong order. `fuseplan.testing.check` runs with its defaults on two
+seeds. On the second, the evaluator gives only a total latency, unless the bug shows only in an
+error. The seconds include shrinking, and the ops are those left in the shrunk case.
 """
 
-import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from statistics import median
 from typing import NamedTuple
 
-import fuseplan as fp
-from common import ROOT, require_release_build
+from common import (
+    ROOT,
+    scaled,
+    table,
+)
 from fuseplan.testing import Disagreement, check
 
 sys.path.append(str(ROOT / "tests"))
@@ -20,8 +26,6 @@ from contest.planted_bugs import HELD_OUT, ONLY_IN_ERRORS, TUNED, latency_only, 
 class Catch(NamedTuple):
     seconds: float
     ops: int
-    subgraphs: int
-    longest_axis: int
 
 
 def catch(bug: str, seed: int) -> Catch | None:
@@ -30,33 +34,20 @@ def catch(bug: str, seed: int) -> Catch | None:
     try:
         check(latency_only(full) if seed % 2 and bug not in ONLY_IN_ERRORS else full, seed=seed)
     except Disagreement as failure:
-        graph, seconds = failure.graph, time.process_time() - start
-        longest = max(max(tensor.width, tensor.height) for tensor in graph.tensors)
-        return Catch(seconds, graph.op_count, len(failure.schedule), longest)
+        return Catch(time.process_time() - start, failure.graph.op_count)
     return None
 
 
-def row(name: str, found: list[Catch], runs: int) -> str:
-    columns = (f"{statistics.median(c):>8.3g} {max(c):>8.3g}" for c in zip(*found, strict=True))
-    return f"{name:<50} {len(found):>4}/{runs:<4} {' '.join(columns)}"
-
-
 def main() -> None:
-    require_release_build()
-    seeds = int(sys.argv[1]) if sys.argv[1:] else 10
-    start = time.process_time()
-    summary = check(fp.reference.evaluate)
-    print(f"the reference passes in {time.process_time() - start:.1f} s of CPU: {summary}")
-    print(f"{'median and most':<50} {'caught':>9}", *(f"{name:>17}" for name in Catch._fields))
+    rows = []
     with ProcessPoolExecutor() as pool:
-        for title, bugs in ("TUNED ON", TUNED), ("HELD OUT", HELD_OUT):
-            every = []
-            runs = {bug: pool.map(catch, [bug] * seeds, range(seeds)) for bug in bugs}
-            for bug, results in runs.items():
-                found = list(filter(None, results))
-                print(row(bug, found, seeds), flush=True)
-                every += found
-            print(row(f"ALL {len(bugs)} {title}", every, seeds * len(bugs)))
+        for title, bugs in ("that the cases were tuned on", TUNED), ("held out", HELD_OUT):
+            tried = list(bugs)[: scaled(None, 1)]
+            runs = [pool.submit(catch, bug, seed) for bug in tried for seed in range(2)]
+            found = [caught for run in runs if (caught := run.result())]
+            spreads = (f"{median(x):.2g}, {max(x):.2g}" for x in zip(*found, strict=True))
+            rows.append([f"{len(tried)} {title}", f"{len(found)} of {len(runs)}", *spreads])
+    print(table(["bugs", "runs that caught it", "seconds: median, most", "ops: the same"], rows))
 
 
 if __name__ == "__main__":

@@ -1,20 +1,22 @@
-"""How fast a chip mapping is priced, on one thread and in CPU time."""
+"""Pricing a mapping.
 
-import runpy
-import time
+`fc.evaluate` from Python, on the mappings of `examples/chip_mappings.py`. A mapping's first call
+analyses its trees. Later calls keep only that, and count and price anew. `fc.evaluate_tilings` gets
+a million rows of random tiles, on one thread and a chip with room for them all.
+"""
 
 import numpy as np
 
 import fuseplan.chip as fc
-from common import ROOT, best_time, require_release_build
+from common import cpu_time, example, scaled, table
 
-EXAMPLES = runpy.run_path(str(ROOT / "examples" / "chip_mappings.py"))
+EXAMPLES = example("chip_mappings")
 NAMES = ["blocked_gemm", "fused_mlp", "flash_attention", "fused_convolutions", "decode_step"]
-ROWS = 1_000_000
+ROWS = scaled(1_000_000, 1000)
 
 
 def seconds(work):
-    return best_time(work, repeats=15, least_seconds=0.02, clock=time.process_time)
+    return cpu_time(work, repeats=15, least_seconds=0.02)
 
 
 def call_us(mapping):
@@ -36,22 +38,19 @@ def millions_a_second(mapping, most):
 
 
 def main():
-    require_release_build()
-    print(f"{'fc.evaluate':<22}{'first call':>14}{'later calls':>14}")
-    for name in NAMES:
-        mapping = EXAMPLES[name]()
-        print(f"{name:<22}{first_call_us(mapping):>11.1f} us{call_us(mapping):>11.2f} us")
+    mappings = {name: EXAMPLES[name]() for name in NAMES}
+    rows = [[name, first_call_us(x), call_us(x)] for name, x in mappings.items()]
+    print(table(["`fc.evaluate`", "first call, µs", "later calls, µs"], rows))
 
-    print(f"\nfc.evaluate_tilings, {ROWS:,} random rows")
-    for name, most in ("blocked_gemm", 4096), ("blocked_gemm", 512), ("fused_mlp", 1024):
-        rate = millions_a_second(EXAMPLES[name](), most)
-        print(f"{name:<22}{rate:>7.1f} million a second, with tiles up to {most:,}")
+    cases = ("blocked_gemm", 4096), ("blocked_gemm", 512), ("fused_mlp", 1024)
+    rows = [[name, most, millions_a_second(mappings[name], most)] for name, most in cases]
+    print(table(["`fc.evaluate_tilings`", "tiles up to", "millions a second"], rows))
 
     few, many = (EXAMPLES["blocked_gemm"](n, n, n, tile=100, slab=100) for n in (250, 29_950))
     # In turns, so that a busy spell of the machine cannot fall on one of them alone.
     times = np.min([(call_us(many), call_us(few)) for _ in range(5)], axis=0)
     ratio = times[0] / times[1]
-    print(f"\na GEMM of 27 million tiles takes {ratio:.2f} times as long as one of 27")
+    print(f"A GEMM of 27 million tiles takes {ratio:.2f} times as long as one of 27.")
 
 
 if __name__ == "__main__":

@@ -1,19 +1,26 @@
-"""The editor's calls at growing sizes, and how near the example's annealer gets to the solver."""
+"""The editor.
+
+µs a call from Python. The graph repeats a layer of five ops, two of which read one weight that all
+layers share. Each pair is for calls in 20 layers spread over the graph, and in any layer; the
+second grows once the tables outgrow the processor's caches.
+"""
 
 import math
 import random
-import runpy
-import statistics
-import time
 from collections.abc import Callable
 
 import fuseplan as fp
-from common import ROOT, best_time, contest_graph, require_release_build
+from common import (
+    contest_graph,
+    cpu_time,
+    figure,
+    scaled,
+    table,
+)
 
-SIZES = (100, 1_000, 10_000, 100_000)
+SIZES = scaled((100, 10_000, 100_000), (200,))
 LAYER_OPS = 5
 CALLS = 2_000
-ANNEAL = runpy.run_path(str(ROOT / "examples" / "local_search.py"))["anneal"]
 
 
 def layers(ops: int) -> fp.Graph:
@@ -70,7 +77,7 @@ def prepared(ops: int) -> fp.ScheduleEditor:
 
 
 def seconds(work: Callable[[], object]) -> float:
-    return best_time(work, repeats=3, least_seconds=0.02, clock=time.process_time)
+    return cpu_time(work, repeats=3, least_seconds=0.02)
 
 
 def times_at(ops: int) -> dict[str, list[float]]:
@@ -91,14 +98,14 @@ def times_at(ops: int) -> dict[str, list[float]]:
 
 def scaling() -> None:
     columns = [times_at(ops) for ops in SIZES]
-    print("µs a call: in 20 layers spread over the graph / in any layer")
-    print(f"  {'ops':32}" + "".join(f"{ops:14,}" for ops in SIZES))
-    for name in columns[0]:
-        cells = (" / ".join(f"{taken * 1e6:,.1f}" for taken in times[name]) for times in columns)
-        print(f"  {name:32}" + "".join(f"{cell:>14}" for cell in cells))
+    rows = [
+        [name, *(" / ".join(figure(taken * 1e6) for taken in times[name]) for times in columns)]
+        for name in columns[0]
+    ]
+    print(table(["call", *(f"{ops:,} ops" for ops in SIZES)], rows))
 
 
-def drift(edits: int = 1_000_000) -> None:
+def drift(edits: int) -> None:
     graph = contest_graph(5)
     editor, rng, made = fp.ScheduleEditor(graph), random.Random(0), 0
     while made < edits:
@@ -112,32 +119,10 @@ def drift(edits: int = 1_000_000) -> None:
         editor.commit()
     report = fp.evaluate(graph, editor.schedule)
     exact = math.fsum(subgraph.latency for subgraph in report.subgraphs)
-    print(f"after {made:,} edits, total_latency is off by {editor.total_latency - exact}")
-
-
-def annealing(title: str, graphs: dict[str, fp.Graph]) -> None:
-    print(f"{title}: latency over fp.solve's, with 1 s and one thread each")
-    ratios = []
-    for name, graph in graphs.items():
-        solved = fp.solve(graph, time_limit=1, threads=1).latency
-        unfused = fp.ScheduleEditor(graph).total_latency
-        ratios.append(fp.evaluate(graph, ANNEAL(graph)).total_latency / solved)
-        print(f"  {name:20} unfused {unfused / solved:6.3f}, annealed {ratios[-1]:6.3f}")
-    within = [sum(ratio <= 1 + share for ratio in ratios) for share in (0.001, 0.01, 0.02)]
-    print(
-        f"  within 0.1%, 1% and 2%: {within} of {len(ratios)}; worst {max(ratios):.3f}, "
-        f"geometric mean {statistics.geometric_mean(ratios):.4f}"
-    )
+    error = editor.total_latency - exact
+    print(f"After {made:,} edits, about half of them undone, `total_latency` is off by {error:g}.")
 
 
 if __name__ == "__main__":
-    require_release_build()
     scaling()
-    drift()
-    annealing("the contest", {f"problem {n}": contest_graph(n) for n in range(1, 25)})
-    generated = {
-        f"{family}, {memory}": fp.generate.graph(family, ops=60, memory=memory)
-        for family in fp.generate.FAMILIES
-        for memory in ("tight", "loose")
-    }
-    annealing("generated graphs of 60 ops", generated)
+    drift(scaled(1_000_000, 1000))

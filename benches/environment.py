@@ -1,6 +1,9 @@
-"""Masked random steps of the environments, and how many actions look alike."""
+"""Gymnasium environments.
 
-import os
+Masked random steps a second from Python, on the wall clock: in a first round, and in a last one
+with the cache warm. Autoresets are timed but not counted.
+"""
+
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -9,7 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from common import contest_graph, require_release_build
+from common import contest_graph, scaled, table
 from fuseplan.gym import ScheduleEnv
 
 ID = "fuseplan/Schedule-v0"
@@ -48,42 +51,34 @@ def single_run(**arguments: Any) -> Callable[[int], int]:
     return run
 
 
-def report(name: str, run: Callable[[int], int], steps: int, rounds: int) -> None:
+def row(name: str, run: Callable[[int], int], steps: int, rounds: int = 2) -> list[object]:
     rates = []
     for _ in range(rounds):
-        start, start_cpu = time.perf_counter(), time.process_time()
-        taken = run(steps)
-        rates.append(taken / (time.perf_counter() - start))
-        cpu_rate = taken / (time.process_time() - start_cpu)
-    print(f"  {name:44}{steps:8,} x{rounds}{rates[0]:10,.0f}{rates[-1]:10,.0f}{cpu_rate:10,.0f}")
+        start = time.perf_counter()
+        rates.append(run(scaled(steps, 64)) / (time.perf_counter() - start))
+    return [name, rates[0], rates[-1]]
 
 
 def steps_a_second() -> None:
-    print("steps a second: in the first round, in the last, and in the last by CPU time")
-    five, thirteen, large = map(contest_graph, (5, 13, 21))
-    threads = sorted({1, 2, os.cpu_count() or 1})
-    print(f"{ENVS} environments")
-    for name, arguments, steps, rounds, counts in [
-        ("problem 5 (target 300,000)", {"graph": five}, 100_000, 4, threads),
-        ("problem 13 (target 100,000)", {"graph": thirteen}, 100_000, 4, threads),
-        ("problem 21", {"graph": large}, 50_000, 4, threads),
-        ("13, graph observation", {"graph": thirteen, "observation": "graph"}, 50_000, 2, [2]),
-        ("13, wide", {"graph": thirteen, "wide": True}, 2_000, 2, [2]),
-        ("a new 30-op graph each reset", {}, 4_000, 2, [2]),
-    ]:
-        for count in counts:
-            report(
-                f"{name}, threads={count}", vector_run(threads=count, **arguments), steps, rounds
-            )
-    for name, graph in ("problem 5", five), ("problem 13", thirteen):
-        report(f"{name}, sync", vector_run(graph=graph, vectorization_mode="sync"), 10_000, 2)
-    print("one environment")
-    for name, graph in ("problem 5", five), ("problem 13", thirteen), ("problem 21", large):
-        report(name, single_run(graph=graph), 10_000, 2)
-    report("a new 30-op graph each reset", single_run(), 2_000, 2)
+    graphs = {f"problem {number}": contest_graph(number) for number in (5, 13, 21)}
+    thirteen = graphs["problem 13"]
+    rows = [
+        row(f"{name}, threads={threads}", vector_run(graph=graph, threads=threads), 50_000, 4)
+        for name, graph in graphs.items()
+        for threads in (1, 2)
+    ]
+    rows += [
+        row("problem 13, sync", vector_run(graph=thirteen, vectorization_mode="sync"), 5000),
+        row("problem 13, as a graph", vector_run(graph=thirteen, observation="graph"), 25_000),
+        row("problem 13, wide", vector_run(graph=thirteen, wide=True), 2000),
+        row("a new 30-op graph each reset", vector_run(), 4000),
+    ]
+    print(table([f"{ENVS} environments", "first round", "last"], rows))
+    rows = [row(name, single_run(graph=graph), 10_000) for name, graph in graphs.items()]
+    print(table(["one environment", "first round", "last"], rows))
 
 
-def look_alikes(steps: int = 2_000) -> None:
+def look_alikes(steps: int) -> None:
     """The share of the actions offered that have the same row as another in their state."""
     env = ScheduleEnv(contest_graph(13), observation="graph")
     rng, (observation, _) = np.random.default_rng(0), env.reset()
@@ -98,11 +93,13 @@ def look_alikes(steps: int = 2_000) -> None:
         observation, _, ended, _, _ = env.step(rng.integers(count))
         if ended:
             observation, _ = env.reset()
-    shares = ", ".join(f"{kind} {alike[kind] / offered:.1%}" for kind in parts)
-    print(f"actions on problem 13 that look like another: {shares}")
+    flat, graph = (alike[kind] / offered for kind in parts)
+    print(
+        f"On problem 13, {flat:.0%} of the actions offered look like another in the flat "
+        f"observation, and {graph:.0%} in the graph observation."
+    )
 
 
 if __name__ == "__main__":
-    require_release_build()
     steps_a_second()
-    look_alikes()
+    look_alikes(scaled(2000, 20))

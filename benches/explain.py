@@ -1,10 +1,13 @@
-"""Seconds to explain large schedules, at two sizes, to show that the time grows linearly."""
+"""Explaining a schedule.
 
-import time
+Seconds, which grow in proportion to the ops and not with the tiles or steps. In the fan, every op
+but the first reads one tensor. The page and the trace are timed from a finished explanation.
+"""
+
 from collections.abc import Callable
 
 import fuseplan as fp
-from common import best_time, contest_graph, require_release_build, shared
+from common import contest_graph, cpu_time, scaled, shared, table
 
 
 def pointwise_graph(shape: str, ops: int) -> fp.Graph:
@@ -24,7 +27,7 @@ def pointwise_graph(shape: str, ops: int) -> fp.Graph:
     )
 
 
-def measure(name: str, graph: fp.Graph, schedule: fp.Schedule) -> None:
+def measure(name: str, graph: fp.Graph, schedule: fp.Schedule) -> list[object]:
     explanation = fp.explain(graph, schedule)
     jobs: list[Callable[[], object]] = [
         lambda: fp.explain(graph, schedule),
@@ -32,18 +35,15 @@ def measure(name: str, graph: fp.Graph, schedule: fp.Schedule) -> None:
         explanation.to_trace,
         lambda: fp.why_not_fused(graph, schedule, graph.op_count - 2, graph.op_count - 1),
     ]
-    times = (best_time(job, repeats=2, clock=time.process_time) for job in jobs)
-    print(f"{name:22}{graph.op_count:8,}", *(f"{seconds:9.4f}" for seconds in times))
+    return [name, graph.op_count, *(cpu_time(job, repeats=2) for job in jobs)]
 
 
 def main() -> None:
-    require_release_build()
-    print(f"{'':22}{'ops':>8}", *(f"{job:>9}" for job in ("explain", "html", "trace", "why not")))
     winner = fp.Schedule.from_json_file(shared("contest", "winner", "mlsys-2026-21.json"))
-    measure("contest problem 21", contest_graph(21), winner)
+    rows = [measure("contest problem 21", contest_graph(21), winner)]
     for shape in "chain", "fan":
         for fused in False, True:
-            for ops in 10_000, 100_000:
+            for ops in scaled((10_000, 100_000) if shape == "chain" else (100_000,), (100,)):
                 groups = [range(ops - 1), [ops - 1]] if fused else [[op] for op in range(ops)]
                 retain = [1] if fused and shape == "fan" else []
                 schedule = fp.Schedule(
@@ -51,7 +51,9 @@ def main() -> None:
                     for at, group in enumerate(groups)
                 )
                 name = f"{shape}, {'2 subgraphs' if fused else 'unfused'}"
-                measure(name, pointwise_graph(shape, ops), schedule)
+                rows.append(measure(name, pointwise_graph(shape, ops), schedule))
+    calls = ["`explain`", "`to_html`", "`to_trace`", "`why_not_fused`"]
+    print(table(["schedule", "ops", *calls], rows))
 
 
 if __name__ == "__main__":

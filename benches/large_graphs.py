@@ -1,11 +1,10 @@
-"""How deriving, loading, evaluating and solving grow from 100,000 ops to 1,000,000.
+"""Large graphs.
 
-The targets for deriving are at most 12 times the time and memory, and under 300 bytes an op.
+Pointwise ops in a chain, or in a fan where all read one tensor. Deriving the graph's tables and
+solving each get a new process, and solving is on the wall clock.
 """
 
 import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,13 +13,17 @@ from typing import Any
 import numpy as np
 
 import fuseplan as fp
-from common import best_time, require_release_build
+from common import (
+    cpu_time,
+    peak_megabytes,
+    scaled,
+    table,
+)
 from fuseplan._core.contest.problem_format import FlatProblem
 from fuseplan._core.files import write_json
 from fuseplan._native import NativeGraph
-from fuseplan._report.text import table
 
-SIZES = (100_000, 1_000_000)
+CASES = scaled([("chain", 100_000), ("chain", 1_000_000), ("fan", 100_000)], [("chain", 100)])
 TIME_LIMIT = 10
 
 
@@ -53,7 +56,7 @@ def derive_seconds_from_cold(graph: fp.Graph, folder: Path) -> float:
     path = folder / "columns.npz"
     np.savez(path, **graph._columns()._asdict())
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        return min(pool.apply(derive_seconds, (path, graph.hardware)) for _ in range(5))
+        return min(pool.apply(derive_seconds, (path, graph.hardware)) for _ in range(scaled(3, 1)))
 
 
 def solve_figures(path: Path) -> dict[str, float]:
@@ -62,12 +65,11 @@ def solve_figures(path: Path) -> dict[str, float]:
     for name, limit in (("the first schedule", 0), (f"a limit of {TIME_LIMIT} s", TIME_LIMIT)):
         start = time.perf_counter()
         solution = fp.solve(graph, limit)
-        figures[f"solve, {name}, wall ms"] = 1e3 * (time.perf_counter() - start)
+        figures[f"solve, {name}, ms"] = 1e3 * (time.perf_counter() - start)
     assert fp.evaluate(graph, solution.schedule).total_latency == solution.latency
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return figures | {
         "solve, latency / bound": 1 + solution.gap,
-        "load and solve, peak MB": peak * (1 if sys.platform == "darwin" else 1024) / 1e6,
+        "load and solve, peak MB": peak_megabytes(),
     }
 
 
@@ -90,8 +92,7 @@ def measure(shape: str, ops: int, folder: Path) -> dict[str, float]:
         "evaluate, one subgraph": lambda: fp.evaluate(graph, fused),
     }
     figures = {"derive, ms": 1e3 * derive_seconds_from_cold(graph, folder)} | {
-        f"{name}, ms": 1e3 * best_time(each, repeats=3, clock=time.process_time)
-        for name, each in work.items()
+        f"{name}, ms": 1e3 * cpu_time(each, repeats=2) for name, each in work.items()
     }
     size = graph._native.heap_bytes
     figures |= {"tables in Rust, MB": size / 1e6, "tables in Rust, bytes an op": size / ops}
@@ -99,13 +100,10 @@ def measure(shape: str, ops: int, folder: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    require_release_build()
-    for shape in ("chain", "fan"):
-        with tempfile.TemporaryDirectory() as folder:
-            small, large = (measure(shape, ops, Path(folder)) for ops in SIZES)
-        rows = [[name, small[name], large[name], large[name] / small[name]] for name in small]
-        print()
-        print(table([shape, *(f"{ops:,} ops" for ops in SIZES), "ratio"], rows, left=[shape]))
+    with tempfile.TemporaryDirectory() as folder:
+        columns = [measure(shape, ops, Path(folder)) for shape, ops in CASES]
+    rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+    print(table(["", *(f"{shape}, {ops:,} ops" for shape, ops in CASES)], rows))
 
 
 if __name__ == "__main__":

@@ -1,47 +1,47 @@
-"""How close the lower bound is, and how long it takes."""
+"""The lower bound.
 
-import csv
+Latency over `fp.lower_bound`, as a geometric mean and at worst. The contest's latencies are a plain
+annealer's, and the others are `fp.solve`'s after 200,000 moves, on graphs of 50 ops. Part of each
+gap may be the schedule's.
+"""
+
 import itertools
-import time
 from functools import partial
 from statistics import geometric_mean
 
 import fuseplan as fp
-from common import best_time, contest_graph, require_release_build, shared
+from common import contest_graph, cpu_time, scaled, shared_rows, table
 from fuseplan import generate
 
 
 def seconds(graph: fp.Graph) -> float:
-    return best_time(partial(fp.lower_bound, graph), repeats=2, clock=time.process_time)
+    return cpu_time(partial(fp.lower_bound, graph), repeats=2, least_seconds=0.01)
 
 
-def report(name: str, cases: list[tuple[fp.Graph, float]]) -> None:
+def row(name: str, cases: list[tuple[fp.Graph, float]]) -> list[object]:
     ratios = [latency / fp.lower_bound(graph) for graph, latency in cases]
     # The contest's latencies have one decimal.
     assert min(ratios) > 1 - 1e-6, "a schedule beats the bound"
-    print(
-        f"{name:20} latency / bound: mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}; "
-        f"{sum(ratio < 1 + 1e-6 for ratio in ratios)} of {len(ratios)} met; "
-        f"slowest {1000 * max(seconds(graph) for graph, _ in cases):.0f} ms"
-    )
+    met = f"{sum(ratio < 1 + 1e-6 for ratio in ratios)} of {len(ratios)}"
+    slowest = 1000 * max(seconds(graph) for graph, _ in cases)
+    return [name, f"{geometric_mean(ratios):.3f}", f"{max(ratios):.3f}", met, slowest]
 
 
 def main() -> None:
-    require_release_build()
-    with shared("contest", "targets.csv").open(newline="", encoding="utf-8") as file:
-        known = [float(row["best_known"]) for row in csv.DictReader(file)]
-    report("contest", [(contest_graph(number), best) for number, best in enumerate(known, 1)])
+    known = enumerate(shared_rows("contest", "targets.csv")[: scaled(None, 2)], 1)
+    rows = [row("the contest's", [(contest_graph(n), float(x["best_known"])) for n, x in known])]
+    kinds = list(itertools.product(generate.FAMILIES, (False, True), range(3)))[: scaled(None, 1)]
     for memory in ("tight", "loose"):
         graphs = [
             generate.graph(family, ops=50, seed=seed, ragged=ragged, memory=memory)
-            for family, ragged, seed in itertools.product(
-                generate.FAMILIES, (False, True), range(3)
-            )
+            for family, ragged, seed in kinds
         ]
-        solved = [(graph, fp.solve(graph, iterations=200_000).latency) for graph in graphs]
-        report(f"generated, {memory}", solved)
-    slowest = max(seconds(generate.graph(family, ops=10_000)) for family in generate.FAMILIES)
-    print(f"{'10,000 ops':20} slowest {1000 * slowest:.0f} ms")
+        solved = [(x, fp.solve(x, iterations=scaled(200_000, 100)).latency) for x in graphs]
+        rows.append(row(f"generated, {memory} memory", solved))
+    print(table(["graphs", "mean", "worst", "proved optimal", "slowest bound, ms"], rows))
+    ops = scaled(10_000, 100)
+    slowest = max(seconds(generate.graph(family, ops=ops)) for family in generate.FAMILIES)
+    print(f"On {ops:,} ops of any family, the bound takes at most {1000 * slowest:.0f} ms.")
 
 
 if __name__ == "__main__":

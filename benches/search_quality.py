@@ -1,27 +1,39 @@
-"""How near a beam search over the candidates comes to the solver, and what they offer of it."""
+"""The example searches against the solver.
 
-import runpy
-import time
-from dataclasses import dataclass
+How far each search in `examples/` is above `fp.solve`. The solver, the genetic algorithm and the
+annealer get 0.5 s each on one thread, and the beam has a width of 16. The generated graphs have 60
+ops, and are of each family with tight and with loose memory.
+"""
+
+import itertools
 from statistics import mean
 
 import fuseplan as fp
-from common import ROOT, contest_graph, require_release_build
+from common import (
+    contest_graph,
+    example,
+    scaled,
+    table,
+)
 
-EXAMPLE = runpy.run_path(str(ROOT / "examples" / "beam_search.py"))
-NEAR = 0.01
+SECONDS = scaled(0.5, 0.02)
+BEAM, EVOLVE = example("beam_search")["beam_search"], example("genetic")["evolve"]
+ANNEAL = example("local_search")["anneal"]
 
 
-@dataclass
-class Result:
-    """The first three are shares over the solver's latency."""
+def greedy(graph: fp.Graph) -> fp.Schedule:
+    builder = fp.ScheduleBuilder(graph)
+    builder.rollout(apply=True)
+    return builder.schedule
 
-    greedy: float
-    first_sweep: float
-    beam: float
-    seconds: float
-    offered: int
-    actions: int
+
+SEARCHES = {
+    "a greedy rollout": greedy,
+    "beam search": lambda graph: BEAM(graph, wide=False).schedule,
+    "beam search, wide": lambda graph: BEAM(graph, wide=True).schedule,
+    "genetic algorithm": lambda graph: EVOLVE(graph, SECONDS),
+    "annealing on the editor": lambda graph: ANNEAL(graph, SECONDS),
+}
 
 
 def offered_count(graph: fp.Graph, schedule: fp.Schedule, wide: bool) -> int:
@@ -37,54 +49,23 @@ def offered_count(graph: fp.Graph, schedule: fp.Schedule, wide: bool) -> int:
     return count
 
 
-def measure(graph: fp.Graph, solution: fp.Solution, wide: bool) -> Result:
-    start = time.process_time()
-    finished = list(EXAMPLE["sweeps"](graph, wide=wide))
-    seconds = time.process_time() - start
-    latencies = [fp.evaluate(graph, builder.schedule).total_latency for builder in finished]
-    greedy = fp.ScheduleBuilder(graph).rollout(wide=wide)
-    over = (latency / solution.latency - 1 for latency in (greedy, latencies[0], min(latencies)))
-    offered = offered_count(graph, solution.schedule, wide)
-    return Result(next(over), next(over), next(over), seconds, offered, len(solution.schedule))
-
-
-def compare(title: str, graphs: dict[str, fp.Graph], solver_seconds: float) -> None:
-    print(f"\n{title}: latency over that of fp.solve in {solver_seconds} s on one thread")
-    columns = f"{'greedy':>8}{'1 sweep':>9}{'2 sweeps':>9}{'time':>8}{'offered':>9}"
-    print(f"{'':16}{'default':>43}{'wide':>43}\n{'':16}{columns}{columns}")
+def compare(title: str, graphs: list[fp.Graph]) -> None:
+    solved = [(x, fp.solve(x, time_limit=SECONDS, threads=1)) for x in graphs[: scaled(None, 1)]]
     rows = []
-    for name, graph in graphs.items():
-        solution = fp.solve(graph, time_limit=solver_seconds, threads=1)
-        rows.append([measure(graph, solution, wide) for wide in (False, True)])
-        cells = (
-            f"{r.greedy:8.1%}{r.first_sweep:9.2%}{r.beam:9.2%}{r.seconds:6.1f} s"
-            f"{r.offered:6}/{r.actions:<2}"
-            for r in rows[-1]
-        )
-        print(f"{name:16}{''.join(cells)}", flush=True)
-    for name, results in zip(("default", "wide"), zip(*rows, strict=True), strict=True):
-        print(f"  {name}:")
-        for field in "greedy", "first_sweep", "beam":
-            over = [getattr(result, field) for result in results]
-            near = sum(share <= NEAR for share in over)
-            print(
-                f"    {field:12} {near} of {len(over)} within {NEAR:.0%}, "
-                f"mean {mean(over):.2%}, worst {max(over):.2%}"
-            )
-        seconds = [result.seconds for result in results]
-        offered, actions = sum(r.offered for r in results), sum(r.actions for r in results)
-        print(f"    the beam takes {mean(seconds):.1f} s on average, {max(seconds):.1f} s at most")
-        print(f"    {offered} of the solver's {actions} actions are offered")
+    for name, search in SEARCHES.items():
+        over = [fp.evaluate(x, search(x)).total_latency / best.latency - 1 for x, best in solved]
+        rows.append([name, sum(x <= 0.01 for x in over), f"{mean(over):.2%}", f"{max(over):.1%}"])
+    print(table([f"{len(solved)} {title}", "within 1%", "mean", "worst"], rows))
+    default, wide = (
+        sum(offered_count(x, best.schedule, wide) for x, best in solved) for wide in (False, True)
+    )
+    print(
+        f"Of the solver's {sum(len(best.schedule) for _, best in solved)} actions, the default "
+        f"candidates offer {default} and the wide ones {wide}.\n"
+    )
 
 
 if __name__ == "__main__":
-    require_release_build()
-    compare("contest problems", {str(n): contest_graph(n) for n in range(1, 25)}, 2)
-    generated = {
-        f"{family} {seed}": fp.generate.graph(
-            family, ops=40, seed=seed, ragged=seed % 4 > 1, memory="loose" if seed % 2 else "tight"
-        )
-        for family in fp.generate.FAMILIES
-        for seed in range(20, 24)
-    }
-    compare("generated graphs of 40 ops", generated, 1)
+    compare("contest problems", [contest_graph(number) for number in range(1, 25)])
+    kinds = itertools.product(fp.generate.FAMILIES, ("tight", "loose"))
+    compare("generated graphs", [fp.generate.graph(x, ops=60, memory=y) for x, y in kinds])

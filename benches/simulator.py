@@ -1,26 +1,30 @@
-"""The simulator's speed, and its ratio to `fuseplan.reference`.
+"""The simulator.
 
-The cases are ops [0] and [0, 1] of contest problems 1, 5 and 9, cut out as problems of their own
-so that one subgraph is a whole legal schedule. Configs are drawn evenly from all the legal ones.
+The cases are ops [0] and [0, 1] of contest problems 1, 5 and 9, each cut out as a problem of its
+own, with configs drawn evenly from all the legal ones. `evaluate_configs` is timed in the slowest
+named order. A packed batch analyses and prices each subgraph. The last column is one
+`fp.reference.evaluate` call at the legal config with the largest steps, where it is quickest.
 """
 
 import time
 import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 import fuseplan as fp
-from common import best_time, contest_graph, require_release_build
-from fuseplan._report.text import table
+from common import (
+    best_time,
+    contest_graph,
+    cpu_time,
+    scaled,
+    table,
+)
 
-ROWS = 2**17
+ROWS = scaled(2**17, 2**8)
+CALLS = scaled(50_000, 1000)
 LARGE_BATCH_REPEATS = 16
-
-# Work on one thread is timed by its CPU time, which other processes disturb less.
-cpu_time = partial(best_time, clock=time.process_time)
 
 
 @dataclass
@@ -41,7 +45,7 @@ def cut_out(graph: fp.Graph, ops: list[int]) -> fp.Graph:
 def cases() -> Iterator[Case]:
     random = np.random.default_rng(0)
     every_config = np.indices((128, 128, 128)).reshape(3, -1).T + 1
-    for number in (1, 5, 9):
+    for number in scaled((1, 5, 9), (1,)):
         for ops in ([0], [0, 1]):
             graph = cut_out(contest_graph(number), ops)
             subgraph = graph.subgraph(ops)
@@ -85,7 +89,7 @@ def call_seconds(case: Case) -> float:
     timer = timeit.Timer(
         "sub.evaluate(config, order)", "order = fp.Traversal.ROW_SNAKE", time.process_time, names
     )
-    return min(timer.repeat(7, 50_000)) / 50_000
+    return min(timer.repeat(7, CALLS)) / CALLS
 
 
 def reference_rate(case: Case) -> float:
@@ -95,25 +99,19 @@ def reference_rate(case: Case) -> float:
 
 
 def print_rates(all_cases: list[Case]) -> None:
-    references = [reference_rate(case) for case in all_cases]
-    for title, rate_of in [
-        ("Legal configs priced by evaluate_configs", config_rate),
-        ("Subgraphs analysed and priced by evaluate_batch", analysis_rate),
-        ("Subgraphs analysed and searched by best()", best_rate),
-    ]:
-        print(f"\n{title}, one thread")
-        rows = []
-        for case, reference in zip(all_cases, references, strict=True):
-            rate = rate_of(case)
-            rows.append([case.name, round(rate), round(rate / reference)])
-        print(table(["case", "a second", "x reference pricing"], rows, left=["case"]))
-
-    print("\nOne Subgraph.evaluate call from Python (target: under 1,000 ns)")
+    rates = ["configs, M/s", "packed batch, M/s", "`best()`, k/s"]
     rows = [
-        [case.name, round(call_seconds(case) * 1e9), round(1e9 / reference)]
-        for case, reference in zip(all_cases, references, strict=True)
+        [
+            case.name,
+            config_rate(case) / 1e6,
+            analysis_rate(case) / 1e6,
+            best_rate(case) / 1e3,
+            call_seconds(case) * 1e9,
+            1e9 / reference_rate(case),
+        ]
+        for case in all_cases
     ]
-    print(table(["case", "ns", "reference, ns"], rows, left=["case"]))
+    print(table(["problem: ops", *rates, "`Subgraph.evaluate`, ns", "reference, ns"], rows))
 
 
 def print_thread_gains(case: Case) -> None:
@@ -125,9 +123,10 @@ def print_thread_gains(case: Case) -> None:
     configs, schedules = np.tile(case.configs, (LARGE_BATCH_REPEATS, 1)), packed(case, 4)
     on_configs = gain(lambda threads: case.subgraph.evaluate_configs(configs, threads=threads))
     on_schedules = gain(lambda threads: fp.evaluate_batch(case.graph, schedules, threads))
-    print("\nTwo threads against one (target: 1.8 times)")
-    print(f"{len(configs):,} configs: {on_configs:.2f}")
-    print(f"{len(schedules):,} schedules: {on_schedules:.2f}")
+    print(
+        f"On the wall clock, two threads give {on_configs:.2f} times one on {len(configs):,} "
+        f"configs, and {on_schedules:.2f} on {len(schedules):,} schedules."
+    )
 
 
 def print_growth_with_steps(case: Case) -> None:
@@ -138,14 +137,10 @@ def print_growth_with_steps(case: Case) -> None:
         subgraph = graph.subgraph(case.ops)
         assert not subgraph.evaluate_configs(case.configs).status.any()
         seconds.append(cpu_time(lambda s=subgraph: s.evaluate_configs(case.configs, threads=1)))
-    print(
-        "\nEvery extent times 100, so a million times the steps (target: under 1.5 times as long)"
-    )
-    print(f"{seconds[1] / seconds[0]:.2f}")
+    print(f"A million times the steps takes {seconds[1] / seconds[0]:.2f} times as long.")
 
 
 def main() -> None:
-    require_release_build()
     all_cases = list(cases())
     print_rates(all_cases)
     print_thread_gains(all_cases[-1])

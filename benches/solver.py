@@ -1,81 +1,60 @@
-"""The solver on a folder of problems, with every answer checked by the reference simulator.
+"""The solver on the contest's problems.
 
-A `targets.csv` beside the folder, with the contest's columns, gives the latencies to meet.
+Each problem gets 1 s on all cores, for two seeds, and the table has the worse. The reference
+simulator checks every answer. *Annealer* is the best that a plain annealer found in up to 15 s.
+
+All but the last column are under [our rules](contest/rules.md). The *record* is an estimate, good
+to about 1%, of the best entry of any team, in 2 to 120 s on 8 cores. The contest's own evaluator
+scored those, and it differs from our rules somewhere.
 """
 
-import argparse
-import csv
 import math
-import re
-import statistics
-import sys
-import time
-from pathlib import Path
+from statistics import geometric_mean
 
 import fuseplan as fp
-from common import require_release_build, shared
+from common import contest_graph, scaled, shared_rows, table
+
+SECONDS, SEEDS = scaled((1, 2), (0.02, 1))
 
 
-def natural(path: Path) -> list[str]:
-    return [part.zfill(12) for part in re.split(r"(\d+)", path.name)]
-
-
-def solve_and_check(
-    graph: fp.Graph, args: argparse.Namespace, operand_fusion: bool
-) -> tuple[list[fp.Solution], float]:
-    """A solution for each seed, and the longest that one took."""
-    solutions, longest = [], 0.0
-    for seed in range(args.seeds):
-        started = time.perf_counter()
-        solutions.append(fp.solve(graph, args.time_limit, seed=seed, operand_fusion=operand_fusion))
-        longest = max(longest, time.perf_counter() - started)
-    for schedule, latency in {s.schedule: s.latency for s in solutions}.items():
+def worst_solution(graph: fp.Graph, operand_fusion: bool) -> fp.Solution:
+    found = [fp.solve(graph, SECONDS, seed=n, operand_fusion=operand_fusion) for n in range(SEEDS)]
+    for schedule, latency in {x.schedule: x.latency for x in found}.items():
         expected = fp.reference.evaluate(graph, schedule, max_steps=None).total_latency
-        if not math.isclose(latency, expected, rel_tol=1e-9):
-            sys.exit(f"the solver claims {latency!r}, but the reference gives {expected!r}")
-    return solutions, longest
+        assert math.isclose(latency, expected, rel_tol=1e-9), (latency, expected)
+    return max(found, key=lambda solution: solution.latency)
 
 
-def run(args: argparse.Namespace, operand_fusion: bool, targets: dict[str, dict[str, str]]) -> int:
-    """Returns the number of runs that missed their target."""
-    column = "best_known" if operand_fusion else "best_known_without_operand_fusion"
-    print(f"\n{args.seeds} seeds of {args.time_limit} s against {column}")
-    print(f"{'problem':16}{'best':>14}{'worst':>14}{'target':>14}{'bound':>14}  ratio  seconds")
-    ratios, missed, proved = [], 0, 0
-    for path in sorted(args.folder.glob("*.json"), key=natural):
-        solutions, seconds = solve_and_check(fp.Graph.from_json_file(path), args, operand_fusion)
-        latencies = [solution.latency for solution in solutions]
-        target = float(targets.get(path.stem, {}).get(column, "nan"))
-        misses = sum(latency > target * (1 + 1e-9) for latency in latencies)
-        ratios.append(1 + max(solution.gap for solution in solutions))
-        missed += misses
-        proved += ratios[-1] == 1
-        figures = min(latencies), max(latencies), target, min(s.lower_bound for s in solutions)
-        print(
-            f"{path.stem:16}{''.join(f'{figure:14,.1f}' for figure in figures)}"
-            f"  {ratios[-1]:.3f}  {seconds:7.3f}{f'  MISSED {misses}' if misses else ''}"
-        )
-    print(
-        f"{missed} runs missed; {proved} of {len(ratios)} proved optimal; "
-        f"geometric mean of latency / bound {statistics.geometric_mean(ratios):.3f}"
-    )
-    return missed
+def listed(numbers: list[int]) -> str:
+    return ", ".join(map(str, numbers)) or "none"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, help="default: the contest's problems")
-    parser.add_argument("--time-limit", type=float, default=1.0)
-    parser.add_argument("--seeds", type=int, default=5)
-    args = parser.parse_args()
-    require_release_build()
-    args.folder = args.folder or shared("contest", "problems")
-    if not any(args.folder.glob("*.json")):
-        sys.exit(f"{args.folder} holds no problems")
-    table = args.folder.resolve().parent / "targets.csv"
-    rows = csv.DictReader(table.read_text().splitlines() if table.exists() else [])
-    targets = {row["name"]: row for row in rows}
-    sys.exit(sum(run(args, operand_fusion, targets) for operand_fusion in (True, False)) > 0)
+    rows, gaps, missed, lower, impossible, beaten = [], [], [], [], [], []
+    for number, known in enumerate(shared_rows("contest", "targets.csv")[: scaled(None, 4)], 1):
+        graph = contest_graph(number)
+        ours, plain = worst_solution(graph, True), worst_solution(graph, False)
+        annealed, record = float(known["best_known"]), float(known["contest_record"] or "nan")
+        limits = annealed, float(known["best_known_without_operand_fusion"])
+        gaps.append(ours.gap)
+        # The known latencies are rounded.
+        missed += [number] * (ours.latency > limits[0] + 0.1 or plain.latency > limits[1] + 0.1)
+        lower += [number] * (record + 1 < ours.latency)
+        impossible += [number] * (record + 1 < ours.lower_bound)
+        beaten += [number] * (ours.latency < 0.99 * record)
+        bound = round(ours.lower_bound) if ours.gap else "optimal"
+        others = round(plain.latency), round(annealed), round(record) if record > 0 else "none"
+        rows.append([number, graph.op_count, round(ours.latency), bound, *others])
+    headers = ["problem", "ops", "latency", "lower bound", "no operand fusion", "annealer"]
+    print(table([*headers, "record"], rows))
+    print(
+        f"- {gaps.count(0)} of {len(gaps)} are proved optimal, and the geometric mean of latency / "
+        f"bound is {geometric_mean(1 + gap for gap in gaps):.3f}.\n"
+        f"- The annealer is ahead, with or without operand fusion, on: {listed(missed)}.\n"
+        f"- The record is below our latency on: {listed(lower)}. Of those, it is also below our "
+        f"lower bound, so that no schedule reaches it under our rules, on: {listed(impossible)}.\n"
+        f"- Our latency is over 1% below the record on: {listed(beaten)}."
+    )
 
 
 if __name__ == "__main__":

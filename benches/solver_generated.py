@@ -1,32 +1,24 @@
-"""The solver on generated graphs: a second against a long search, and 10,000 ops against greedy."""
+"""The solver on generated graphs.
 
-import argparse
+The first table is how far 1 s is above the better of that and of 3 s from another seed, on graphs
+of 200 ops that the search was not tuned on. The second is graphs of 10,000 ops with loose memory,
+with limits of 0, 0.1 and 2 s. Both use all cores and the wall clock.
+"""
+
 import itertools
-import resource
 import signal
-import statistics
 import threading
 import time
 
 import fuseplan as fp
-from common import require_release_build
+from common import peak_megabytes, scaled, table
 from fuseplan import generate
 
 
-def convergence(long_seconds: float, first_seed: int) -> None:
-    print(f"\n1 s, for three seeds, over the best of those and of {long_seconds} s")
-    excesses = []
-    kinds = itertools.product(generate.FAMILIES, ("tight", "loose"), (60, 200))
-    for seed, (family, memory, ops) in enumerate(kinds, first_seed):
-        graph = generate.graph(family, ops=ops, seed=seed, ragged=seed % 3 == 0, memory=memory)
-        short = [fp.solve(graph, 1, seed=run).latency for run in range(3)]
-        best = min(*short, fp.solve(graph, long_seconds, seed=3).latency)
-        excesses += [latency / best - 1 for latency in short]
-        print(f"{family:12}{memory:6}{ops:4} ops", *(f"{e:7.2%}" for e in excesses[-3:]))
-    print(
-        f"within 0.5%: {sum(excess <= 0.005 for excess in excesses)} of {len(excesses)}; "
-        f"mean {statistics.mean(excesses):.2%}, worst {max(excesses):.2%}"
-    )
+def excess(family: str, memory: str, seed: int) -> str:
+    graph = generate.graph(family, ops=200, seed=seed, ragged=seed % 3 == 0, memory=memory)
+    short = fp.solve(graph, scaled(1, 0.01)).latency
+    return f"{short / min(short, fp.solve(graph, scaled(3, 0.02), seed=1).latency) - 1:.2%}"
 
 
 def interrupt_delay(graph: fp.Graph) -> float:
@@ -44,32 +36,24 @@ def interrupt_delay(graph: fp.Graph) -> float:
     return time.perf_counter() - sent[0] if sent else float("nan")
 
 
-def scale() -> None:
-    print("\n10,000 ops")
-    for family in generate.FAMILIES:
-        graph = generate.graph(family, ops=10_000, memory="loose")
-        greedy = fp.evaluate(graph, fp.greedy_schedule(graph)).total_latency
-        late = []
-        for limit in (0, 0.1, 10):
-            started = time.perf_counter()
-            solution = fp.solve(graph, limit)
-            late.append(time.perf_counter() - started - limit)
-        latency = fp.evaluate(graph, solution.schedule).total_latency
-        print(
-            f"{family:12} 10 s gives {latency / greedy:.3f} of greedy; at most "
-            f"{max(late) * 1e3:.0f} ms late; Ctrl-C takes {interrupt_delay(graph) * 1e3:.0f} ms"
-        )
-    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+def at_scale(family: str) -> list[object]:
+    graph = generate.graph(family, ops=scaled(10_000, 300), memory="loose")
+    greedy = fp.evaluate(graph, fp.greedy_schedule(graph)).total_latency
+    late = []
+    for limit in (0, 0.1, scaled(2, 0.1)):
+        started = time.perf_counter()
+        solution = fp.solve(graph, limit)
+        late.append(time.perf_counter() - started - limit)
+    return [family, solution.latency / greedy, max(late) * 1e3, interrupt_delay(graph) * 1e3]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--long", type=float, default=30, help="the long search's seconds")
-    parser.add_argument("--seed", type=int, default=1000, help="the first graph's seed")
-    args = parser.parse_args()
-    require_release_build()
-    scale()
-    convergence(args.long, args.seed)
+    families, seeds = scaled(generate.FAMILIES, generate.FAMILIES[:1]), itertools.count(1000)
+    rows = [[x, *(excess(x, kind, next(seeds)) for kind in ("tight", "loose"))] for x in families]
+    print(table(["200 ops", "tight memory", "loose memory"], rows))
+    headers = ["10,000 ops", "latency / greedy fusion's", "past a limit, ms", "Ctrl-C, ms"]
+    print(table(headers, map(at_scale, families)))
+    print(f"The process peaked at {peak_megabytes():.0f} MB.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,9 @@
-"""How simple policies score on each level of the text environment: python benches/text_tasks.py"""
+"""The text environment's levels.
+
+Mean scores of simple policies over 10 seeds. Greedy fusion falls by construction, since tasks are
+chosen by it; random groups play no part in that choice. The builder's candidates are priced and
+filtered before one is picked, so their score hardly falls, but an agent does not see them.
+"""
 
 import random
 import time
@@ -6,11 +11,13 @@ from collections.abc import Callable, Iterable
 from statistics import fmean
 
 import fuseplan as fp
-from common import require_release_build
-from fuseplan._report.text import table
+from common import (
+    scaled,
+    table,
+)
 from fuseplan.text import LEVELS, Task, TextEnv, format_action
 
-SEEDS = range(20)
+SEEDS = range(scaled(10, 1))
 RANDOM = random.Random(0)
 
 
@@ -56,7 +63,6 @@ def longer_search(task: Task) -> float:
 
 
 def main() -> None:
-    require_release_build()
     policies: dict[str, Callable[[Task], float]] = {
         "unfused": lambda task: replay(task, fp.unfused_schedule(task.graph)),
         "random groups": lambda task: fmean(random_groups(task) for _ in range(5)),
@@ -66,17 +72,18 @@ def main() -> None:
         "longer search": longer_search,
     }
     rows = []
-    for level in LEVELS:
+    for level in LEVELS[: scaled(None, 2)]:
         started = time.process_time()
         tasks = [Task.generate(level, seed) for seed in SEEDS]
         seconds = (time.process_time() - started) / len(tasks)
         room = fmean(task.unfused_latency / task.solver_latency for task in tasks)
         characters = max(len(TextEnv(task).reset().observation) for task in tasks)
-        scores = [f"{fmean(map(policy, tasks)):.3f}" for policy in policies.values()]
+        scores = [f"{fmean(map(policy, tasks)):.2f}" for policy in policies.values()]
         rows.append([level, tasks[0].graph.op_count, room, *scores, characters, seconds])
-    headers = ["level", "ops", "unfused / solver", *policies, "characters", "CPU s to generate"]
-    print(f"means over {len(SEEDS)} seeds, but the longest first observation")
-    print(table(headers, rows))
+    levels, *lines = zip(*rows, strict=True)
+    names = ["ops", "unfused / solver", *policies, "longest prompt", "seconds to generate"]
+    lines = [[name, *line] for name, line in zip(names, lines, strict=True)]
+    print(table(["level", *map(str, levels)], lines))
 
 
 if __name__ == "__main__":

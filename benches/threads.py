@@ -1,9 +1,11 @@
-"""How calls from Python threads scale. The threads share a graph, and have the rest to themselves.
+"""Python threads.
 
-Run it on a quiet machine. `.ci/free-threaded --bench` runs it on Python without a GIL.
+Each thread repeats one call on a shared graph of a transformer, with `threads=1` where the call has
+that argument. The gain is the rate of two threads over that of one on the wall clock, so 2 is the
+most but for noise. Threads that read one schedule contend for its reference counts, so that has a
+row of its own. `.ci/free-threaded --bench` prints the same table for a Python without the GIL.
 """
 
-import os
 import pickle
 import sys
 import threading
@@ -15,11 +17,10 @@ from itertools import pairwise
 import numpy as np
 
 import fuseplan as fp
-from common import require_release_build
+from common import scaled, table
 from fuseplan.gym import ScheduleVectorEnv
 
-SECONDS = 0.3
-ROUNDS = 3
+SECONDS, ROUNDS = scaled((0.15, 3), (0.005, 1))
 
 Call = Callable[[], object]
 
@@ -72,17 +73,15 @@ def rate(graph: fp.Graph, schedule: fp.Schedule, name: str, threads: int) -> flo
 
 
 def main() -> None:
-    require_release_build()
     graph = fp.generate.graph("transformer", ops=60)
     schedule = fp.greedy_schedule(graph)
-    counts = sorted({2, os.cpu_count() or 2} - {1})
     has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    print(f"the GIL is {'on' if has_gil else 'off'}; {graph.op_count} ops")
-    print(f"{'':30}{'calls a second':>16}", *(f"{f'{count} threads':>12}" for count in counts))
+    rows = []
     for name in calls(graph, schedule):
-        rounds = [[rate(graph, schedule, name, n) for n in (1, *counts)] for _ in range(ROUNDS)]
-        alone, *together = map(max, zip(*rounds, strict=True))
-        print(f"{name:30}{alone:16,.0f}", *(f"{total / alone:11.2f}×" for total in together))
+        rounds = [[rate(graph, schedule, name, n) for n in (1, 2)] for _ in range(ROUNDS)]
+        alone, together = map(max, zip(*rounds, strict=True))
+        rows.append([name, alone, f"{together / alone:.1f}"])
+    print(table([f"with the GIL {'on' if has_gil else 'off'}", "calls a second", "gain"], rows))
 
 
 if __name__ == "__main__":
