@@ -27,7 +27,17 @@ CHIP_NAMES = """
     accelforge blocks calibrate evaluate evaluate_tilings explain from_onnx lower_bound
     reference run size solve why_not_fused
 """
-SUBMODULES = {"blocks", "chip", "generate", "gym", "pipeline", "reference", "testing", "text"}
+SUBMODULES = {
+    "blocks",
+    "chip",
+    "examples",
+    "generate",
+    "gym",
+    "pipeline",
+    "reference",
+    "testing",
+    "text",
+}
 
 
 def test_the_public_names_are_these():

@@ -2,6 +2,7 @@
 
 from fuseplan import blocks as blocks
 from fuseplan import chip as chip
+from fuseplan import examples as examples
 from fuseplan import generate as generate
 from fuseplan import gym as gym
 from fuseplan import pipeline as pipeline

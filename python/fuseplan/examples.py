@@ -4,12 +4,13 @@ Each function returns one. `save`, or the command `fuseplan example`, writes one
 """
 
 import errno
+import json
 import os
 from typing import TYPE_CHECKING, Any
 
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.extras import require
-from fuseplan._core.files import StrPath, write_atomically, write_json
+from fuseplan._core.files import StrPath, write_atomically
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -113,24 +114,26 @@ def encoder() -> "ModelProto":
     return model
 
 
-_WRITERS = {
-    "attention_block.json": lambda path: write_json(path, attention_block().to_json()),
-    "decoder.json": lambda path: decoder().save(path),
-    "encoder.onnx": lambda path: write_atomically(path, encoder().SerializeToString()),
+_CONTENTS = {
+    "attention_block.json": lambda: json.dumps(attention_block().to_json(), indent=1).encode(),
+    "decoder.json": lambda: json.dumps(decoder().to_json(), indent=1).encode(),
+    "encoder.onnx": lambda: encoder().SerializeToString(),
 }
 
-NAMES = tuple(_WRITERS)
+NAMES = tuple(_CONTENTS)
 """The names that `save` takes."""
 
 
 def save(name: str, path: StrPath | None = None) -> None:
     """Writes the example `name` to `path`, by default under that name in the current folder.
 
-    A file that exists raises `FileExistsError`, since it may be an example that was edited.
+    A file that holds anything else raises `FileExistsError`: it may be an example that was edited.
     """
     if name not in NAMES:
         raise FuseplanError(f"there is no example {name!r}; there are {', '.join(NAMES)}")
-    target = os.fspath(name if path is None else path)
+    target, content = os.fspath(name if path is None else path), _CONTENTS[name]()
     if os.path.isfile(target):
-        raise FileExistsError(errno.EEXIST, "this file exists, and is left as it is", target)
-    _WRITERS[name](target)
+        with open(target, "rb") as file:
+            if file.read(len(content) + 1) not in (content, b""):
+                raise FileExistsError(errno.EEXIST, "this file holds something else", target)
+    write_atomically(target, content)
