@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 SOURCES := pyproject.toml Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
-BENCHES ?= $(shell grep -l "^if __name__" benches/*.py | grep -v _worker)
+BENCHES ?=
 
 export PATH := $(BIN):$(PATH)
 export PYO3_PYTHON := $(BIN)/python
@@ -16,19 +16,22 @@ BUILD := $(INSTALL) --no-build-isolation --editable
 PYTEST := $(BIN)/python -m pytest --quiet --numprocesses 2 --dist worksteal
 CHECKED := $(abspath build/checked)
 
-.PHONY: demo test lint bench build dev checked
+.PHONY: demo test test-long lint docs bench build dev checked
 
 demo: build
 	@mkdir -p build
-	$(BIN)/python examples/decoder_layers.py build/decoder.json
+	$(BIN)/fuseplan example decoder.json build/decoder.json
 	$(BIN)/fuseplan map build/decoder.json build/decoder.mapping.json --chip edge --time-limit 1 \
 		--html build/decoder.html
 	$(BIN)/fuseplan solve examples/attention_block.json build/attention_block.schedule.json
 	$(BIN)/fuseplan evaluate examples/attention_block.json build/attention_block.schedule.json
 
-test: dev checked
+test: dev
 	cargo test --locked --quiet --workspace --exclude fuseplan-bindings
-	$(PYTEST)
+	$(PYTEST) -m 'not slow'
+
+test-long: dev checked
+	$(PYTEST) -m slow
 	PYTHONPATH=$(CHECKED) $(PYTEST) -m invariants
 
 lint: dev
@@ -40,8 +43,11 @@ lint: dev
 	$(BIN)/python -m mypy
 	$(BIN)/python -m mypy.stubtest fuseplan._native
 
+docs: dev
+	$(BIN)/mkdocs build --strict
+
 bench: dev
-	@for bench in $(BENCHES); do echo "== $$bench"; $(BIN)/python $$bench || exit; done
+	$(BIN)/python benches/run.py $(BENCHES)
 
 build: $(VENV)/.built
 

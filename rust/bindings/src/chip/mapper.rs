@@ -1,6 +1,7 @@
 //! `fuseplan.chip.solve` and the lower bound.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use fuseplan_chip::mapper::{self, NoMapping, Objective, Options, Solution, Surroundings};
 use fuseplan_chip::tree::Kernel;
@@ -80,19 +81,22 @@ pub(super) fn mapping_lower_bound(
 /// One kernel of `ops`, or else `None` and the room that its smallest tiles take. `tensors` are
 /// those that are resident, held and needed.
 #[pyfunction]
+#[pyo3(signature = (workload, chip, goal, ops, tensors, room, seconds=None))]
 pub(super) fn search_kernel(
-    py: Python<'_>,
-    workload: &NativeWorkload,
+    workload: &Bound<'_, NativeWorkload>,
     chip: PlainChip,
     goal: &str,
     ops: Vec<usize>,
     tensors: [Vec<usize>; 3],
     room: u64,
+    seconds: Option<f64>,
 ) -> PyResult<Py<PyAny>> {
     let [resident, hold, needed] = tensors;
     let around = Surroundings { ops, resident, hold, needed, room };
-    let (workload, chip, goal) = (&workload.workload, chip.into(), objective(goal)?);
-    match py.detach(|| mapper::search_kernel(workload, &chip, goal, &around)) {
+    let (py, started) = (workload.py(), Instant::now());
+    let (workload, chip, goal) = (&workload.get().workload, chip.into(), objective(goal)?);
+    let has_time = || seconds.is_none_or(|limit| started.elapsed().as_secs_f64() < limit);
+    match py.detach(|| mapper::search_kernel(workload, &chip, goal, &around, &has_time)) {
         Ok(body) => {
             let kernel = convert::plain_kernel(py, &Kernel { body, hold: around.hold })?;
             (kernel, py.None()).into_py_any(py)

@@ -62,6 +62,18 @@ impl NativeMapping {
         cost(py, only.map_or_else(|| totals.fields(py), Ok)?, kernels)
     }
 
+    /// For each op of the workload, its cycles on the arrays and on the vector unit.
+    fn op_cycles(&self) -> PyResult<Vec<(f64, f64)>> {
+        let mut cycles = vec![(0.0, 0.0); self.workload.get().workload.ops.len()];
+        for priced in self.plan.priced(&self.tiles) {
+            let (plan, pricer, _) = priced.map_err(mapping_error)?;
+            for (at, work) in plan.works.iter().enumerate() {
+                cycles[work.op] = pricer.busy_cycles(plan, at);
+            }
+        }
+        Ok(cycles)
+    }
+
     fn evaluate_tilings<'py>(
         &self,
         py: Python<'py>,

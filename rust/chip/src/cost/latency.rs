@@ -80,6 +80,12 @@ impl Pricer {
         top
     }
 
+    /// After [`Self::figures`]: the cycles for which a work keeps the arrays and the vector unit busy.
+    pub fn busy_cycles(&self, plan: &Plan, work: usize) -> (f64, f64) {
+        let times = self.of_step(plan, Step::Work(work));
+        (times.matrix, times.vector)
+    }
+
     #[inline]
     fn of_step(&self, plan: &Plan, step: Step) -> Times {
         let at = match step {

@@ -29,6 +29,7 @@ pub fn search_kernel(
     chip: &Chip,
     objective: Objective,
     around: &Surroundings,
+    has_time: &dyn Fn() -> bool,
 ) -> Result<Vec<Node>, Option<u64>> {
     let segment = Segment::new(workload, &around.ops);
     let shape = segment.extracted();
@@ -49,7 +50,7 @@ pub fn search_kernel(
         weights,
         floor: 0.0,
         trials,
-        has_time: &|| true,
+        has_time,
     };
     let first = kernel::search(&task(TRIALS[0]), &[], None)
         .ok_or_else(|| kernel::least_room(&shape, chip))?;
