@@ -5,6 +5,7 @@
 mod anytime;
 mod arrays;
 mod instances;
+mod json;
 mod signals;
 
 mod chip;
@@ -17,6 +18,7 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("DEBUG_BUILD", cfg!(debug_assertions))?;
+    module.add_function(wrap_pyfunction!(json::blank_json_comments, module)?)?;
     chip::register(module)?;
     contest::register(module)?;
     pipeline::register(module)
