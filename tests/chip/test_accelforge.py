@@ -1,11 +1,13 @@
 """The export and the reader, without accelforge. benches/accelforge_agreement.py runs it."""
 
 import dataclasses
+import math
 import pickle
 import re
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 import fuseplan.chip as fc
 from fuseplan.chip import Buffer, Compute, Kernel, Loop
@@ -46,12 +48,27 @@ def fused(rank="k", tile=4, **options):
     return chain(Kernel([Buffer("y"), Loop(rank, tile, inner)]), **options)
 
 
+class Loader(yaml.SafeLoader):
+    pass
+
+
+Loader.add_multi_constructor("!", lambda own, tag, x: {"tag": tag} | own.construct_mapping(x, True))
+
+
+def exported(*arguments):
+    return yaml.load(to_yaml(*arguments), Loader)
+
+
 def tree(mapping):
     """The mapping's nodes, in short."""
-    text = to_yaml(mapping).partition("mapping:\n")[2]
-    noise = r'component: |Array, einsum: Op_|tensors: |rank_variable: |tile_shape: |T_|[-!{}\[\]",]'
-    lines = (re.sub(noise, "", line).strip() for line in text.splitlines())
-    return [line for line in lines if line != "nodes:"]
+
+    def lines(nodes):
+        for node in nodes:
+            words = " ".join(str(node[key]) for key in node if key != "nodes")
+            yield re.sub(r"Array Op_|T_|[][',]", "", words)
+            yield from lines(node.get("nodes", ()))
+
+    return list(lines(exported(mapping)["mapping"]["nodes"]))
 
 
 def test_a_fused_loop_cuts_one_variable_of_both_ops():
@@ -62,10 +79,12 @@ def test_a_fused_loop_cuts_one_variable_of_both_ops():
         *("Nested", "Storage Scratchpad d"),
         *("Temporal m 1", "Temporal n_2 1", "Temporal n 1", "Compute y"),
     ]
-    text = to_yaml(fused())
-    assert "[0 <= m < 8, 0 <= n < 6, 0 <= k < 4]" in text
-    assert "[0 <= m < 8, 0 <= n_2 < 10, 0 <= n < 6]" in text
-    assert 'T_d, projection: {"N": "n", "N_2": "n_2"}, bits_per_value: 16}' in text
+    first, second = exported(fused())["workload"]["einsums"]
+    assert first["iteration_space_shape"] == ["0 <= m < 8", "0 <= n < 6", "0 <= k < 4"]
+    assert second["iteration_space_shape"] == ["0 <= m < 8", "0 <= n_2 < 10", "0 <= n < 6"]
+    access = {"name": "T_d", "projection": {"N": "n", "N_2": "n_2"}, "bits_per_value": 16}
+    assert second["tensor_accesses"][1] == access
+    assert "{'N': 'n', N_2: n_2}" in to_yaml(fused()), "in YAML 1.1, a bare n is false"
 
 
 def test_a_loop_that_runs_once_is_left_out():
@@ -83,11 +102,12 @@ def test_only_a_tensor_that_is_not_held_is_in_dram(hold):
 
 def test_the_chip_is_in_bits_joules_and_seconds():
     energies = {"mac": 2, "vector_op": 1, "scratchpad_byte": 8, "dram_byte": 80}
-    text = to_yaml(fused(), dataclasses.replace(CHIP, energy_pj=energies, dram_efficiency=0.5))
-    assert "size: 32768\n" in text
-    assert "{name: read, energy: 1e-11, throughput: 4000000000.0}" in text
-    assert "{name: write, energy: 1e-12, throughput: inf}" in text
-    assert "{name: compute, energy: 2e-12, throughput: 256000000000.0}" in text
+    chip = dataclasses.replace(CHIP, energy_pj=energies, dram_efficiency=0.5)
+    dram, scratchpad, array = exported(fused(), chip)["arch"]["nodes"]
+    assert (dram["size"], scratchpad["size"]) == (math.inf, 32768)
+    assert dram["actions"][0] == {"name": "read", "energy": 1e-11, "throughput": 4e9}
+    assert scratchpad["actions"][1] == {"name": "write", "energy": 1e-12, "throughput": math.inf}
+    assert array["actions"] == [{"name": "compute", "energy": 2e-12, "throughput": 256e9}]
 
 
 def test_a_workload_alone_keeps_its_results_in_dram():
@@ -108,7 +128,7 @@ def test_names_stay_text():
     assert text.isascii()
     assert not re.search(r"\{\{|\{%|\{#|!include|7\*7|\bgamma", text)
     for kind in "T", "Op":
-        found = dict(re.findall(rf'name: ({kind}_\w*)[, ].* # "(.*)"\n', text))
+        found = dict(re.findall(rf'# ({kind}_\w*) is "(.*)"\n', text))
         decoded = [x.encode().decode("unicode_escape") for x in found.values()]
         assert decoded == ["in"] * (kind == "T") + names
 
@@ -174,7 +194,7 @@ def test_mappings_are_refused_by_name(feature, mapping):
 
 def test_their_near_misses_are_exported():
     assert tree(spilled(16))[1:3] == ["Temporal k 2", "Storage Scratchpad x u t"]
-    assert '{"P": "p+r"}' in to_yaml(convolution(3))
+    assert "{P: p+r}" in to_yaml(convolution(3))
 
 
 def test_an_illegal_mapping_is_not_exported():
@@ -182,12 +202,22 @@ def test_an_illegal_mapping_is_not_exported():
         to_yaml(fused(), dataclasses.replace(CHIP, scratchpad_bytes=8))
 
 
+def test_an_approximated_op_is_named_in_every_output(tmp_path):
+    builder, source, out = fc.WorkloadBuilder(), tmp_path / "mapping.json", tmp_path / "out.yaml"
+    builder.input("x", [4])
+    builder.op("y[m] = exp(x[m])", approximates="a sort {{ 1 }}")
+    fc.Mapping(builder.build(), CHIP, Kernel([*buffers("xy"), Compute("y")])).save(source)
+    assert "y (a sort {{ 1 }})" in run_cli("export", source, out).stdout
+    assert '# Op_y is approximated: "a sort \\u007b\\u007b 1' in out.read_text()
+    assert list(run_cli("export", source, out, "--json").json["approximated_ops"]) == ["y"]
+
+
 def test_the_command_writes_a_file_or_leaves_it(tmp_path):
     source, out = tmp_path / "mapping.json", tmp_path / "out.yaml"
     fused().save(source)
     assert run_cli("export", source, out, "--unmapped").status == 0
     assert out.read_text() == to_yaml(fused().workload, CHIP)
-    assert run_cli("export", source, out, "--json").json == {"out": str(out)}
+    assert run_cli("export", source, out, "--json").json["out"] == str(out)
     fused("n", 5).save(source)
     run = run_cli("export", source, out)
     assert (run.status, out.read_text()) == (2, to_yaml(fused()))

@@ -11,6 +11,7 @@ from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._core.files import write_atomically
 from fuseplan._core.values import printable
+from fuseplan._report.chip import approximated
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,9 @@ def run(args: argparse.Namespace) -> int:
     source = mapping.workload if args.unmapped else mapping
     write_atomically(args.out, fc.accelforge.to_yaml(source, mapping.chip))
     if args.json:
-        print_json({"out": args.out})
+        print_json({"out": args.out} | approximated.as_json(mapping.workload))
     else:
+        if notice := approximated.notice(mapping.workload):
+            print(notice, file=args.text)
         print(f"wrote {printable(args.out)}", file=args.text)
     return DONE

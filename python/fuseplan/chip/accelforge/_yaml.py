@@ -1,15 +1,60 @@
-"""`to_yaml`: the text of a file that accelforge's `Spec.from_yaml` reads."""
+"""`to_yaml`: the text of a file that accelforge's `Spec.from_yaml` reads.
 
+It puts a file through Jinja, and names through Python's `eval`, SymPy and isl, quoted or not. So
+only a name's letters, digits and underscores reach the YAML, behind a prefix that no reserved word
+has. The user's own text is in comments alone, escaped.
+"""
+
+import itertools
+import math
+import re
 from collections.abc import Iterable, Iterator
+
+import yaml
 
 from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.evaluate import evaluate
 from fuseplan._core.chip.expressions import Index
 from fuseplan._core.chip.mapping import ChipLike, Mapping
+from fuseplan._core.chip.nodes import Compute
+from fuseplan._core.chip.ops import Op
 from fuseplan._core.chip.workload import Workload, checked_workload
-from fuseplan.chip.accelforge._einsums import Einsum, einsum_of, results_of
-from fuseplan.chip.accelforge._names import Names, inert
-from fuseplan.chip.accelforge._tree import Nest, Sequential, Storage, Temporal, Tree
+from fuseplan._core.values import brief
+from fuseplan.chip.accelforge._einsums import Einsum, ExportError, einsum_of, results_of
+from fuseplan.chip.accelforge._tree import Nest, OpRank, Sequential, Storage, Temporal, Tree
+
+_LONGEST = 60
+
+
+class _Tagged:
+    """A YAML mapping with a tag, such as `!Memory`."""
+
+    def __init__(self, tag: str, **fields: object) -> None:
+        self.tag, self.fields = f"!{tag}", fields
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+_Dumper.add_representer(_Tagged, lambda dumper, x: dumper.represent_mapping(x.tag, x.fields))
+# YAML 1.1 takes the ranks `y` and `n` for truth values, but PyYAML would not quote them.
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("^[yn]$", re.I), list("ynYN"))
+
+
+class _Names:
+    """`variables` has one name for all the ranks that a loop cuts together."""
+
+    def __init__(self, einsums: dict[str, Einsum], loops: Iterable[Temporal]) -> None:
+        tensors = dict.fromkeys(tensor for x in einsums.values() for tensor in x.indices)
+        self.tensors = _distinct("T_", tensors)
+        self.ops = _distinct("Op_", einsums)
+        self.variables = _variables(einsums, loops)
+        self.axes: dict[str, list[str]] = {}
+        for op, einsum in einsums.items():
+            for tensor, indices in einsum.indices.items():
+                axes = [self.variables[op, index.terms[0][0]].upper() for index in indices]
+                self.axes.setdefault(tensor, axes)
 
 
 def to_yaml(source: Mapping | Workload, chip: ChipLike | None = None) -> str:
@@ -33,23 +78,34 @@ def to_yaml(source: Mapping | Workload, chip: ChipLike | None = None) -> str:
         chip, ops = Chip.load(chip), list(workload.ops)
     einsums = {op.name: einsum_of(op, workload) for op in ops}
     tree = Tree(mapping, einsums) if mapping else None
-    names = Names(einsums, tree.loops if tree else ())
-    lines = [*_arch(chip, _read_results(workload, einsums, names)), "", "workload:", "  einsums:"]
-    for einsum in einsums.values():
-        lines += _indented(_einsum(einsum, workload, chip, names))
-    if tree:
-        lines += ["", "mapping:", *_indented(_nodes(tree.nest, names))]
-    return "\n".join(lines) + "\n"
+    names = _Names(einsums, tree.loops if tree else ())
+    described = [_einsum(einsum, workload, chip, names) for einsum in einsums.values()]
+    document = {
+        "arch": {"nodes": _arch(chip, _read_results(workload, einsums, names))},
+        "workload": {"einsums": described},
+        **({"mapping": {"nodes": _nodes(tree.nest, names)}} if tree else {}),
+    }
+    text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=999)
+    return text + "".join(f"# {line}\n" for line in _legend(chip, ops, names))
 
 
-def _read_results(workload: Workload, einsums: dict[str, Einsum], names: Names) -> list[str]:
+def _legend(chip: Chip, ops: list[Op], names: _Names) -> Iterator[str]:
+    yield f"The chip is {_inert(chip.name)}"
+    for own, given in (*names.tensors.items(), *names.ops.items()):
+        yield f"{given} is {_inert(own)}"
+    for op in ops:
+        if op.approximates:
+            yield f"{names.ops[op.name]} is approximated: {_inert(op.approximates)}"
+
+
+def _read_results(workload: Workload, einsums: dict[str, Einsum], names: _Names) -> list[str]:
     """Results that an op reads as well, which accelforge would not otherwise have to store."""
     made = {einsum.output for einsum in einsums.values()} & results_of(workload)
     read = {tensor for einsum in einsums.values() for tensor in einsum.inputs}
     return sorted(names.tensors[tensor] for tensor in made & read)
 
 
-def _arch(chip: Chip, results: list[str]) -> Iterator[str]:
+def _arch(chip: Chip, results: list[str]) -> list[_Tagged]:
     # Its memories count bits, joules and seconds. Without energies, least energy is least traffic.
     dram, scratchpad, mac = 1.0, 0.0, 0.0
     if (pj := chip.energy_pj) is not None:
@@ -58,54 +114,105 @@ def _arch(chip: Chip, results: list[str]) -> Iterator[str]:
     bit_rate = 8 * chip.dram_bytes_per_second * chip.dram_efficiency
     mac_rate = chip.arrays * chip.array[0] * chip.array[1] * chip.clock_hz * chip.matrix_efficiency
 
-    def component(tag: str, name: str, actions: str, joules: float, rate: float) -> Iterator[str]:
-        yield from (f"  - !{tag}", f"    name: {name}", "    area: 0", "    leak_power: 0")
-        yield "    actions:"
-        for action in actions.split():
-            yield f"    - {{name: {action}, energy: {joules!r}, throughput: {rate!r}}}"
+    def component(name: str, actions: str, joules: float, rate: float) -> dict[str, object]:
+        listed = [{"name": x, "energy": joules, "throughput": rate} for x in actions.split()]
+        return {"name": name, "area": 0, "leak_power": 0, "actions": listed}
 
-    yield from (f"arch:  # {inert(chip.name)}", "  nodes:")
-    yield from component("Memory", "DRAM", "read write", dram, bit_rate)
-    yield "    size: inf"
-    yield f"    tensors: {{keep: {' | '.join(['~Intermediates', *results])}, may_keep: All}}"
-    yield from component("Memory", "Scratchpad", "read write", scratchpad, float("inf"))
-    yield from (f"    size: {8 * chip.scratchpad_bytes}", "    tensors: {keep: All}")
-    yield from component("Compute", "Array", "compute", mac, mac_rate)
+    in_dram = {"keep": " | ".join(["~Intermediates", *results]), "may_keep": "All"}
+    slow = component("DRAM", "read write", dram, bit_rate)
+    fast = component("Scratchpad", "read write", scratchpad, math.inf)
+    return [
+        _Tagged("Memory", **slow, size=math.inf, tensors=in_dram),
+        _Tagged("Memory", **fast, size=8 * chip.scratchpad_bytes, tensors={"keep": "All"}),
+        _Tagged("Compute", **component("Array", "compute", mac, mac_rate)),
+    ]
 
 
-def _einsum(einsum: Einsum, workload: Workload, chip: Chip, names: Names) -> Iterator[str]:
+def _einsum(einsum: Einsum, workload: Workload, chip: Chip, names: _Names) -> dict[str, object]:
     op = einsum.op.name
     variables = {rank: Index.of(names.variables[op, rank]) for rank in einsum.ranks}
-    bounds = (f"0 <= {variables[rank]} < {extent}" for rank, extent in einsum.ranks.items())
-    yield f"- name: {names.ops[op]}  # {inert(op)}"
-    yield f"  iteration_space_shape: [{', '.join(bounds)}]"
-    yield "  tensor_accesses:"
-    for tensor, indices in einsum.indices.items():
-        # Quoted, since YAML 1.1 takes `y` and `n` for truth values.
-        axes = zip(names.axes[tensor], indices, strict=True)
-        projection = ", ".join(f'"{axis}": "{x.substituted(variables)}"' for axis, x in axes)
-        bits = workload.tensors[tensor].bits or chip.float_bits
-        fields = f"name: {names.tensors[tensor]}, projection: {{{projection}}}"
-        fields += f", bits_per_value: {bits}" + ", output: true" * (tensor == einsum.output)
-        yield f"  - {{{fields}}}  # {inert(tensor)}"
+
+    def access(tensor: str) -> dict[str, object]:
+        axes = zip(names.axes[tensor], einsum.indices[tensor], strict=True)
+        return {
+            "name": names.tensors[tensor],
+            "projection": {axis: str(index.substituted(variables)) for axis, index in axes},
+            "bits_per_value": workload.tensors[tensor].bits or chip.float_bits,
+            **({"output": True} if tensor == einsum.output else {}),
+        }
+
+    return {
+        "name": names.ops[op],
+        "iteration_space_shape": [f"0 <= {variables[r]} < {n}" for r, n in einsum.ranks.items()],
+        "tensor_accesses": list(map(access, einsum.indices)),
+    }
 
 
-def _nodes(nest: Nest, names: Names) -> Iterator[str]:
-    yield "nodes:"
-    for node in nest:
+def _nodes(nest: Nest, names: _Names) -> list[_Tagged]:
+    def tagged(node: Storage | Temporal | Sequential | Compute) -> _Tagged:
         if isinstance(node, Storage):
-            tensors = ", ".join(names.tensors[tensor] for tensor in node.tensors)
-            yield f"- !Storage {{component: {node.level}, tensors: [{tensors}]}}"
-        elif isinstance(node, Temporal):
+            tensors = [names.tensors[tensor] for tensor in node.tensors]
+            return _Tagged("Storage", component=node.level, tensors=tensors)
+        if isinstance(node, Temporal):
             variable = names.variables[node.ranks[0]]
-            yield f'- !Temporal {{rank_variable: "{variable}", tile_shape: {node.tile}}}'
-        elif isinstance(node, Sequential):
-            yield from ("- !Sequential", "  nodes:")
-            for branch in node.branches:
-                yield from _indented(["- !Nested", *_indented(_nodes(branch, names))])
-        else:
-            yield f"- !Compute {{component: Array, einsum: {names.ops[node.op]}}}"
+            return _Tagged("Temporal", rank_variable=variable, tile_shape=node.tile)
+        if isinstance(node, Sequential):
+            branches = [_Tagged("Nested", nodes=_nodes(x, names)) for x in node.branches]
+            return _Tagged("Sequential", nodes=branches)
+        return _Tagged("Compute", component="Array", einsum=names.ops[node.op])
+
+    return list(map(tagged, nest))
 
 
-def _indented(lines: Iterable[str]) -> Iterator[str]:
-    return (f"  {line}" for line in lines)
+def _inert(text: str) -> str:
+    """`text` in double quotes, with all that YAML or Jinja might act on as YAML's escapes."""
+
+    def escape(match: re.Match[str]) -> str:
+        code = ord(match[0])
+        return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
+
+    return '"' + re.sub(r"[^A-Za-z0-9_./ +-]", escape, text) + '"'
+
+
+def _word(name: str) -> str:
+    return "_".join(re.findall(r"[A-Za-z0-9]+", name))[-_LONGEST:]
+
+
+def _candidates(name: str, first: int = 2) -> Iterator[str]:
+    yield name
+    yield from (f"{name}_{number}" for number in itertools.count(first))
+
+
+def _distinct(prefix: str, names: Iterable[str]) -> dict[str, str]:
+    owners: dict[str, str] = {}
+    for at, name in enumerate(names):
+        owners[next(x for x in _candidates(prefix + _word(name), at) if x not in owners)] = name
+    return {name: given for given, name in owners.items()}
+
+
+def _variables(einsums: dict[str, Einsum], loops: Iterable[Temporal]) -> dict[OpRank, str]:
+    groups = {(op, rank): [(op, rank)] for op, x in einsums.items() for rank in x.ranks}
+    for loop in loops:
+        joined = list(dict.fromkeys(x for rank in loop.ranks for x in groups[rank]))
+        groups.update(dict.fromkeys(joined, joined))
+    variables: dict[OpRank, str] = {}
+    # A variable has one extent throughout a file.
+    extents: dict[str, int] = {}
+    taken: dict[str, set[str]] = {op: set() for op in einsums}
+    for (op, rank), group in groups.items():
+        if (op, rank) in variables:
+            continue
+        if len(dict(group)) < len(group):
+            raise ExportError("loops that tie two ranks of one op", f"op {brief(op)} is under them")
+        extent = einsums[op].ranks[rank]
+        wanted = rank if re.fullmatch(r"[a-z][0-9]*", rank) else f"r_{_word(rank).lower()}"
+        name = next(
+            name
+            for name in _candidates(wanted)
+            if extents.get(name, extent) == extent and not any(name in taken[x] for x, _ in group)
+        )
+        extents[name] = extent
+        for member in group:
+            variables[member] = name
+            taken[member[0]].add(name)
+    return variables
