@@ -9,7 +9,7 @@ from pathlib import Path
 
 import fuseplan as fp
 
-_MODULES = ("_graph", "_subgraph", "_needs", "_latency", "_working_set", "_legality", "_schedule")
+_MODULES = ("_subgraph", "_steps", "_legality", "_schedule")
 _HELPERS = """
 import numpy as np
 def wrapped(number, bits):

@@ -7,9 +7,8 @@ import pytest
 import fuseplan as fp
 from fuseplan._core.dice import Dice
 from fuseplan.reference import _legality as rules
-from fuseplan.reference._latency import latency
+from fuseplan.reference._steps import latency, working_set
 from fuseplan.reference._subgraph import TiledAction
-from fuseplan.reference._working_set import working_set
 
 
 def rust(graph, schedule):

@@ -1,8 +1,5 @@
 """Lists of graphs, padding, and the observation for graph networks."""
 
-import pickle
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -138,15 +135,3 @@ def test_graphs_that_cannot_be_played():
         env.reset(options={"graph": two_matmuls()})
     env.reset()
     assert env.graph == SMALL
-
-
-@pytest.mark.skipif(np.__version__ < "2", reason="numpy 2 pickled their random generators")
-def test_environments_that_the_first_release_pickled():
-    """Each had taken action 1 after `reset(seed=0)`."""
-    loaded = pickle.loads(Path(__file__).with_name("released_envs.pickle").read_bytes())
-    for old, new in zip(loaded, [ScheduleEnv(SMALL), ScheduleEnv(ops=5)], strict=True):
-        new.reset(seed=0)
-        new.step(1)
-        assert (old.graph, old.schedule) == (new.graph, new.schedule)
-        assert np.array_equal(old.step(0)[0], new.step(0)[0])
-        assert np.array_equal(old.reset()[0], new.reset()[0])

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import fuseplan as fp
-from fuseplan.reference._latency import steps
 from fuseplan.reference._schedule import legal_subgraphs
+from fuseplan.reference._steps import steps
 from support import fused_schedule, two_matmuls
 
 GRAPH = fp.Graph.from_json(two_matmuls())

@@ -64,6 +64,13 @@ def test_a_saved_plan_runs_the_same(tmp_path):
     assert loaded == saved | {"schedule": None}
 
 
+def test_a_plan_without_backward_ops_takes_no_time_for_them(tmp_path):
+    plan = save_json(tmp_path / "plan.json", {"ranks": [["F0"], ["F0"]]})
+    assert pipeline("--forward 3 --json --plan", plan).json["makespan"] == 6
+    run = pipeline("--forward 3 --backward 2 --plan", plan)
+    assert (run.status, "--backward does not go with a plan" in run.stderr) == (2, True)
+
+
 def test_a_problem_gives_the_times(tmp_path):
     problem = save_json(tmp_path / "problem.json", two_matmuls())
     options = "--stages 2 --microbatches 1 --schedule gpipe --iterations 100 --link-bandwidth 128"
@@ -102,6 +109,9 @@ def test_a_problem_gives_the_times(tmp_path):
         (f"{PLAIN} --trials 5 --relative-std -0.1", "relative_std is -0.1"),
         (f"{PLAIN} --relative-std 0.1", "--relative-std needs --trials"),
         (f"{PLAIN} --link-bandwidth 1", "needs a PROBLEM"),
+        (f"{PLAIN} --seed 1", "--seed needs --trials or a PROBLEM"),
+        (f"{PLAIN} --forward 1,000,2,000", "not 50,000"),
+        (f"{PLAIN} --override F1@0=1 --override f1@0=2", "gives F1@0 two times"),
         (f"{PLAIN} --override F3", "is not like F3@2=5"),
         (f"{PLAIN} --override F9@0=1", "F9@0 is not in the plan"),
         (f"{PLAIN} --plan plan.json", "--stages does not go with --plan"),

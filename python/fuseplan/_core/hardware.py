@@ -51,7 +51,7 @@ class Rule(NamedTuple):
     schema: Mapping[str, Any]
 
 
-def _number(exact: type, least: float, most: float, unit: str) -> Rule:
+def _number(exact: type[float], least: float, most: float, unit: str) -> Rule:
     check: Callable[..., Any] = whole_between if exact is int else real_between
     kind = "integer" if exact is int else "number"
 

@@ -1,5 +1,6 @@
 """Immutable values: containers that pickle and copy, and reprs that stay short."""
 
+import copy
 import dataclasses
 import enum
 import reprlib
@@ -40,6 +41,7 @@ def brief_fields(value: Any) -> str:
 
 K = TypeVar("K")
 V = TypeVar("V")
+_Fork = TypeVar("_Fork", bound="Forkable")
 
 
 class FrozenDict(dict[K, V]):
@@ -66,6 +68,26 @@ class Immutable:
 
     def __delattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"a {type(self).__name__} is immutable; cannot delete {name!r}")
+
+
+class Forkable:
+    """Copies by its `clone`, with the attributes that a subclass adds, as a search's node does."""
+
+    __slots__ = ("__weakref__",)
+
+    def clone(self: _Fork) -> _Fork:
+        raise NotImplementedError
+
+    def _added(self) -> dict[str, Any]:
+        return getattr(self, "__dict__", {})
+
+    def __copy__(self: _Fork) -> _Fork:
+        return self.clone()
+
+    def __deepcopy__(self: _Fork, memo: dict[int, Any]) -> _Fork:
+        twin = memo[id(self)] = self.clone()
+        twin._added().update(copy.deepcopy(self._added(), memo))
+        return twin
 
 
 def printable(text: str) -> str:

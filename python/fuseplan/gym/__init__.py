@@ -2,7 +2,7 @@
 
 from fuseplan._core.extras import require as _require
 
-_require("gymnasium", extra="gym", feature="fuseplan.gym")
+_gymnasium = _require("gymnasium", extra="gym", feature="fuseplan.gym")
 
 from fuseplan._native import (  # noqa: E402
     ACTION_FEATURES,
@@ -11,7 +11,7 @@ from fuseplan._native import (  # noqa: E402
     TENSOR_FEATURES,
 )
 from fuseplan.gym._env import ScheduleEnv  # noqa: E402
-from fuseplan.gym._registration import register as _register  # noqa: E402
+from fuseplan.gym._vector import ID as _ID  # noqa: E402
 from fuseplan.gym._vector import ScheduleVectorEnv  # noqa: E402
 
 __all__ = [
@@ -23,4 +23,11 @@ __all__ = [
     "ScheduleVectorEnv",
 ]
 
-_register()
+# The environment checks the order of calls itself. With no wrapper, `action_masks` is in reach.
+_gymnasium.register(
+    _ID,
+    entry_point="fuseplan.gym:ScheduleEnv",
+    vector_entry_point="fuseplan.gym._vector:make_vector",
+    order_enforce=False,
+    disable_env_checker=True,
+)

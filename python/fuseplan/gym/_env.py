@@ -170,8 +170,7 @@ class ScheduleEnv(gymnasium.Env[Observation, SupportsIndex]):
         return self.__dict__ | {"_episode": _SavedEpisode(self._task, self._episode.clone())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(_upgraded(state) if "_builder" in state else state)
-        self._episode = self.__dict__["_episode"].native
+        self.__dict__.update(state, _episode=state["_episode"].native)
 
     def __repr__(self) -> str:
         return f"<ScheduleEnv: {self.graph.op_count:,} ops, {self._layout.actions:,} actions>"
@@ -200,23 +199,3 @@ def _replayed(task: Task, actions: Sequence[Action], is_under_way: bool) -> _Sav
     if episode.is_under_way and not is_under_way:
         episode.step(-1)
     return _SavedEpisode(task, episode)
-
-
-class _Task:
-    """Pickles of release 0.1.0 name this class."""
-
-
-def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
-    """The state of an environment that release 0.1.0 pickled."""
-    state = dict(old)
-    builder, generator = state.pop("_builder"), state.pop("_generator")
-    source = source_of(
-        None if generator else builder.graph,
-        generator or {},
-        max_actions=state.pop("_max_actions"),
-        max_ops=state.pop("_max_ops"),
-    )
-    task = source.first().rules.listed([builder.graph]).first()
-    episode = _replayed(task, builder.schedule, state.pop("_offered"))
-    sources = {"_source": source, "_first_source": source}
-    return state | sources | {"_task": task, "_layout": task.rules.layout, "_episode": episode}

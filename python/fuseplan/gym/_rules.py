@@ -138,10 +138,10 @@ def source_of(
     *,
     max_actions: int,
     max_ops: int,
-    wide: bool = False,
-    observation: str = "flat",
-    pad_to: int | Sequence[int] | None = None,
-    cache_bytes: int = CACHE_BYTES,
+    wide: bool,
+    observation: str,
+    pad_to: int | Sequence[int] | None,
+    cache_bytes: int,
 ) -> Source:
     """Checks the arguments of an environment. `generator` has those for `fuseplan.generate`."""
     max_actions = checked_breadth(max_actions, "max_actions")

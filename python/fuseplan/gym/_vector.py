@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,8 @@ from fuseplan.gym._spaces import Features, Observation
 
 Flags = NDArray[np.bool_]
 Step = tuple[Observation, NDArray[np.float64], Flags, Flags, Info]
+
+ID = "fuseplan/Schedule-v0"
 
 _MOST_ENVS = 2**20
 # The cache is as large as those of this many single environments, at most.
@@ -54,10 +57,12 @@ class ScheduleVectorEnv(gymnasium.vector.SyncVectorEnv):
         self._most_steps = None
         if max_episode_steps not in (None, _NO_LIMIT):
             self._most_steps = whole_between(max_episode_steps, "max_episode_steps")
-        # `make_vec` used to hand this to `gymnasium.make`. There is no checker here to disable.
+        # The other modes of `make_vec` take this. There is no checker here to disable.
         arguments.pop("disable_env_checker", None)
 
         model = ScheduleEnv._model(min(num_envs, _MOST_CACHE_SHARES), graph, arguments)
+        given = arguments if graph is None else {"graph": graph, **arguments}
+        model.spec = replace(gymnasium.spec(ID), kwargs=given)
         super().__init__([partial(_twin, model)] * num_envs)
         # Gymnasium 1.0 has no names for the modes.
         named: Any = getattr(gymnasium.vector, "AutoresetMode", str)
@@ -219,3 +224,12 @@ def _spread(rows: NDArray[Any], chosen: Flags) -> NDArray[Any]:
     spread = np.zeros((len(chosen), *rows.shape[1:]), rows.dtype)
     spread[chosen] = rows
     return spread
+
+
+def make_vector(num_envs: int, **arguments: Any) -> gymnasium.vector.VectorEnv[Any, Any, Any]:
+    """What `gymnasium.make_vec` gives when it is told no `vectorization_mode`."""
+    render_mode = str(arguments.get("render_mode"))
+    if render_mode == "human" or render_mode.endswith("_list"):
+        # These are wrappers around each environment, which a native step would pass by.
+        return gymnasium.make_vec(ID, num_envs, "sync", **arguments)
+    return ScheduleVectorEnv(num_envs=num_envs, **arguments)

@@ -2,10 +2,9 @@
 
 from fuseplan.pipeline import reference
 from fuseplan.pipeline._durations import Durations, Varying
-from fuseplan.pipeline._errors import DeadlockError, PipelineError
 from fuseplan.pipeline._figures import RankFigures
 from fuseplan.pipeline._monte_carlo import Samples, Trials, monte_carlo
-from fuseplan.pipeline._ops import Dependency, Op, OpKind
+from fuseplan.pipeline._ops import DeadlockError, Dependency, Op, OpKind, PipelineError
 from fuseplan.pipeline._plan import Plan, generate
 from fuseplan.pipeline._stages import SolvedStages, Stage, cut_stages, solve_stages
 from fuseplan.pipeline._timeline import TimedOp, Timeline, simulate

@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 
 from fuseplan._core.checks import as_list, shown
 from fuseplan._core.values import FrozenDict, brief_fields
-from fuseplan.pipeline._checks import check_type, not_negative
-from fuseplan.pipeline._errors import PipelineError
-from fuseplan.pipeline._ops import KINDS, Op, OpKind, as_op
+from fuseplan.pipeline._ops import KINDS, Op, OpKind, PipelineError, as_op, check_type, not_negative
 from fuseplan.pipeline._plan import Plan
 
 Floats = NDArray[np.float64]

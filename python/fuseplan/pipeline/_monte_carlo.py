@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuseplan._core.values import Immutable
-from fuseplan.pipeline._checks import not_negative, one_of, whole
 from fuseplan.pipeline._durations import Durations, Floats, op_times
-from fuseplan.pipeline._errors import PipelineError
 from fuseplan.pipeline._figures import Figures
+from fuseplan.pipeline._ops import PipelineError, not_negative, one_of, whole
 from fuseplan.pipeline._plan import Plan
 from fuseplan.pipeline._timeline import Timeline, timeline_of
 
@@ -20,13 +19,26 @@ _MAX_RESULT_BYTES = 4 * 2**30
 _MAX_RELATIVE_STD = 1000
 
 
+class _Statistic:
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, samples: "Samples | None", owner: type) -> float:
+        if samples is None:
+            raise AttributeError(self._name)
+        return samples._statistics[self._name]
+
+
 class Samples(Immutable):
     """One figure over all trials. `values` is a read-only array with an entry for each.
 
-    `std` is the sample standard deviation, and 0 for one trial. Percentiles interpolate linearly.
+    `count`, `mean`, `min` and `max` are of those. `std` is their sample standard deviation, and 0
+    for one trial. The percentiles `p50`, `p90`, `p95` and `p99` interpolate linearly.
     """
 
     values: Floats
+    mean, std, min, max = _Statistic(), _Statistic(), _Statistic(), _Statistic()
+    p50, p90, p95, p99 = _Statistic(), _Statistic(), _Statistic(), _Statistic()
 
     def __init__(self, values: Floats) -> None:
         self.__dict__["values"] = values.view()
@@ -46,38 +58,6 @@ class Samples(Immutable):
     @property
     def count(self) -> int:
         return len(self.values)
-
-    @property
-    def mean(self) -> float:
-        return self._statistics["mean"]
-
-    @property
-    def std(self) -> float:
-        return self._statistics["std"]
-
-    @property
-    def min(self) -> float:
-        return self._statistics["min"]
-
-    @property
-    def max(self) -> float:
-        return self._statistics["max"]
-
-    @property
-    def p50(self) -> float:
-        return self._statistics["p50"]
-
-    @property
-    def p90(self) -> float:
-        return self._statistics["p90"]
-
-    @property
-    def p95(self) -> float:
-        return self._statistics["p95"]
-
-    @property
-    def p99(self) -> float:
-        return self._statistics["p99"]
 
     def to_json(self) -> dict[str, float]:
         """The statistics, without the values."""

@@ -1,14 +1,50 @@
-"""Ops, their names, and the dependencies between them."""
+"""What every part of a pipeline speaks of: ops, their dependencies, and faults in them."""
 
 import enum
 import re
+from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
+from fuseplan._core import checks
 from fuseplan._core.checks import shown
-from fuseplan.pipeline._checks import one_of, whole
-from fuseplan.pipeline._errors import PipelineError
+from fuseplan._core.errors import FuseplanError
 
 _NAME = re.compile(r"([FBW])(\d{1,20})(?:C(\d{1,20}))?(?:@(\d{1,20}))?")
+
+# No sum over a plan's ops, nor its square, can then overflow.
+MAX_TIME = 1e100
+MAX_COUNT = 2**32 - 1
+# The reasons of the dependencies that carry tensors, and so take transfer time between ranks.
+DATA_REASONS = ("activation", "gradient")
+UNEXPLAINED = "stated"
+
+
+class PipelineError(FuseplanError):
+    """A plan, its durations, a timeline or an option is wrong."""
+
+
+class DeadlockError(PipelineError):
+    """Ops wait for each other. `cycle` names them: each waits for the next, the last for the first.
+
+    `Op.parse` reads the names.
+    """
+
+    def __init__(self, message: str, cycle: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.cycle = tuple(cycle)
+
+
+whole = partial(checks.whole_between, error=PipelineError, most=MAX_COUNT)
+one_of = partial(checks.one_of, error=PipelineError)
+not_negative = partial(checks.real_between, error=PipelineError, most=MAX_TIME)
+
+
+def check_type(value: object, expected: type, place: str) -> None:
+    if not isinstance(value, expected):
+        raise TypeError(
+            f"{place} must be a fuseplan.pipeline.{expected.__name__}, not {type(value).__name__}"
+        )
 
 
 class OpKind(str, enum.Enum):
@@ -20,9 +56,6 @@ class OpKind(str, enum.Enum):
 
 
 KINDS = tuple(OpKind)
-# The reasons of the dependencies that carry tensors, and so take transfer time between ranks.
-DATA_REASONS = ("activation", "gradient")
-UNEXPLAINED = "stated"
 
 _LETTERS = dict(zip(KINDS, "FBW", strict=True))
 _BY_LETTER = {letter: kind for kind, letter in _LETTERS.items()}

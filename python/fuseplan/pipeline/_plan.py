@@ -13,9 +13,17 @@ from fuseplan._core.files import StrPath, read_json, write_json
 from fuseplan._core.keys import lenient_object, require_version
 from fuseplan._core.values import Immutable
 from fuseplan._native import MAX_PLAN_OPS, NativePlan
-from fuseplan.pipeline._checks import one_of, whole
-from fuseplan.pipeline._errors import PipelineError
-from fuseplan.pipeline._ops import DATA_REASONS, KINDS, UNEXPLAINED, Dependency, Op, as_op
+from fuseplan.pipeline._ops import (
+    DATA_REASONS,
+    KINDS,
+    UNEXPLAINED,
+    Dependency,
+    Op,
+    PipelineError,
+    as_op,
+    one_of,
+    whole,
+)
 
 SCHEDULES = ("gpipe", "1f1b", "interleaved", "zb-h1")
 _FILE_VERSION = 1

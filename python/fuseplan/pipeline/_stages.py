@@ -9,9 +9,8 @@ from fuseplan._core.contest.solve import NoScheduleError, Solution, solve
 from fuseplan._core.contest.trim import by_first_use
 from fuseplan._core.values import brief_fields
 from fuseplan._native import cut_stages as native_cut
-from fuseplan.pipeline._checks import not_negative, whole
 from fuseplan.pipeline._durations import Durations
-from fuseplan.pipeline._errors import PipelineError
+from fuseplan.pipeline._ops import PipelineError, not_negative, whole
 
 BACKWARD_RATIO = 2.0
 WEIGHT_SHARE = 0.5

@@ -6,10 +6,8 @@ from typing import Any
 
 from fuseplan._core.checks import as_list, real_number, shown
 from fuseplan._core.keys import json_object
-from fuseplan.pipeline._checks import check_type, not_negative
 from fuseplan.pipeline._durations import Durations, op_times
-from fuseplan.pipeline._errors import PipelineError
-from fuseplan.pipeline._ops import DATA_REASONS, Op, as_op
+from fuseplan.pipeline._ops import DATA_REASONS, Op, PipelineError, as_op, check_type, not_negative
 from fuseplan.pipeline._plan import Plan
 from fuseplan.pipeline._timeline import Timeline
 

@@ -14,9 +14,8 @@ from itertools import pairwise
 import numpy as np
 
 from fuseplan.pipeline._durations import Durations, Time, Varying, check_fit
-from fuseplan.pipeline._errors import DeadlockError
 from fuseplan.pipeline._monte_carlo import Trials, checked_run
-from fuseplan.pipeline._ops import DATA_REASONS, Dependency, Op, OpKind
+from fuseplan.pipeline._ops import DATA_REASONS, DeadlockError, Dependency, Op, OpKind
 from fuseplan.pipeline._plan import Plan, checked_shape
 from fuseplan.pipeline._timeline import Columns, Timeline
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from fuseplan._core.contest.graph import Graph
 from fuseplan._core.contest.records import Action, OpType
-from fuseplan.reference._graph import DerivedGraph
-from fuseplan.reference._subgraph import TiledAction
+from fuseplan.reference._subgraph import DerivedGraph, TiledAction
 
 _MOST_LISTED = 8
 

@@ -9,10 +9,8 @@ from fuseplan._core.contest.records import Report, SubgraphReport
 from fuseplan._core.contest.schedule import Schedule, ScheduleLike, as_schedule
 from fuseplan._core.errors import FuseplanError
 from fuseplan.reference import _legality as rules
-from fuseplan.reference._graph import derive
-from fuseplan.reference._latency import latency
-from fuseplan.reference._subgraph import TiledAction
-from fuseplan.reference._working_set import working_set
+from fuseplan.reference._steps import latency, working_set
+from fuseplan.reference._subgraph import TiledAction, derive
 
 MAX_STEPS = 20_000_000
 

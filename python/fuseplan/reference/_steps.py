@@ -1,9 +1,11 @@
-"""What each step of a tile needs: its jobs, and the slices that it holds.
+"""A subgraph's steps: the jobs and slices that each needs, and so its latency and working set.
 
 Slices and jobs are plain tuples, since a long schedule makes hundreds of millions of them.
 """
 
-from collections.abc import Iterator
+import math
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -139,3 +141,73 @@ def _passes(part: Part, extent: int, native: int) -> float:
     if part.kind in ("row", "col"):
         return 1
     return ceil_div(extent, native) * part.length / extent
+
+
+class Step(NamedTuple):
+    tile: Tile
+    number: int
+    """Its place within the tile, from 0."""
+    loaded: list[Slice]
+    stored: list[Slice]
+    compute_time: float
+    memory_time: float
+
+    def moved(self) -> Counter[int]:
+        """Elements loaded or stored, by tensor id."""
+        elements: Counter[int] = Counter()
+        for piece in self.loaded + self.stored:
+            elements[piece[0]] += size(piece)
+        return elements
+
+
+def steps(sub: TiledAction) -> Iterator[Step]:
+    """Every step of a legal subgraph, in the order in which they run."""
+    bandwidth = sub.hardware.slow_memory_bandwidth
+    whole = whole_inputs(sub)
+    first = True
+    previous_jobs: set[Job] = set()
+    previous_held: set[Slice] = set()
+    for tile in sub.tiles():
+        last = sub.step_count(sub.tile_ops(tile)) - 1
+        for s, (jobs, held) in enumerate(needs_of_steps(sub, tile)):
+            loaded = [piece for piece in held - previous_held if piece[0] not in whole]
+            if first:
+                loaded += ((t, all_of(sub.shape(t)[0]), all_of(sub.shape(t)[1])) for t in whole)
+            stored = []
+            if s == last:
+                stored = [tile_slice(sub, t, tile) for t in sub.live_sinks(tile) if t in sub.stored]
+            # `fsum` gives the same bits in whatever order a set is read.
+            compute = math.fsum([job_cost(sub, job) for job in jobs - previous_jobs])
+            yield Step(
+                tile, s, loaded, stored, compute, sum(map(size, loaded + stored)) / bandwidth
+            )
+            first, previous_jobs, previous_held = False, jobs, held
+
+
+def latency(sub: TiledAction) -> float:
+    return math.fsum(max(step.compute_time, step.memory_time) for step in steps(sub))
+
+
+def working_set(sub: TiledAction) -> Counter[int]:
+    """Elements of room, by tensor id."""
+    whole = whole_inputs(sub)
+    tensors = sub.tensors | sub.resident
+    room = Counter({t: tensors[t].size for t in whole | sub.retained | sub.resident.keys()})
+
+    [(_, held_last)] = deque(needs_of_steps(sub, (0, 0)), maxlen=1)
+    _, held = next(needs_of_steps(sub, (0, 0)))
+    held |= {(t, r, c) for t, r, c in held_last if "k" not in (r.kind, c.kind)}
+    for piece in held:
+        if piece[0] not in whole:
+            room[piece[0]] += size(piece)
+
+    def tile_zero_room(outputs: Iterable[int]) -> Counter[int]:
+        return Counter(
+            {t: size(tile_slice(sub, t, (0, 0))) for t in outputs if t not in sub.retained}
+        )
+
+    ops = sub.tile_ops((0, 0))
+    accumulators = []
+    if sub.step_count(ops) > 1:
+        accumulators = [op.output_tensor_ids[0] for op in ops if op.id in sub.depth]
+    return room + max(tile_zero_room(sub.sinks), tile_zero_room(accumulators), key=Counter.total)

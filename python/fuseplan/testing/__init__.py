@@ -1,8 +1,7 @@
 """Testing another evaluator against this one: a ready-made check, and Hypothesis strategies."""
 
 from fuseplan._core.extras import require as _require
-from fuseplan.testing._check import CheckSummary, Disagreement, check
-from fuseplan.testing._schedule_json import schedule_json
+from fuseplan.testing._check import CheckSummary, Disagreement, check, schedule_json
 
 try:
     from fuseplan.testing._strategies import cases, graphs, schedules

@@ -1,22 +1,25 @@
 """`check`: many cases, one comparison, and a small reproduction of the first difference."""
 
 import random
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
 from fuseplan._core.checks import real_between, whole_between
-from fuseplan._core.contest import Graph, Schedule
+from fuseplan._core.contest import Action, Graph, Schedule, ScheduleError, Traversal
+from fuseplan._core.contest.graph import native_graph
 from fuseplan._core.contest.schedule import ScheduleLike, as_schedule
+from fuseplan._core.contest.tile_lists import tile_lists
 from fuseplan._core.dice import Dice
 from fuseplan._core.errors import FuseplanError, FuseplanWarning
 from fuseplan._core.values import brief
 from fuseplan.testing._answers import Difference, Evaluator, ask
-from fuseplan.testing._measures import Case, is_legal
-from fuseplan.testing._reproduction import reproduction
-from fuseplan.testing._shrink import shrunk
-from fuseplan.testing._trials import trials
+from fuseplan.testing._cases import Case, is_legal, trials
+from fuseplan.testing._shrink import shrunk, sizes
 
 _REL_TOL = 1e-9
 _MOST_SKIPPED_IN_A_ROW = 3000
@@ -101,7 +104,7 @@ def check(
         outcome = ask(evaluator, *case, rel_tol)
         if outcome.difference:
             case, difference = shrunk(case, outcome.difference, difference_on)
-            source = reproduction(evaluator, *case, None if rel_tol == _REL_TOL else rel_tol)
+            source = _reproduction(evaluator, *case, None if rel_tol == _REL_TOL else rel_tol)
             raise Disagreement(difference.message, *case, source) from difference.cause
         compared |= outcome.compared
         legal += outcome.is_legal
@@ -133,3 +136,78 @@ def _as_case(pair: object) -> Case:
     if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], Graph)):
         raise TypeError(f"cases holds {brief(pair)}; it must hold (graph, schedule) pairs")
     return pair[0], as_schedule(pair[1])
+
+
+def _reproduction(
+    evaluator: object, graph: Graph, schedule: Schedule, rel_tol: float | None
+) -> str:
+    """Python source that runs anywhere, and ends by checking the evaluator if it can import it."""
+    name, imports = _import_of(evaluator)
+    tolerance = "" if rel_tol is None else f", rel_tol={rel_tol!r}"
+    call = f"fp.testing.check({name}, cases=[(graph, schedule)]{tolerance})"
+    lines = [
+        "import fuseplan as fp",
+        "",
+        "graph = fp.Graph.from_json({",
+        *(f"    {key!r}: {value!r}," for key, value in graph.to_json().items()),
+        "})",
+        "schedule = fp.Schedule([",
+        *(f"    {_source(action)}," for action in schedule),
+        "])",
+        *([*imports, call] if imports else [f"# Where your evaluator is defined: {call}"]),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _source(action: Action) -> str:
+    arguments = [str(list(action.operation_ids)), f"fp.Config{sizes(action.config)}"]
+    if action.tensors_to_retain:
+        arguments.append(f"tensors_to_retain={list(action.tensors_to_retain)}")
+    if isinstance(order := action.traversal_order, Traversal):
+        arguments.append(f"traversal_order=fp.Traversal.{order.name}")
+    elif order:
+        arguments.append(f"traversal_order={list(order)}")
+    return f"fp.Action({', '.join(arguments)})"
+
+
+def _import_of(evaluator: object) -> tuple[str, list[str]]:
+    """The evaluator's name, and the lines that import it, if any can."""
+    name, home = getattr(evaluator, "__name__", ""), getattr(evaluator, "__module__", "")
+    module = sys.modules.get(home)
+    if getattr(module, name, None) is not evaluator:
+        return "evaluator", []
+    file = getattr(module, "__file__", None)
+    statement = f"from {home} import {name} as evaluator"
+    if home == "__main__":
+        # Importing a script would run it. In a notebook, the source is pasted beside the function.
+        return (name, []) if file else ("evaluator", [statement])
+    if not file:
+        return name, []
+    path = Path(file).resolve()
+    folders = path.parents[home.count(".") + (path.stem == "__init__") :]
+    if not folders or folders[0].is_relative_to(sys.prefix):
+        return "evaluator", [statement]
+    return "evaluator", [f"import sys; sys.path.append({str(folders[0])!r})", statement]
+
+
+def schedule_json(graph: Graph, schedule: ScheduleLike) -> dict[str, Any]:
+    """As `Schedule.to_json`, for a program under test: the schedule need not be legal, and every
+    claimed latency is 0, so that the file does not give the answer away.
+    """
+    native_graph(graph)
+    actions = as_schedule(schedule)
+    return {
+        "subgraphs": [list(action.operation_ids) for action in actions],
+        "granularities": [[a.config.w, a.config.h, a.config.k] for a in actions],
+        "tensors_to_retain": [list(action.tensors_to_retain) for action in actions],
+        "traversal_orders": [_tile_list(graph, action) for action in actions],
+        "subgraph_latencies": [0.0] * len(actions),
+    }
+
+
+def _tile_list(graph: Graph, action: Action) -> list[int] | None:
+    try:
+        return tile_lists(graph, [action])[0]
+    except ScheduleError:
+        # A snake with no grid. The rule that it breaks comes before the one on orders.
+        return None

@@ -1,4 +1,4 @@
-"""Small random graphs."""
+"""Small random graphs: by chance alone, or around a pattern that tests a rule."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,6 +8,8 @@ from fuseplan._core.dice import Dice
 
 Shape = tuple[int, int]
 """Height and width."""
+
+_MOTIF_EXTENT = 7
 
 
 def random_graph(dice: Dice, max_ops: int, max_extent: int) -> Graph:
@@ -102,8 +104,7 @@ class Draft:
             lhs = self.any_input()
             depth = self.shapes[lhs][1]
             rhs = self.input(lambda shape: shape[0] == depth, lambda: (depth, self.any_extent()))
-        output = self.new_tensor((self.shapes[lhs][0], self.shapes[rhs][1]))
-        self.add(OpType.MATMUL, [lhs, rhs], [output])
+        self.matmul(lhs, rhs)
 
     def add_pointwise(self) -> None:
         inputs = [] if self.dice.one_in(16) else [self.any_input()]
@@ -118,7 +119,77 @@ class Draft:
         outputs = [self.new_tensor(own) for _ in range(self.dice.pick((1, 1, 1, 1, 2, 3)))]
         self.add(OpType.POINTWISE, inputs, outputs)
 
+    def matmul(self, lhs: int, rhs: int) -> int:
+        output = self.new_tensor((self.shapes[lhs][0], self.shapes[rhs][1]))
+        self.add(OpType.MATMUL, [lhs, rhs], [output])
+        return output
+
+    def pointwise(self, inputs: list[int], shape: Shape) -> int:
+        output = self.new_tensor(shape)
+        self.add(OpType.POINTWISE, inputs, [output])
+        return output
+
     def add(self, op_type: OpType, inputs: list[int], outputs: list[int]) -> None:
         # Near the time that a tile takes to move, so that some steps wait on each.
         cost = self.dice.between(0, 4 * self.max_extent) * self.dice.pick((1, 0.25, 5))
         self.ops.append(Operation(len(self.ops), op_type, tuple(inputs), tuple(outputs), cost))
+
+
+def motif_graph(dice: Dice) -> Graph:
+    """Built around a pattern that chance alone seldom makes."""
+    draft = Draft(dice, _MOTIF_EXTENT)
+    draft.extents = dice.shuffled(range(2, _MOTIF_EXTENT + 1))[:4]
+    motif = dice.pick((_sum_of_products, _crossed_sinks, _skip_connection, _reshape))
+    motif(draft)
+    if dice.one_in(3):
+        draft.add_any()
+    # A small array forces many tiles. A large one leaves room to keep the prologue rule.
+    if motif is _crossed_sinks:
+        return draft.finished((2, 2))
+    w, h = (dice.pick((2, 3, _MOTIF_EXTENT, _MOTIF_EXTENT)) for _ in range(2))
+    return draft.finished((w, h) if w == _MOTIF_EXTENT else (w, h, _MOTIF_EXTENT))
+
+
+def _sum_of_products(draft: Draft) -> None:
+    """MatMuls of different depth, with prologues, and an epilogue that needs both accumulators."""
+    dice = draft.dice
+    height, width = shape = draft.any_shape()
+
+    def operand(shape: Shape) -> int:
+        tensor = draft.new_tensor(shape)
+        return draft.pointwise([tensor], shape) if dice.one_in(4) else tensor
+
+    terms = [
+        draft.matmul(operand((height, depth)), operand((depth, width)))
+        for depth in draft.extents[:2]
+    ]
+    if dice.one_in(2):
+        terms.append(draft.new_tensor(dice.pick((shape, (1, width), (height, 1)))))
+    draft.pointwise(terms, shape)
+
+
+def _crossed_sinks(draft: Draft) -> None:
+    """A tall sink and a wide one, which leave a corner of the grid empty."""
+    dice = draft.dice
+    short, long, depth = dice.between(3, 4), dice.between(5, _MOTIF_EXTENT), dice.between(1, 2)
+    shared = draft.new_tensor((depth, short))
+    draft.matmul(draft.new_tensor((long, depth)), shared)
+    draft.pointwise([shared, draft.new_tensor((short, 1))], (short, long))
+    if dice.one_in(2):
+        draft.pointwise([shared], (long, short))
+
+
+def _skip_connection(draft: Draft) -> None:
+    """A tensor that is read at once, and again after other work."""
+    height, width = shape = draft.any_shape()
+    skipped = last = draft.pointwise([draft.new_tensor(shape)], shape)
+    for extent in draft.any_extent(), width:
+        last = draft.matmul(last, draft.new_tensor((draft.shapes[last][1], extent)))
+    draft.pointwise([skipped, last], (height, width))
+
+
+def _reshape(draft: Draft) -> None:
+    """An input with as many elements as the output, which is not chained for all that."""
+    height, width = draft.extents[:2]
+    made = draft.pointwise([draft.new_tensor((height, width))], (height, width))
+    draft.pointwise([made], draft.dice.pick(((width, height), (1, width * height))))

@@ -1,6 +1,8 @@
 """The generators as Hypothesis strategies."""
 
 import operator
+from collections.abc import Callable
+from typing import TypeVar
 
 from hypothesis import strategies as st
 
@@ -10,16 +12,13 @@ from fuseplan._core.dice import Dice
 from fuseplan.testing._cases import peak_working_set, random_case, random_schedule
 from fuseplan.testing._graphs import random_graph
 
+_T = TypeVar("_T")
+
 
 def graphs(*, max_ops: int = 6, max_extent: int = 12) -> st.SearchStrategy[Graph]:
     """Valid graphs with their hardware. No tensor axis or native size is above `max_extent`."""
     _check_positive(max_ops=max_ops, max_extent=max_extent)
-
-    @st.composite
-    def graph(draw: st.DrawFn) -> Graph:
-        return random_graph(_dice(draw), max_ops, max_extent)
-
-    return graph()
+    return _drawn(lambda dice: random_graph(dice, max_ops, max_extent))
 
 
 def schedules(graph: Graph, *, legal_only: bool = False) -> st.SearchStrategy[Schedule]:
@@ -30,12 +29,8 @@ def schedules(graph: Graph, *, legal_only: bool = False) -> st.SearchStrategy[Sc
     """
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a Graph, not {type(graph).__name__}; try flatmap(schedules)")
-
-    @st.composite
-    def schedule(draw: st.DrawFn) -> Schedule:
-        return random_schedule(_dice(draw), graph, faults=not legal_only)
-
-    return schedule().filter(lambda drawn: not legal_only or _is_legal(graph, drawn))
+    drawn = _drawn(lambda dice: random_schedule(dice, graph, faults=not legal_only))
+    return drawn.filter(lambda schedule: not legal_only or _is_legal(graph, schedule))
 
 
 def cases(
@@ -43,16 +38,13 @@ def cases(
 ) -> st.SearchStrategy[tuple[Graph, Schedule]]:
     """Pairs of a graph and a schedule. Unless `legal_only`, every rule is broken by some."""
     _check_positive(max_ops=max_ops, max_extent=max_extent)
-
-    @st.composite
-    def case(draw: st.DrawFn) -> tuple[Graph, Schedule]:
-        return random_case(_dice(draw), max_ops, max_extent, faults=not legal_only)
-
-    return case().filter(lambda drawn: not legal_only or _is_legal(*drawn))
+    drawn = _drawn(lambda dice: random_case(dice, max_ops, max_extent, faults=not legal_only))
+    return drawn.filter(lambda case: not legal_only or _is_legal(*case))
 
 
-def _dice(draw: st.DrawFn) -> Dice:
-    return Dice(lambda low, high: draw(st.integers(low, high)) if low < high else low)
+@st.composite
+def _drawn(draw: st.DrawFn, make: Callable[[Dice], _T]) -> _T:
+    return make(Dice(lambda low, high: draw(st.integers(low, high)) if low < high else low))
 
 
 def _is_legal(graph: Graph, schedule: Schedule) -> bool:

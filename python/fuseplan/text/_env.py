@@ -9,8 +9,7 @@ from fuseplan._core.contest.schedule_builder import ScheduleBuilder
 from fuseplan._core.values import brief, brief_fields
 from fuseplan.text import _wording
 from fuseplan.text._command import ActionLike, as_command, format_action
-from fuseplan.text._fixes import Fix, fix_for
-from fuseplan.text._position import Position
+from fuseplan.text._position import Fix, Position, fix_for
 from fuseplan.text._replies import parse_action
 from fuseplan.text._tasks import Task
 

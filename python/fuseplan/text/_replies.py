@@ -10,14 +10,28 @@ from dataclasses import dataclass, field
 
 from fuseplan._core.contest.errors import malformed
 from fuseplan._core.values import brief
-from fuseplan.text._command import EXAMPLE, FORMAT, Command, format_action
-from fuseplan.text._fields import command_of
-from fuseplan.text._markup import plain_answer
+from fuseplan.text._command import EXAMPLE, FORMAT, Command, command_of, format_action
 
 LONGEST_REPLY = 2**20
 MOST_STATEMENTS = 1024
 # How many characters beside a statement say what part it plays in the reply.
 _NEAR = 60
+
+_PLAIN_FORMS = {
+    "\u2018\u2019": "'",
+    "\u201c\u201d": '"',
+    "\u2010\u2011\u2013\u2212": "-",
+    "\u3001": ",",
+    "\xd7": "x",
+    "\u2026": "...",
+    "`$\\": " ",
+    "\xad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff": "",
+}
+_PLAIN = {ord(mark): plain for marks, plain in _PLAIN_FORMS.items() for mark in marks}
+_PLAIN |= {full_width: chr(full_width - 0xFEE0) for full_width in range(0xFF01, 0xFF5F)}
+# A star between digits multiplies; any other is emphasis.
+_BLANKS = re.compile(r"(?:[^\S\n]|(?<![0-9])\*|\*(?![0-9]))+")
+_THOUGHT_TAG = re.compile(r"(?i)<(/?)(?:think|thinking|reasoning)>")
 
 _SPELLINGS = {
     "ops": "ops op op_ids operations operation_ids",
@@ -86,7 +100,7 @@ def parse_action(text: str) -> Command:
         raise TypeError(f"expected the reply as a str, not {type(text).__name__}")
     if len(text) > LONGEST_REPLY:
         raise malformed(f"the reply is too long; the limit is {LONGEST_REPLY:,} characters")
-    text = plain_answer(text)
+    text = _plain_answer(text)
     statements = _statements(text)
     first, *others = _contenders(text, [each for each in statements if "ops" in each.fields])
     command = _command(text, first)
@@ -203,3 +217,21 @@ def _meaning(command: Command) -> dict[str, object]:
         "retain": set(command.tensors_to_retain),
         "order": command.traversal_order,
     }
+
+
+def _plain_answer(reply: str) -> str:
+    """Without typography, Markdown or reasoning. Its only blanks are single spaces and newlines."""
+    lines = "\n".join(reply.replace("\\_", "_").splitlines())
+    return _without_thoughts(_BLANKS.sub(" ", lines.translate(_PLAIN)))
+
+
+def _without_thoughts(text: str) -> str:
+    """A chat template may have opened the first thought, so a closing tag alone ends one too."""
+    kept, at, is_thinking = [], 0, False
+    for tag in _THOUGHT_TAG.finditer(text):
+        if not is_thinking and not tag[1]:
+            kept.append(text[at : tag.start()])
+        at, is_thinking = tag.end(), not tag[1]
+    if is_thinking:
+        raise malformed("the reply ends inside its reasoning, before any action; keep it shorter")
+    return "\n".join([*kept, text[at:]])

@@ -6,8 +6,7 @@ from fuseplan._core.contest import Graph, ScheduleError
 from fuseplan._core.wording import by, counted
 from fuseplan._report.text import id_list, number
 from fuseplan.text._command import EXAMPLE, FORMAT, bracketed, format_action
-from fuseplan.text._fixes import Fix
-from fuseplan.text._position import Position
+from fuseplan.text._position import Fix, Position
 from fuseplan.text._tasks import Task
 
 RULES = f"""\

@@ -4,11 +4,11 @@ import json
 from itertools import pairwise
 
 import pytest
+from fuseplan.reference._latency import steps
 
 import fuseplan as fp
 from contest.explain.schedules import chain, legal_cases, unfused
 from fuseplan._native import schedule_spans
-from fuseplan.reference._latency import steps
 from fuseplan.reference._schedule import legal_subgraphs
 from support import fused_schedule, two_matmuls
 

@@ -19,8 +19,7 @@ from contest.simulators import (
     verdict,
     with_residents,
 )
-from fuseplan.reference._graph import derive
-from fuseplan.reference._subgraph import TiledAction
+from fuseplan.reference._subgraph import TiledAction, derive
 from fuseplan.testing import cases, graphs
 from fuseplan.testing._cases import random_case, random_schedule
 from fuseplan.testing._graphs import renumbered

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import fuseplan as fp
-from fuseplan.reference._latency import latency
+from fuseplan.reference._steps import latency, working_set
 from fuseplan.reference._subgraph import TiledAction
-from fuseplan.reference._working_set import working_set
 from fuseplan.testing import cases
 
 pytestmark = pytest.mark.invariants

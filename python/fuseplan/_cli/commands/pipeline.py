@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -12,8 +13,8 @@ from fuseplan._cli.output import DONE, print_json
 from fuseplan._core.contest import Graph
 from fuseplan._core.errors import FuseplanWarning
 from fuseplan._report.text import number, table
-from fuseplan.pipeline._checks import not_negative
 from fuseplan.pipeline._monte_carlo import DISTRIBUTIONS, STATISTICS
+from fuseplan.pipeline._ops import not_negative
 from fuseplan.pipeline._plan import SCHEDULES
 from fuseplan.pipeline._stages import BACKWARD_RATIO, ITERATIONS_PER_OP, WEIGHT_SHARE, checked_rates
 
@@ -21,6 +22,7 @@ _SHAPE = ("stages", "microbatches", "schedule")
 _INTERLEAVING = ("chunks", "round_size")
 _TIMES = ("forward", "backward", "weight")
 _RATES = ("link_bandwidth", "backward_ratio", "weight_share")
+_OF_BACKWARD = ("backward", "weight", "backward_ratio", "weight_share")
 _LIMITS = ("time_limit", "iterations")
 _DRAWS = ("relative_std", "distribution", "minimum")
 
@@ -83,7 +85,12 @@ def run(args: argparse.Namespace) -> int:
         plan = pl.generate(args.schedule, args.stages, args.microbatches, **rounds)
     else:
         plan = pl.Plan.from_json_file(args.plan)
-    overrides = dict(args.override or ())
+    if not _has_backward(plan):
+        _refuse(args, _OF_BACKWARD, "does not go with a plan that has only forward ops")
+    overrides: dict[pl.Op, float] = {}
+    for op, time in args.override or ():
+        if overrides.setdefault(op, time) != time:
+            raise pl.PipelineError(f"--override gives {op} two times")
     draws = _given(args, *_DRAWS, "seed", "threads")
 
     solved = None
@@ -126,6 +133,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _times(text: str) -> list[float]:
+    if re.search(r"\d,0\d", text):
+        raise argparse.ArgumentTypeError("commas separate times, so write 50000, not 50,000")
     try:
         return [float(part) for part in text.split(",")]
     except ValueError:
@@ -144,31 +153,36 @@ def _given(args: argparse.Namespace, *keys: str) -> dict[str, Any]:
     return {key: getattr(args, key) for key in keys if getattr(args, key) is not None}
 
 
-def _check_options(args: argparse.Namespace) -> None:
+def _refuse(args: argparse.Namespace, keys: tuple[str, ...], why: str) -> None:
     """An option that would do nothing is an error, since the result would not be what was meant."""
+    for key in _given(args, *keys):
+        raise pl.PipelineError(f"--{key.replace('_', '-')} {why}")
 
-    def refuse(keys: tuple[str, ...], why: str) -> None:
-        for key in _given(args, *keys):
-            raise pl.PipelineError(f"--{key.replace('_', '-')} {why}")
 
+def _has_backward(plan: pl.Plan) -> bool:
+    return plan.op_count > plan.rank_count * plan.chunks * plan.microbatches
+
+
+def _check_options(args: argparse.Namespace) -> None:
     if args.plan is not None:
-        refuse((*_SHAPE, *_INTERLEAVING), "does not go with --plan, whose file decides it")
+        _refuse(args, (*_SHAPE, *_INTERLEAVING), "does not go with --plan, whose file decides it")
     elif missing := [f"--{key}" for key in _SHAPE if getattr(args, key) is None]:
         raise pl.PipelineError(f"give {' and '.join(missing)}, or your own plan with --plan")
     if args.problem is not None:
         why = "does not go with a PROBLEM, which gives the times"
-        refuse((*_TIMES, "transfer"), f"{why}; see --backward-ratio and --link-bandwidth")
+        _refuse(args, (*_TIMES, "transfer"), f"{why}; see --backward-ratio and --link-bandwidth")
     else:
-        refuse((*_RATES, *_LIMITS), "needs a PROBLEM")
+        _refuse(args, (*_RATES, *_LIMITS), "needs a PROBLEM")
     if args.trials is None:
-        refuse(_DRAWS, "needs --trials")
+        _refuse(args, _DRAWS, "needs --trials")
+        if args.problem is None:
+            _refuse(args, ("seed",), "needs --trials or a PROBLEM")
     elif args.relative_std is None:
         warnings.warn("without --relative-std, all trials are equal", FuseplanWarning, stacklevel=1)
 
 
 def _stated_durations(args: argparse.Namespace, plan: pl.Plan) -> pl.Durations:
-    is_forward_only = plan.op_count == plan.rank_count * plan.chunks * plan.microbatches
-    if args.forward is None or (args.backward is None and not is_forward_only):
+    if args.forward is None or (args.backward is None and _has_backward(plan)):
         raise pl.PipelineError("give a PROBLEM, or the times with --forward and --backward")
 
     def by_stage(key: str) -> list[float]:

@@ -48,9 +48,6 @@ class MappingError(FuseplanError):
         place = "" if self.kernel is None else f" in kernel {self.kernel}"
         return f"{self.code}{place}: {self.detail}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.code, self.detail, self.kernel), self.__dict__
-
 
 class NoMappingError(FuseplanError):
     """No legal mapping was found.

@@ -1,9 +1,8 @@
 """Problems and schedules, and their files."""
 
 from fuseplan._core.contest.errors import ScheduleError
-from fuseplan._core.contest.graph import Graph, Subgraph
-from fuseplan._core.contest.graph import native_graph as native_graph
-from fuseplan._core.contest.problem_format import LABEL_KEYS as LABEL_KEYS
+from fuseplan._core.contest.graph import Graph, Subgraph, native_graph
+from fuseplan._core.contest.problem_format import LABEL_KEYS
 from fuseplan._core.contest.records import (
     Action,
     BatchResult,
@@ -21,11 +20,10 @@ from fuseplan._core.contest.records import (
     TensorRole,
     Traversal,
 )
-from fuseplan._core.contest.schedule import Schedule
-from fuseplan._core.contest.schedule import ScheduleLike as ScheduleLike
-from fuseplan._core.contest.schedule import as_schedule as as_schedule
+from fuseplan._core.contest.schedule import Schedule, ScheduleLike, as_schedule
 
 __all__ = [
+    "LABEL_KEYS",
     "Action",
     "BatchResult",
     "Best",
@@ -37,6 +35,7 @@ __all__ = [
     "Report",
     "Schedule",
     "ScheduleError",
+    "ScheduleLike",
     "ScheduleState",
     "Status",
     "Subgraph",
@@ -45,4 +44,6 @@ __all__ = [
     "Tensor",
     "TensorRole",
     "Traversal",
+    "as_schedule",
+    "native_graph",
 ]

@@ -1,13 +1,15 @@
 """`Graph`, an immutable problem that is held in Rust, and its `Subgraph`s."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fuseplan._core.checks import index_below, whole_number
+from fuseplan._core.checks import as_list, index_below, int64_array, thread_request, whole_number
+from fuseplan._core.contest.errors import malformed
 from fuseplan._core.contest.problem_format import (
     HARDWARE_KEYS,
     FlatProblem,
@@ -15,14 +17,31 @@ from fuseplan._core.contest.problem_format import (
     read_problem,
     write_problem,
 )
-from fuseplan._core.contest.records import HardwareSpec, Ids, Operation, OpType, Tensor, as_ids
-from fuseplan._core.contest.subgraph import SubgraphPricing
-from fuseplan._core.errors import ProblemError
+from fuseplan._core.contest.records import (
+    BatchResult,
+    Best,
+    Config,
+    ConfigLike,
+    HardwareSpec,
+    Ids,
+    Operation,
+    OpType,
+    SubgraphReport,
+    Tensor,
+    TensorRole,
+    Traversal,
+    TraversalLike,
+    as_ids,
+    as_order,
+)
+from fuseplan._core.errors import FuseplanError, ProblemError
 from fuseplan._core.files import StrPath, read_json_as
 from fuseplan._core.values import FrozenDict, Immutable, brief
 from fuseplan._native import NativeGraph, NativeSubgraph
 
 _Numbered = TypeVar("_Numbered", Tensor, Operation)
+
+Configs = NDArray[Any] | Iterable[ConfigLike]
 
 
 class Graph(Immutable):
@@ -194,13 +213,14 @@ class Graph(Immutable):
         return f"<Graph: {self.op_count:,} ops, {self.tensor_count:,} tensors>"
 
 
-class Subgraph(SubgraphPricing):
+class Subgraph(Immutable):
     """What `Graph.subgraph` returns. Its boundary inputs are taken to be available."""
 
     graph: Graph
     operation_ids: tuple[int, ...]
     resident: tuple[int, ...]
     retain: tuple[int, ...]
+    _native: NativeSubgraph
 
     def __init__(self, graph: Graph, ops: Ids, resident: Ids = (), retain: Ids = ()) -> None:
         ids = as_ids(ops, "ops"), as_ids(resident, "resident"), as_ids(retain, "retain")
@@ -211,6 +231,49 @@ class Subgraph(SubgraphPricing):
             retain=ids[2],
             _native=NativeSubgraph(graph._native, *ids),
         )
+
+    def evaluate(self, config: ConfigLike, traversal: TraversalLike = None) -> SubgraphReport:
+        """The latency and working set, or a `ScheduleError` that gives the rule and the numbers."""
+        return self._native.evaluate(config, traversal)
+
+    def evaluate_configs(
+        self,
+        configs: Configs,
+        traversal: Traversal | str | None = Traversal.RASTER,
+        threads: int | None = None,
+    ) -> BatchResult:
+        """Prices each row `[w, h, k]` of an `(n, 3)` array of whole numbers.
+
+        An illegal row gets a status and does not raise. `threads=None` uses all cores on a large
+        batch; the result does not depend on it.
+        """
+        order = as_order(traversal, "traversal")
+        if isinstance(order, tuple):
+            raise FuseplanError("a batch needs a named Traversal: a tile list fits only one grid")
+        rows = config_rows(configs)
+        return BatchResult(*self._native.evaluate_configs(rows, order, thread_request(threads)))
+
+    def best(self) -> Best | None:
+        """The cheapest legal config and named order, or None. Ties go to fewer steps."""
+        found = self._native.best()
+        return None if found is None else Best(*found)
+
+    @cached_property
+    def least_capacity(self) -> int | None:
+        """The least fast memory at which some config is legal, whatever the hardware has.
+
+        It is None if the prologue rule allows no config, which no capacity mends.
+        """
+        return self._native.least_capacity()
+
+    def grid(self, config: ConfigLike) -> tuple[int, int]:
+        """The rows and columns of tiles. Tile `(i, j)` has the number `i * columns + j`."""
+        return self._native.grid(config)
+
+    @cached_property
+    def roles(self) -> Mapping[int, TensorRole]:
+        """The role of each tensor that the ops touch. A sink is a `BOUNDARY_OUTPUT`."""
+        return FrozenDict((id, TensorRole(role)) for id, role in sorted(self._native.roles()))
 
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
         return type(self), (self.graph, self.operation_ids, self.resident, self.retain)
@@ -256,3 +319,14 @@ def _by_id(items: Iterable[_Numbered], kind: type[_Numbered], key: str) -> list[
         return [by_id[id] for id in range(len(by_id))]
     except KeyError as gap:
         raise ProblemError(f"{key} has no id {gap}; ids must run from 0 with no gaps") from None
+
+
+def config_rows(configs: Configs) -> NDArray[np.int64]:
+    """Configs as an `(n, 3)` array."""
+    if isinstance(configs, list | tuple | Iterator):
+        listed = as_list(configs, "configs", malformed)
+        configs = [(c.w, c.h, c.k) if isinstance(c, Config) else c for c in listed]
+    rows = int64_array(configs, "configs", malformed)
+    if rows.shape != (0,) and rows.shape[1:] != (3,):
+        raise malformed(f"configs has the shape {rows.shape}; it must be (n, 3), a row [w, h, k]")
+    return rows.reshape(-1, 3)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,7 +18,10 @@ from fuseplan._core.contest.records import (
     as_ids,
 )
 from fuseplan._core.contest.schedule import Schedule
+from fuseplan._core.values import Forkable
 from fuseplan._native import NativeBuilder
+
+MAX_BREADTH = 2**20
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False, eq=False)
@@ -59,17 +61,14 @@ class Candidate(Action):
     __hash__ = Action.__hash__
 
 
-MAX_BREADTH = 2**20
-
-
-class ScheduleBuilder:
+class ScheduleBuilder(Forkable):
     """A schedule under construction. Every action that it holds is legal where it stands.
 
     A builder pickles and copies with its history, so a copy can undo as far as the original. Give
     each thread its own clone.
     """
 
-    __slots__ = ("__weakref__", "_graph", "_native")
+    __slots__ = ("_graph", "_native")
 
     def __init__(self, graph: Graph) -> None:
         self._native = NativeBuilder(native_graph(graph))
@@ -111,7 +110,7 @@ class ScheduleBuilder:
         twin._native = self._native.clone()
         twin._graph = self._graph
         if type(self) is not ScheduleBuilder:
-            _set_attributes(twin, _own_attributes(self))
+            twin._added().update(self._added())
         return twin
 
     def candidates(
@@ -217,21 +216,13 @@ class ScheduleBuilder:
         """
         return self._native.frontier_key()
 
-    def __copy__(self) -> "ScheduleBuilder":
-        return self.clone()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "ScheduleBuilder":
-        twin = memo[id(self)] = self.clone()
-        _set_attributes(twin, deepcopy(_own_attributes(self), memo))
-        return twin
-
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._graph, self.schedule, _own_attributes(self)
+        return self._graph, self.schedule, self._added()
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         graph, schedule, attributes = state
         ScheduleBuilder.__init__(self, graph)
-        _set_attributes(self, attributes)
+        self._added().update(attributes)
         for action in schedule:
             self._native.apply(action)
 
@@ -241,16 +232,6 @@ class ScheduleBuilder:
             f"<ScheduleBuilder: {self.step_count:,} steps, {progress}, "
             f"latency {self.total_latency:g}>"
         )
-
-
-def _own_attributes(builder: ScheduleBuilder) -> dict[str, Any]:
-    """Those that a subclass has added, as a search's node class does."""
-    return getattr(builder, "__dict__", {})
-
-
-def _set_attributes(builder: ScheduleBuilder, attributes: dict[str, Any]) -> None:
-    if attributes:
-        vars(builder).update(attributes)
 
 
 def checked_breadth(value: int, name: str) -> int:

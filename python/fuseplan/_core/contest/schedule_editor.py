@@ -3,7 +3,6 @@
 import operator
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from copy import deepcopy
 from typing import Any, Literal, overload
 
 from fuseplan._core.checks import whole_between
@@ -12,7 +11,10 @@ from fuseplan._core.contest.graph import Graph, native_graph
 from fuseplan._core.contest.records import Action, as_ids
 from fuseplan._core.contest.schedule import Schedule, ScheduleLike, as_schedule
 from fuseplan._core.contest.solve import unfused_schedule
+from fuseplan._core.values import Forkable
 from fuseplan._native import NativeEditor
+
+Lost = Literal["refuse", "recompute", "retain"]
 
 
 class SubgraphIds(Sequence[int]):
@@ -54,10 +56,7 @@ class SubgraphIds(Sequence[int]):
         return f"<ids of {len(self):,} subgraphs>"
 
 
-Lost = Literal["refuse", "recompute", "retain"]
-
-
-class ScheduleEditor:
+class ScheduleEditor(Forkable):
     """A whole schedule that is always legal. It starts as `schedule`, or else unfused.
 
     An edit returns the change in latency, or None if it is refused: then nothing has changed, and
@@ -74,7 +73,7 @@ class ScheduleEditor:
     each thread its own clone.
     """
 
-    __slots__ = ("__weakref__", "_graph", "_native", "_options")
+    __slots__ = ("_graph", "_native", "_options")
 
     def __init__(
         self,
@@ -217,31 +216,18 @@ class ScheduleEditor:
         twin = object.__new__(type(self))
         twin._graph, twin._options = self._graph, self._options
         twin._native = self._native.clone()
-        _attributes(twin).update(_attributes(self))
-        return twin
-
-    def __copy__(self) -> "ScheduleEditor":
-        return self.clone()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "ScheduleEditor":
-        twin = memo[id(self)] = self.clone()
-        _attributes(twin).update(deepcopy(_attributes(self), memo))
+        twin._added().update(self._added())
         return twin
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._graph, self.schedule, self._options, self._native.names(), _attributes(self)
+        return self._graph, self.schedule, self._options, self._native.names(), self._added()
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         graph, schedule, (max_undo, exact), names, attributes = state
         ScheduleEditor.__init__(self, graph, schedule, max_undo=max_undo, exact=exact)
         self._native.rename(*names)
-        _attributes(self).update(attributes)
+        self._added().update(attributes)
 
     def __repr__(self) -> str:
         count = self._native.count
         return f"<ScheduleEditor: {count:,} subgraphs, latency {self.total_latency:g}>"
-
-
-def _attributes(editor: ScheduleEditor) -> dict[str, Any]:
-    """Those that a subclass has added."""
-    return getattr(editor, "__dict__", {})
