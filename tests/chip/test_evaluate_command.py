@@ -17,7 +17,7 @@ def test_a_legal_mapping_gets_a_row_for_each_kernel(evaluated):
     run, cost = evaluated(mapping.to_json()), fc.evaluate(mapping)
     assert (run.status, run.stderr) == (0, "")
     assert run.stdout.splitlines()[2].split()[:4] == ["1", "S,", "P,", "O"]
-    assert f"legal: latency {cost.latency_us:,.1f} µs, energy " in run.stdout
+    assert f"legal: latency {cost.latency_us:.4g} µs, energy " in run.stdout
     assert f"{cost.dram_bytes:,} DRAM bytes, peak 792,320 of 2,097,152 bytes" in run.stdout
 
 

@@ -14,9 +14,10 @@ from hypothesis import given, settings
 import fuseplan as fp
 import fuseplan.chip as fc
 from chip.explained import EDGE, chain, decoder, one_by_one, workload_of
-from fuseplan._report.chip.render import trace as tracing
-from fuseplan._report.chip.render.nest import short_names
-from fuseplan._report.chip.render.units import amount, joules, room
+from fuseplan._report.chip import timeline
+from fuseplan._report.chip.nest import short_names
+from fuseplan._report.chip.wording import amount, joules, room
+from fuseplan._report.text import duration
 from fuseplan.chip import testing
 
 HOSTILE = "</pre><script>alert(1)</script>\x1b[2J\n\"'&é\ud800"
@@ -45,6 +46,11 @@ def tracks_of(explanation):
     return {name: [x for x in spans if x["tid"] == tid] for tid, name in names.items()}
 
 
+def micros(text):
+    value, unit = text.split()
+    return float(value) * {"ns": 1e-3, "µs": 1, "ms": 1e3}[unit]
+
+
 def product(weight="w"):
     builder = fc.WorkloadBuilder()
     builder.input("x", (256, 128))
@@ -63,9 +69,9 @@ def test_the_figures_of_one_product():
     assert explanation.binds == "dram"
     assert explanation.lower_bound_us == fc.lower_bound(explanation.mapping.workload, EDGE)
     assert str(explanation).splitlines()[:4] == [
-        "Latency            2.45 µs (in 1 kernel)",
-        "Lower bound        2.14 µs (the latency is 1.15 times that)",
-        "Array utilisation  10% (4.19 MMAC)",
+        "Latency            2.454 µs (in 1 kernel)",
+        "Lower bound        2.138 µs (the latency is 1.15 times that)",
+        "Array utilisation  10% (3.42 TOPS of 32.8 TOPS; 4.19 MMAC)",
         "Bound by           DRAM (DRAM 100% of the time)",
     ]
 
@@ -76,6 +82,11 @@ def test_the_figures_of_one_product():
         ({"array": (4, 4)}, None, "arrays"),
         ({}, "vector", "vector"),
         ({"kernel_overhead_cycles": 1e6}, None, "overhead"),
+        ({"transfer_overhead_cycles": 1000}, None, "transfer_overhead"),
+        # The DMA engine takes longer than the start, but neither its bytes nor its waits do.
+        ({"transfer_overhead_cycles": 400, "kernel_overhead_cycles": 2000}, None, "overhead"),
+        # The arrays take longer than the bytes, but it is the DMA engine that they wait for.
+        ({"transfer_overhead_cycles": 500, "matrix_efficiency": 0.125}, None, "dram"),
     ],
 )
 def test_what_binds(changes, unit, binds):
@@ -111,6 +122,10 @@ def assert_adds_up(explanation):
         assert kernel.cost == own
         assert kernel.held_bytes <= own.peak_scratchpad_bytes
         assert 0 <= kernel.array_utilisation <= 1
+        assert sum(kernel.op_us.values()) == pytest.approx(own.latency_us)
+        assert kernel.op_us[kernel.name] == max(kernel.op_us.values())
+        for kind, size in kernel.traffic.items():
+            assert sum(x[kind] for x in kernel.op_traffic.values()) == pytest.approx(size)
     for spans in tracks_of(explanation).values():
         assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(spans))
         assert all(x["ts"] + x["dur"] <= cost.latency_us + 1e-3 for x in spans)
@@ -142,7 +157,7 @@ def test_equal_layers_fold_into_one_row():
     assert len(rows) < len(explanation.kernels)
     assert any(row[1].startswith("layers.*.mlp.") for row in rows)
     assert sum(int(row[3]) for row in rows) == len(explanation.kernels)
-    total = sum(int(row[3]) * float(row[4]) for row in rows)
+    total = sum(int(row[3]) * micros(row[4]) for row in rows)
     assert total == pytest.approx(explanation.cost.latency_us, rel=0.01)
 
 
@@ -156,7 +171,7 @@ def test_kernels_fold_only_with_like_names_and_costs():
             x = builder.op(f"{name!r}[m] = relu({x!r}[m])", layer=name, bits=width)
     explanation = fc.explain(one_by_one(builder.build()))
     assert [kernel.same_as for kernel in explanation.kernels] == [0, 1, 0, 1, 0, 1, 0, 7]
-    assert re.search(r"^block\.\* +2 +3 .*\nblock\.3 +2 +1 ", str(explanation), re.MULTILINE)
+    assert re.search(r"^block\.\* +4 ", str(explanation), re.MULTILINE)
 
 
 def test_a_loop_nest_has_short_names():
@@ -186,6 +201,9 @@ def test_units():
     assert [amount(x) for x in (0, 999, 1000, 999_600)] == ["0 B", "999 B", "1 kB", "1 MB"]
     assert [room(x) for x in (2**21, 1536)] == ["2 MiB", "1.5 KiB"]
     assert [joules(x) for x in (0.5, 2500, 3e6)] == ["500 nJ", "2.5 mJ", "3 J"]
+    times = 0, 0.00011, 0.789, 999.99, 253_329.2, 9.8e6, 2.5e10
+    expected = ["0 ns", "0.11 ns", "789 ns", "1 ms", "253.3 ms", "9.8 s", "25,000 s"]
+    assert list(map(duration, times)) == expected
 
 
 def test_a_chip_without_energies_reports_none():
@@ -256,7 +274,7 @@ def test_a_kernel_of_many_tiles_is_traced_by_its_busy_times():
 
 
 def test_many_kernels_make_a_bounded_page_and_trace(monkeypatch):
-    monkeypatch.setattr(tracing, "MOST_STRETCHES", 50)
+    monkeypatch.setattr(timeline, "MOST_TRACED", 50)
     sizes = {f"x{at}": (at + 1,) for at in range(700)}
     workload = workload_of(sizes, *(f"y{x}[m] = relu({x}[m])" for x in sizes))
     explanation = fc.explain(one_by_one(workload))
@@ -271,7 +289,7 @@ def test_many_kernels_make_a_bounded_page_and_trace(monkeypatch):
 
 
 def test_events_past_the_limit_become_busy_times(monkeypatch):
-    monkeypatch.setattr(tracing, "MOST_EVENTS", 7)
+    monkeypatch.setattr(timeline, "MOST_EVENTS", 7)
     spans = tracks_of(fc.explain(one_by_one(chain(4))))["vector unit"]
     assert [x["cat"] for x in spans] == ["event", "event", "summary", "summary"]
 

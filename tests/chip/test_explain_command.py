@@ -83,6 +83,6 @@ def test_map_opens_like_the_report_and_writes_its_files(mapping, tmp_path):
     assert run.stdout.startswith(str(explanation).split("\n\n")[0])
     assert (tmp_path / "a").read_text("utf-8") == explanation.to_html(title="workload.json")
     assert json.loads((tmp_path / "b").read_text()) == explanation.to_trace()
-    assert "Least traffic      16,384.0 bytes" in run_cli(*command, "--objective", "traffic").stdout
+    assert "Least traffic      16,384 bytes" in run_cli(*command, "--objective", "traffic").stdout
     for taken in workload, tmp_path / "out.json", mapping:
         assert "the same file" in run_cli(*command, "--initial", mapping, "--html", taken).stderr

@@ -115,6 +115,7 @@ def test_the_boundaries_of_a_mapped_decoder():
         assert_is_true(fc.why_not_fused(mapping, before.ops[-1], after.ops[0]), mapping)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(testing.mappings())
 def test_any_verdict_is_true(mapping):

@@ -1,1 +1,1 @@
-"""What any model's reports are made of: wording, tables, page parts and traces."""
+"""Reports. Each explainer yields `blocks`, which `text`, `page` and `trace` render."""

@@ -1,8 +1,10 @@
 """HTML and SVG elements. Any text that is not `Markup` already is escaped."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from html import escape
+
+WIDTH = 1120
+"""Of the page, in pixels."""
 
 
 class Markup(str):
@@ -46,8 +48,16 @@ def label(x: float, y: float, text: Content, kind: str | None = None) -> Markup:
     return tag("text", text, x=x, y=y, kind=kind)
 
 
+def path(steps: str, kind: str, *content: Content) -> Markup:
+    return tag("path", content, d=steps, kind=kind)
+
+
 def tooltip(*lines: str) -> Markup:
     return tag("title", "\n".join(lines))
+
+
+def link(anchor: str | None, *content: Content) -> Markup:
+    return tag("a", content, href=anchor and f"#{anchor}")
 
 
 def picture(width: float, height: float, about: str, *content: Content) -> Markup:
@@ -58,21 +68,3 @@ def picture(width: float, height: float, about: str, *content: Content) -> Marku
         "aria-label": about,
     }
     return tag("div", tag("svg", content, **attributes), kind="scroll")
-
-
-def legend(keys: dict[str, str]) -> Markup:
-    """`keys` maps a class to what it means."""
-    return tag(
-        "p", (tag("span", tag("i", kind=kind), text) for kind, text in keys.items()), kind="legend"
-    )
-
-
-def time_ticks(total: float, x: Callable[[float], float], y: int, width: float) -> Iterator[Markup]:
-    """Round times from 0 to `total`, under an axis at the height `y`."""
-    unit = 10.0 ** math.floor(math.log10(total) - 1)
-    step = next(unit * factor for factor in (1, 2, 5, 10, 20) if total / (unit * factor) <= 9)
-    for time in (step * count for count in range(int(total / step) + 1)):
-        if x(time) < width - 30:
-            yield tag("path", d=f"M{x(time):.1f} {y}v4", kind="wire")
-            text = f"{time:,.0f}" if step >= 1 and total < 1e12 else f"{time:.3g}"
-            yield label(x(time), y + 17, text, "middle faint")

@@ -1,28 +1,45 @@
-"""One HTML page with no scripts and nothing to fetch, and the parts that every report has."""
+"""Blocks as one HTML page, with no scripts and nothing to fetch."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator
 from importlib.resources import files
 
 from fuseplan._core.wording import shown
-from fuseplan._report.markup import Content, Markup, joined, tag
-from fuseplan._report.tables import Table
+from fuseplan._report import blocks as b
+from fuseplan._report.markup import (
+    WIDTH,
+    Content,
+    Markup,
+    label,
+    link,
+    path,
+    picture,
+    rect,
+    tag,
+    tooltip,
+)
+from fuseplan._report.text import cell_text
 
-WIDTH = 1120
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
     "style-src 'unsafe-inline'\">"
 )
+_CARDS_IN_ROW, _LETTER = 4, 7
+# A timeline has the stretches on top, then the tracks, then the memory down to the axis.
+_LEFT, _BAND, _TRACKS, _MEMORY, _AXIS = 108, 22, 28, 140, 210
+
+_Scale = Callable[[float], float]
 
 
-def document(title: str, sections: Content, framed: bool = False) -> str:
+def as_page(blocks: Iterable[b.Block], title: str, framed: bool = False) -> str:
     """A `framed` page is for a notebook, whose styles must not mix with its own."""
     title = shown(title, 200)
     style = Markup(files(__package__).joinpath("style.css").read_text(encoding="utf-8"))
     # Without a base of its own, a link within the frame would load the notebook into it.
     meta = Markup(_HEAD + '<base href="about:srcdoc">' * framed)
     head = tag("head", meta, tag("title", title), tag("style", style))
-    root = tag("html", head, tag("body", tag("h1", title), sections), lang="en")
+    root = tag("html", head, tag("body", tag("h1", title), map(_block, blocks)), lang="en")
     source = f"<!DOCTYPE html>\n{root}\n"
     size = "width: 100%; height: 720px; border: 1px solid #ccc; resize: vertical"
     return (
@@ -30,34 +47,130 @@ def document(title: str, sections: Content, framed: bool = False) -> str:
     )
 
 
-def cards(figures: Iterable[tuple[str, str, str]]) -> Markup:
-    """The headline figures: each a name, a value and a remark."""
-    parts = (tag("div", tag("span", a), tag("b", b), tag("span", c)) for a, b, c in figures)
-    return tag("div", parts, kind="figures")
+def _block(block: b.Block) -> Content:
+    match block:
+        case b.Figures(figures):
+            cards = [tag("div", map(tag, ("span", "b", "span"), figure)) for figure in figures]
+            starts = range(0, len(cards), _CARDS_IN_ROW)
+            return [tag("div", cards[at : at + _CARDS_IN_ROW], kind="figures") for at in starts]
+        case b.Heading(text, legend, note, anchor, skip):
+            keys = (tag("span", tag("i", kind=kind), words) for kind, words in legend.items())
+            past = tag("a", f"skip to the {skip}", href=f"#{skip}", kind="skip") if skip else ""
+            header = tag("header", tag("h2", text), past, tag("p", keys, kind="legend"), id=anchor)
+            return header, _paragraph(note, "note")
+        case b.Text(lines, kind):
+            return _paragraph(" ".join(filter(None, lines)), kind)
+        case b.Code(text):
+            return tag("pre", text)
+        case b.Bar(segments, kind, about):
+            return tag("span", map(_segment, segments), kind=f"bar {kind}", title=about)
+        case b.Table():
+            return _table(block) if block.rows else ""
+        case b.Tables(tables):
+            titled = (
+                tag("div", tag("h3", x), _table(own)) for x, own in tables.items() if own.rows
+            )
+            return tag("div", titled, kind="beside")
+        case b.Drawing(svg):
+            return svg
+        case b.Section(noun, number, name, remark, blocks, is_open):
+            summary = tag("b", f"#{number}"), f" {name} ", tag("span", remark, kind="note")
+            # A browser opens the section when a link leads inside it.
+            body = tag("div", map(_block, blocks), id=b.anchor(noun, number))
+            return tag("details", tag("summary", summary), body, open="" if is_open else None)
+        case b.Timeline():
+            return picture(WIDTH, _AXIS + 22, "busy units and memory over time", _timeline(block))
 
 
-def heading(text: str, *beside: Content) -> Markup:
-    return tag("header", tag("h2", text), beside)
+def _paragraph(text: str, kind: str | None) -> str:
+    return text and tag("p", text, kind=kind)
 
 
-def note(text: str) -> Markup:
-    return tag("p", text, kind="note") if text else Markup()
+def _segment(segment: b.Segment) -> Markup:
+    kind, share, name, about = segment
+    fits = share * WIDTH > _LETTER * len(name) + 8
+    return tag("i", name * fits, kind=kind, style=f"width:{share:.2%}", title=about)
 
 
-def html_table(table: Table, rows: Sequence[Sequence[Content]] | None = None) -> Markup:
-    """`rows` stand in for the table's own, where they hold markup."""
-    kinds = ["left" if header in table.left else None for header in table.headers]
+def _table(table: b.Table) -> Content:
+    kinds = ["left" if header in table.left else None for header in table.rows[0]]
 
-    def row(name: str, cells: Sequence[Content]) -> Markup:
-        return tag(
-            "tr", (tag(name, cell, kind=kind) for cell, kind in zip(cells, kinds, strict=True))
-        )
+    def row(name: str, cells: Iterable[object]) -> Markup:
+        pairs = zip(cells, kinds, strict=True)
+        return tag("tr", (tag(name, _cell(cell), kind=kind) for cell, kind in pairs))
 
-    body = tag(
-        "table", row("th", table.headers), (row("td", cells) for cells in rows or table.rows)
+    body = tag("table", row("th", table.rows[0]), (row("td", x.values()) for x in table.rows))
+    return tag("div", body, kind="scroll"), _paragraph(table.note, "note")
+
+
+def _cell(cell: object) -> Content:
+    text = cell_text(cell)
+    if not isinstance(cell, b.Cell):
+        return text
+    return link(cell.link, text) if cell.link else text, _block(cell.bar) if cell.bar else ""
+
+
+def _timeline(timeline: b.Timeline) -> Iterator[Content]:
+    """A track is as high as the share of the time for which its unit is busy."""
+    stretches, memory = timeline.stretches, timeline.memory
+
+    def x(time: float) -> float:
+        return _LEFT + time / timeline.end * (WIDTH - _LEFT)
+
+    def row(name: str, top: int, floor: int) -> Content:
+        caption = label(_LEFT - 8, (top + floor) / 2 + 4, name, "end")
+        return caption, rect(_LEFT, top, WIDTH - _LEFT, floor - top, "track")
+
+    def area(top: int, floor: int, kind: str, shares: Iterable[tuple[b.Span, float]]) -> Markup:
+        steps, reached = [f"M{_LEFT} {floor}"], 0.0
+        for span, share in shares:
+            gap = f"V{floor}H{x(span.start):.2f}" if span.start > reached else ""
+            steps.append(f"{gap}V{floor - (floor - top) * share:.1f}H{x(span.end):.2f}")
+            reached = span.end
+        return path(f"{''.join(steps)}V{floor}Z", f"solid {kind}")
+
+    pitch = (_MEMORY - _TRACKS - 12) // len(timeline.tracks)
+    for at, (name, spans, kind) in enumerate(timeline.tracks):
+        edges = _TRACKS + at * pitch, _TRACKS + (at + 1) * pitch - 5
+        busy = [(s, s.end - s.start, s.busy or 0.0) for s in spans if s.end > s.start]
+        yield row(name, *edges)
+        if any(span.overhead for span in spans):
+            yield area(*edges, "transfer_overhead", ((s, time / whole) for s, whole, time in busy))
+        yield area(*edges, kind, ((s, (time - s.overhead) / whole) for s, whole, time in busy))
+    if memory:
+        yield row(memory.name, _MEMORY, _AXIS)
+        for kind, parts in ("sliced", None), ("whole", 1):
+            used = ((one.span, sum([*one.memory.values()][:parts])) for one in stretches)
+            yield area(_MEMORY, _AXIS, kind, ((s, size / memory.capacity) for s, size in used))
+        yield path(f"M{_LEFT} {_MEMORY}H{WIDTH}", "capacity")
+        yield label(WIDTH, _MEMORY - 4, memory.label, "end limit")
+    yield row(stretches[0].span.category, 0, _BAND)
+    yield (_stretch(stretch, x) for stretch in stretches)
+    yield _ticks(timeline, x)
+
+
+def _stretch(stretch: b.Stretch, x: _Scale) -> Markup:
+    left, width = x(stretch.span.start), x(stretch.span.end) - x(stretch.span.start)
+    names = stretch.span.name, stretch.short_name
+    name = next((name for name in names if width > _LETTER * len(name) + 3), "")
+    return link(
+        stretch.link,
+        tooltip(*stretch.about),
+        rect(left, 0, width, _BAND, f"band {stretch.kind}{' divided' * (width > 4)}"),
+        name and label(left + width / 2, 15, name, "middle"),
+        rect(left, 0, width, _AXIS, "column divided" if width > 25 else "column"),
     )
-    return joined(tag("div", body, kind="scroll"), note(table.note))
 
 
-def segment(kind: str, share: float, text: str = "", about: str | None = None) -> Markup:
-    return tag("i", text, kind=kind, style=f"width:{share:.2%}", title=about)
+def _ticks(timeline: b.Timeline, x: _Scale) -> Iterator[Markup]:
+    """Round times, under the axis."""
+    unit, length = timeline.unit
+    total = timeline.end / length
+    decade = 10.0 ** math.floor(math.log10(total) - 1)
+    step = next(decade * factor for factor in (1, 2, 5, 10, 20) if total / (decade * factor) <= 9)
+    yield label(_LEFT - 24, _AXIS + 17, unit, "end faint")
+    for time in (step * count for count in range(int(total / step) + 1)):
+        if (place := x(time * length)) < WIDTH - 30:
+            yield path(f"M{place:.1f} {_AXIS}v4", "wire")
+            text = f"{time:,.0f}" if step >= 1 and total < 1e12 else f"{time:.3g}"
+            yield label(place, _AXIS + 17, text, "middle faint")

@@ -1,8 +1,30 @@
-"""Numbers and tables as plain text."""
+"""Numbers, tables and whole reports as plain text."""
 
 from collections.abc import Collection, Iterable, Sequence
 
 from fuseplan._core.values import printable
+from fuseplan._report.blocks import Block, Cell, Code, Figures, Section, Table, Tables, Text
+
+
+def as_text(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(filter(None, map(_block, blocks)))
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Figures(figures):
+            return "\n".join(f"{a:<18} {b}{c and f' ({c})'}" for a, b, c in figures)
+        case Text(lines):
+            return "\n".join(filter(None, lines))
+        case Code(text):
+            return text
+        case Table(rows, left, note) if rows:
+            return f"{table(list(rows[0]), (x.values() for x in rows), left=left)}\n{note}".rstrip()
+        case Tables(tables):
+            return as_text(tables.values())
+        case Section(noun, index, name, remark, blocks):
+            return f"{noun} {index}: {name}; {remark}.\n{as_text(blocks)}"
+    return ""
 
 
 def number(value: float) -> str:
@@ -17,10 +39,10 @@ def id_list(ids: Sequence[int], *, most: int = 6) -> str:
 
 
 def table(
-    headers: Sequence[str], rows: Iterable[Sequence[object]], *, left: Collection[str] = ()
+    headers: Sequence[str], rows: Iterable[Iterable[object]], *, left: Collection[str] = ()
 ) -> str:
     """Aligned columns: to the right, except those whose header is in `left`."""
-    lines = [list(headers), *([_cell(value) for value in row] for row in rows)]
+    lines = [list(headers), *([cell_text(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     pads = [str.ljust if header in left else str.rjust for header in headers]
     return "\n".join(
@@ -29,7 +51,9 @@ def table(
     )
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
+    if isinstance(value, Cell):
+        value = value.text
     if isinstance(value, float):
         return number(value)
     if type(value) is int:

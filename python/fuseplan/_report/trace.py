@@ -1,9 +1,12 @@
-"""Chrome Trace Event JSON, for Perfetto and chrome://tracing. One time unit is one microsecond."""
+"""A timeline as Chrome Trace Event JSON, for Perfetto. One time unit is one microsecond."""
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any
+
+from fuseplan._core.files import StrPath, write_atomically
+from fuseplan._report.blocks import Span, Timeline, Track
 
 # chrome://tracing takes only its own reserved colour names. Perfetto colours by an event's name.
 _COLOURS = (
@@ -16,64 +19,55 @@ _COLOURS = (
     "thread_state_runnable",
     "olive",
 )
-_PROCESS = 1
 # From here on a float is too coarse to be sure of a nanosecond.
 _WHOLE_MICROSECONDS = 2.0**40
 
 
-class Trace:
-    """One process with named tracks, shown in the order in which they were added."""
+def as_trace(timeline: Timeline) -> dict[str, Any]:
+    return {"traceEvents": list(_events(timeline)), "displayTimeUnit": "ns"}
 
-    def __init__(self, title: str) -> None:
-        self._events: list[dict[str, Any]] = []
-        self._tracks = 0
-        self._add("M", "process_name", 0, args={"name": title})
 
-    def track(self, name: str) -> int:
-        """Add a track, and return its id for `event`."""
-        self._tracks += 1
-        self._add("M", "thread_name", self._tracks, args={"name": name})
-        self._add("M", "thread_sort_index", self._tracks, args={"sort_index": self._tracks})
-        return self._tracks
+def write_trace(timeline: Timeline, path: StrPath) -> None:
+    """The file is ASCII, whatever the names hold."""
+    text = json.dumps(as_trace(timeline), allow_nan=False, separators=(",", ":"))
+    write_atomically(path, f"{text}\n")
 
-    def event(
-        self,
-        track: int,
-        name: str,
-        start: float,
-        end: float,
-        *,
-        category: str = "op",
-        colour: int | None = None,
-        args: Mapping[str, object] | None = None,
-    ) -> None:
-        """Add a complete event. Equal values of `colour`, any integer, get the same colour.
 
-        Events that do not overlap here do not overlap in a viewer, which is why this takes an end
-        and not a duration. Put events that nest on separate tracks.
-        """
-        start, end = _on_grid(start), _on_grid(end)
-        duration = end - start
-        while start + duration > end:
-            duration = math.nextafter(duration, -math.inf)
-        fields = {"cat": category, "ts": start, "dur": duration, "args": dict(args or {})}
-        if colour is not None:
-            fields["cname"] = _COLOURS[colour % len(_COLOURS)]
-        self._add("X", name, track, **fields)
+def _events(timeline: Timeline) -> Iterator[dict[str, Any]]:
+    total, stretches, tracks = timeline.end, timeline.stretches, list(timeline.tracks)
 
-    def counter(self, name: str, time: float, values: Mapping[str, float]) -> None:
-        """Set each series of the counter `name`, from `time` on."""
-        self._add("C", name, 0, ts=_on_grid(time), args=dict(values))
+    def event(phase: str, name: str, track: int, **fields: object) -> dict[str, Any]:
+        return {"ph": phase, "name": name, "pid": 1, "tid": track, **fields}
 
-    def to_json(self) -> dict[str, Any]:
-        return {"traceEvents": self._events, "displayTimeUnit": "ns"}
+    def rounded(time: float) -> float:
+        """The last time is the total itself, so rounding must not carry another past it."""
+        return total if time == total else min(_on_grid(time), total)
 
-    def to_text(self) -> str:
-        """The file's content, which is ASCII whatever the names hold."""
-        return json.dumps(self.to_json(), allow_nan=False, separators=(",", ":")) + "\n"
-
-    def _add(self, phase: str, name: str, track: int, **fields: object) -> None:
-        self._events.append({"ph": phase, "name": name, "pid": _PROCESS, "tid": track, **fields})
+    if stretches:
+        tracks.insert(0, Track(f"{stretches[0].span.category}s", [x.span for x in stretches]))
+    if timeline.note:
+        tracks.insert(0, Track("note", [Span(timeline.note, 0.0, total, "note")]))
+    yield event("M", "process_name", 0, args={"name": timeline.title})
+    for id, track in enumerate(tracks, 1):
+        yield event("M", "thread_name", id, args={"name": track.name})
+        yield event("M", "thread_sort_index", id, args={"sort_index": id})
+        for span in (span for span in track.spans if span.busy != 0):
+            done = span.end if span.busy is None else min(span.start + span.busy, span.end)
+            start, end = rounded(span.start), rounded(done)
+            # Events that do not overlap here must not overlap in a viewer, which adds the two.
+            duration = end - start
+            while start + duration > end:
+                duration = math.nextafter(duration, -math.inf)
+            fields = {"cat": span.category, "ts": start, "dur": duration, "args": dict(span.args)}
+            if span.colour is not None:
+                fields["cname"] = _COLOURS[span.colour % len(_COLOURS)]
+            yield event("X", span.name, id, **fields)
+    if memory := timeline.memory:
+        yield event("C", f"{memory.name} capacity", 0, ts=0, args={memory.unit: memory.capacity})
+        for one in stretches:
+            yield event("C", memory.name, 0, ts=rounded(one.span.start), args=dict(one.memory))
+        if stretches:
+            yield event("C", memory.name, 0, ts=total, args=dict.fromkeys(stretches[0].memory, 0))
 
 
 def _on_grid(time: float) -> float:

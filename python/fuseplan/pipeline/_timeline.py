@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fuseplan._core.files import StrPath, write_atomically
-from fuseplan._report.trace import Trace
+from fuseplan._core.files import StrPath
+from fuseplan._report import blocks, trace
 from fuseplan.pipeline._durations import Durations, Floats, op_times
 from fuseplan.pipeline._figures import Figures
 from fuseplan.pipeline._ops import Dependency, Op, as_op
@@ -91,8 +91,7 @@ class Timeline(Figures[float]):
 
     def write_trace(self, path: StrPath) -> None:
         """Writes a Chrome trace, for Perfetto: a track for each rank, coloured by chunk."""
-        trace = Trace("pipeline")
-        tracks = [trace.track(f"rank {rank}") for rank in range(self.plan.rank_count)]
+        ranks: list[list[blocks.Span]] = [[] for _ in self.ranks]
         critical = set(self.critical_path)
         for op, start, end, wait, cause in self.ops:
             args = {"op": str(op), "microbatch": op.microbatch, "chunk": op.chunk, "wait": wait}
@@ -100,10 +99,9 @@ class Timeline(Figures[float]):
             if cause:
                 args |= {"waited_for": str(cause.before), "reason": cause.reason}
             name, kind = _trace_name(op, self.plan.chunks), op.kind.value
-            trace.event(
-                tracks[op.rank], name, start, end, category=kind, colour=op.chunk, args=args
-            )
-        write_atomically(path, trace.to_text())
+            ranks[op.rank].append(blocks.Span(name, start, end, kind, colour=op.chunk, args=args))
+        tracks = [blocks.Track(f"rank {rank}", spans) for rank, spans in enumerate(ranks)]
+        trace.write_trace(blocks.Timeline("pipeline", self.makespan, tracks), path)
 
     def __getitem__(self, op: Op | str) -> TimedOp:
         return self.ops[self.plan._place(as_op(op, "the op"), "no such op")]

@@ -11,7 +11,7 @@ import pytest
 
 import fuseplan as fp
 from contest.explain.schedules import chain, grouped, legal_cases, pointwise_graph, unfused
-from fuseplan._report.contest.render.page.layout import Edge, layered
+from fuseplan._report.contest.layout import Edge, layered
 from support import fused_schedule, run_cli, save_json, two_matmuls
 
 AWKWARD = ["</script><b>", "\"q\" 'r' &lt;", "end\\", "\\N{x}%s", "a\nb\x1b[0m", "名\ud800"]
@@ -158,7 +158,7 @@ def test_the_command_prints_and_writes_everything(files, tmp_path):
         fp.Graph.from_json_file(files[0]), fp.Schedule.from_json_file(files[1])
     )
     assert (run.status, run.stdout) == (0, f"{explanation}\n")
-    assert "Total latency 6,915.2" in run.stdout
+    assert "Latency            6,915.2" in run.stdout
     assert json.loads((tmp_path / "trace").read_text()) == explanation.to_trace()
     assert json.loads((tmp_path / "plan").read_text()) == explanation.plan()
     assert (tmp_path / "html").read_text() == explanation.to_html(title="problem.json")

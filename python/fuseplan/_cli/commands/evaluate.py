@@ -12,7 +12,7 @@ from fuseplan._cli.output import DONE, print_json
 from fuseplan._core.contest import Graph, Report, Schedule
 from fuseplan._core.contest.evaluate import evaluate
 from fuseplan._report.contest.wording import ACTION_COLUMNS, action_cells
-from fuseplan._report.text import id_list, number, table
+from fuseplan._report.text import duration, id_list, number, table
 
 _SHOWN_DIFFERENCES = 10
 _WIDEST_OPS = 50
@@ -54,24 +54,33 @@ def _run_on_mapping(args: argparse.Namespace) -> int:
     # Imported here, so that a schedule does not wait for the chip model to load.
     from fuseplan import chip as fc
     from fuseplan._cli.chip_inputs import read_mapping
+    from fuseplan._report.chip import approximated, wording
 
     mapping = read_mapping(args.problem, "evaluate")
     cost = fc.evaluate(mapping)
     if args.json:
-        print_json({"valid": True, **cost.to_json()})
+        print_json({"valid": True, **approximated.as_json(mapping.workload), **cost.to_json()})
         return DONE
-    headers = ["kernel", "ops", "peak bytes", "DRAM bytes", "latency (µs)"]
+    headers = ["kernel", "ops", "peak bytes", "DRAM bytes", "latency"]
     rows = [
-        [str(at), _op_list(kernel.ops), own.peak_scratchpad_bytes, own.dram_bytes, own.latency_us]
-        for at, (kernel, own) in enumerate(zip(mapping.kernels, cost.kernels, strict=True))
+        [
+            str(at),
+            _op_list(k.ops),
+            own.peak_scratchpad_bytes,
+            own.dram_bytes,
+            duration(own.latency_us),
+        ]
+        for at, (k, own) in enumerate(zip(mapping.kernels, cost.kernels, strict=True))
     ]
     print(table(headers, rows, left=["ops"]))
-    energy = "" if cost.energy_uj is None else f", energy {number(cost.energy_uj)} µJ"
+    energy = "" if cost.energy_uj is None else f", energy {wording.joules(cost.energy_uj)}"
     print(
-        f"\nThe mapping is legal: latency {number(cost.latency_us)} µs{energy}, "
+        f"\nThe mapping is legal: latency {duration(cost.latency_us)}{energy}, "
         f"{cost.dram_bytes:,} DRAM bytes, "
         f"peak {cost.peak_scratchpad_bytes:,} of {mapping.chip.scratchpad_bytes:,} bytes."
     )
+    if assumed := approximated.notice(mapping.workload):
+        print(assumed)
     return DONE
 
 

@@ -6,18 +6,23 @@ Prints a summary and the slowest kernel or subgraph in detail, or else the answe
 
 import argparse
 import json
+import math
 import os
 import re
+import time
 from itertools import chain
 
 from fuseplan import chip as fc
 from fuseplan._cli.chip_inputs import read_mapping
 from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
+from fuseplan._cli.report_files import add_report_files, time_left, write_report_files
+from fuseplan._core.checks import real_between
 from fuseplan._core.chip.solve import OBJECTIVES, Objective
 from fuseplan._core.contest import Graph, Schedule
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.files import write_atomically
+from fuseplan._report.chip.approximated import notice
 from fuseplan._report.contest import (
     Comparison,
     FusionVerdict,
@@ -27,13 +32,7 @@ from fuseplan._report.contest import (
     why_not_fused,
 )
 
-_FILES = {
-    "html": ("a report page", "write the report as one page that needs no network"),
-    "trace": ("a trace", "write a timeline that opens in Perfetto"),
-    "plan": ("a fused plan", "write the fused plan and the tensors' lifetimes as JSON"),
-    "dot": ("a drawing for Graphviz", "write the graph and its subgraphs for Graphviz"),
-}
-_ONLY_FOR_MAPPINGS = ("kernels", "objective")
+_ONLY_FOR_MAPPINGS = ("kernels", "objective", "time_limit")
 _ONLY_FOR_SCHEDULES = ("subgraphs", "compare", "plan", "dot")
 
 
@@ -58,8 +57,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="say why two ops, given by name or a problem's by id, are not fused",
     )
     add_input(parser, "--compare", metavar="OTHER", help="show how a second schedule differs")
-    for option, (kind, about) in _FILES.items():
-        add_output(parser, f"--{option}", kind, help=about)
+    add_report_files(parser)
+    about = "seconds for a mapping's --why-not, --html and --trace (default: 10 for the page)"
+    parser.add_argument("--time-limit", type=float, metavar="S", help=about)
+    about = "write the fused plan and the tensors' lifetimes as JSON"
+    add_output(parser, "--plan", "a fused plan", help=about)
+    about = "write the graph and its subgraphs for Graphviz"
+    add_output(parser, "--dot", "a drawing for Graphviz", help=about)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -67,30 +71,32 @@ def run(args: argparse.Namespace) -> int:
     for option in _ONLY_FOR_SCHEDULES if is_mapping else _ONLY_FOR_MAPPINGS:
         if getattr(args, option) is not None:
             form = "PROBLEM SCHEDULE" if is_mapping else "MAPPING"
-            raise FuseplanError(f"--{option} is only for `fuseplan explain {form}`")
+            flag = option.replace("_", "-")
+            raise FuseplanError(f"--{flag} is only for `fuseplan explain {form}`")
     return _explain_mapping(args) if is_mapping else _explain_schedule(args)
 
 
 def _explain_mapping(args: argparse.Namespace) -> int:
-    mapping = read_mapping(args.problem, "explain")
+    if args.time_limit not in (None, math.inf):
+        real_between(args.time_limit, "--time-limit")
+    mapping, started = read_mapping(args.problem, "explain"), time.perf_counter()
     objective: Objective = args.objective or "latency"
     explanation, chosen, verdict = fc.explain(mapping, objective=objective), None, None
     if args.kernels is not None:
         ranges = args.kernels or [range(len(mapping.kernels))]
         chosen = [kernel.index for kernel in explanation._chosen(chain(*ranges)) or ()]
     if args.why_not:
-        verdict = fc.why_not_fused(mapping, *args.why_not, objective=objective)
-    if args.html:
-        explanation.write_html(args.html, kernels=chosen, title=os.path.basename(args.problem))
-    if args.trace:
-        explanation.write_trace(args.trace)
+        seconds = time_left(args, started)
+        verdict = fc.why_not_fused(mapping, *args.why_not, objective=objective, time_limit=seconds)
+    write_report_files(args, explanation, args.problem, started, chosen)
 
     if args.json:
         extras = {"why_not": verdict.to_json()} if verdict else {}
         print_json({"valid": True, **explanation.to_json(), **extras})
         return DONE
-    parts = [explanation.to_text(kernels=chosen)] if chosen is not None or not verdict else []
-    print("\n\n".join([*parts, str(verdict)] if verdict else parts), file=args.text)
+    is_asked = chosen is not None or not verdict
+    report = explanation.to_text(kernels=chosen) if is_asked else notice(mapping.workload)
+    print("\n\n".join(filter(None, [report, str(verdict or "")])), file=args.text)
     return DONE
 
 

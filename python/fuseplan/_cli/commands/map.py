@@ -3,11 +3,14 @@
 OUT holds a legal mapping from the first moment and is replaced as better ones are found, so Ctrl-C
 or a kill keeps the best so far. A better mapping of the same model and chip that OUT already holds
 is kept.
+
+--time-limit covers --html and --trace too, so with either the mapper gets four fifths of it.
 """
 
 import argparse
 import dataclasses
 import os
+import time
 from collections.abc import Callable, Iterator
 
 from fuseplan import chip as fc
@@ -15,14 +18,24 @@ from fuseplan._cli.anytime import AnytimeSearch
 from fuseplan._cli.chip_inputs import add_mapper_options, add_model, read_workload
 from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
+from fuseplan._cli.report_files import add_report_files, write_report_files
 from fuseplan._cli.search_options import search_options
 from fuseplan._core.chip.solve import objective_value
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.values import printable
-from fuseplan._report.chip.render.text import opening
-from fuseplan._report.text import number
+from fuseplan._report.blocks import Figure
+from fuseplan._report.chip import approximated
+from fuseplan._report.chip.report import opening
+from fuseplan._report.chip.wording import joules
+from fuseplan._report.text import as_text, duration, number
 
-_UNITS = {"latency": "µs", "traffic": "bytes", "energy": "µJ", "edp": "µJ µs"}
+_MAPPERS_SHARE = 0.8
+_SHOWN: dict[str, Callable[[float], str]] = {
+    "latency": duration,
+    "traffic": lambda value: f"{value:,.0f} bytes",
+    "energy": joules,
+    "edp": lambda value: f"{number(value)} µJ µs",
+}
 
 _Priced = tuple[fc.Mapping, fc.Cost]
 
@@ -32,25 +45,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser, "out", "a mapping", nargs="?", help="where to write the mapping")
     add_mapper_options(parser)
     add_input(parser, "--initial", metavar="MAPPING", help="a mapping to start from")
-    add_output(parser, "--html", "a report page", help="write the report as one page")
-    add_output(parser, "--trace", "a trace", help="write a timeline that opens in Perfetto")
+    add_report_files(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    search = _Search(args)
-    found = search.run()
+    search, reports = _Search(args), [x for x in (args.html, args.trace) if x is not None]
+    if reports and (args.time_limit or 0) > 0:
+        search.options["time_limit"] *= _MAPPERS_SHARE
+    started, found = time.perf_counter(), search.run()
     figures, lines = search.figures(found), search.lines(found)
-    explanation = fc.explain(found.mapping, objective=args.objective)
-    if args.html is not None:
-        explanation.write_html(args.html, title=os.path.basename(args.model))
-    if args.trace is not None:
-        explanation.write_trace(args.trace)
+    if reports or not args.json:
+        explanation = fc.explain(found.mapping, objective=args.objective)
+        write_report_files(args, explanation, args.model, started)
     if args.json:
+        figures |= approximated.as_json(found.mapping.workload)
         print_json({"valid": True, "objective": found.objective, **figures, **found.cost.to_json()})
         return DONE
-    written = [printable(x) for x in (lines.pop("wrote", None), args.html, args.trace) if x]
+    written = [printable(x) for x in (lines.pop("wrote", None), *reports) if x]
     lines |= {"wrote": ", ".join(written)} if written else {}
-    print(opening(explanation, _search_lines(found, lines)), file=args.text)
+    print(as_text(opening(explanation, list(_search_lines(found, lines)))), file=args.text)
     return DONE
 
 
@@ -92,18 +105,13 @@ class _Search(AnytimeSearch[fc.Solution, _Priced]):
         return dataclasses.replace(solution, mapping=result[0], cost=result[1])
 
     def describe(self, solution: fc.Solution) -> str:
-        return _value(solution, solution.value)
+        return _SHOWN[solution.objective](solution.value)
 
 
-def _value(found: fc.Solution, value: float) -> str:
-    return f"{number(value)} {_UNITS[found.objective]}"
-
-
-def _search_lines(found: fc.Solution, lines: dict[str, str]) -> Iterator[tuple[str, str, str]]:
-    """Each a name, a value and a remark, as the report's headlines are."""
-    gap = "proved optimal" if found.gap == 0 else f"gap {found.gap:.1%}"
+def _search_lines(found: fc.Solution, lines: dict[str, str]) -> Iterator[Figure]:
+    gap = "proved optimal" if found.gap == 0 else f"gap {found.gap:,.1%}"
     if found.objective != "latency":
-        bound = f"lower bound {_value(found, found.lower_bound)}"
-        yield f"Least {found.objective}", _value(found, found.value), bound
+        value, bound = map(_SHOWN[found.objective], (found.value, found.lower_bound))
+        yield Figure(f"Least {found.objective}", value, f"lower bound {bound}")
     for label, text in lines.items():
-        yield label.title(), text, gap if label == "stopped" else ""
+        yield Figure(label.title(), text, gap if label == "stopped" else "")

@@ -1,17 +1,25 @@
-"""Works out each kernel's figures from the mapping and its cost."""
+"""Works out each kernel's figures from the mapping and its cost, and which ops they are due to."""
 
 import re
 from collections import abc
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.cost import Cost, KernelCost
 from fuseplan._core.chip.mapping import Mapping
-from fuseplan._core.chip.nodes import Buffer, Compute, Kernel, Loop, walk
+from fuseplan._core.chip.nodes import Buffer, Compute, Loop, Node, walk
 from fuseplan._core.chip.ops import Op, is_weight
 from fuseplan._core.chip.workload import Workload
-from fuseplan._report.chip.records import TRAFFIC_KINDS, KernelRecord, busy_cycles, tensor_bytes
-from fuseplan._report.chip.wiring import op_named, sources, touched
+from fuseplan._report.chip.records import (
+    TRAFFIC_KINDS,
+    KernelRecord,
+    busy_cycles,
+    op_named,
+    sources,
+    tensor_bytes,
+    touched,
+)
 
 _Record = TypeVar("_Record", bound=KernelRecord)
 
@@ -31,38 +39,97 @@ def kernel_records(
     record: type[_Record], mapping: Mapping, cost: Cost, kinds: abc.Mapping[str, str]
 ) -> Iterator[_Record]:
     workload, chip, start = mapping.workload, mapping.chip, 0.0
+    computing = dict(zip(workload._op_ids, mapping._native.op_cycles(), strict=True))
     firsts: dict[object, int] = {}
     resident: Sequence[str] = ()
     for at, (kernel, own) in enumerate(zip(mapping.kernels, cost.kernels, strict=True)):
-        computes = [node for _, node in walk(kernel.body) if isinstance(node, Compute)]
+        nodes = list(walk(kernel.body))
+        computes = [node for _, node in nodes if isinstance(node, Compute)]
         ops = [op_named(workload, node.op) for node in computes]
-        main = max(ops, key=lambda op: (op.kind == "contraction", op.points * op.operations))
-        traffic = dict.fromkeys(TRAFFIC_KINDS, 0)
+        op_traffic = {op.name: dict.fromkeys(TRAFFIC_KINDS, 0.0) for op in ops}
+        traffic, payers = dict.fromkeys(TRAFFIC_KINDS, 0), _payers(ops, workload)
         for name, size in (*own.loaded.items(), *own.stored.items()):
             traffic[kinds[name]] += size
-        limits = busy_cycles(own) | {"overhead": chip.kernel_overhead_cycles}
+            # A tensor that is only fetched for the next kernel is no one op's.
+            for payer in (paying := payers.get(name, op_traffic)):
+                op_traffic[payer][kinds[name]] += size / len(paying)
+        loads = [(*computing[name], sum(x.values())) for name, x in op_traffic.items()]
+        op_us = dict(zip(op_traffic, _shared_latency(own, loads), strict=True))
+        main = max(ops, key=lambda op: op_us[op.name])
         on_arrays = (op for op, node in zip(ops, computes, strict=True) if node.unit != "vector")
-        held = sum(tensor_bytes(name, workload, chip) for name in {*resident, *kernel.hold})
-        likeness = (*_likeness(kernel, ops, own), *traffic.values())
         yield record(
             mapping,
             index=at,
-            ops=tuple(op.name for op in ops),
+            ops=tuple(op_us),
             name=main.name,
             layer=main.layer,
             cost=own,
             start_us=start,
-            binds=max(limits, key=limits.__getitem__),
+            binds=_binding(own, chip),
             array_macs=sum(op.points for op in on_arrays if op.kind == "contraction"),
             operations=sum(op.points * op.operations for op in ops),
             traffic=traffic,
-            held_bytes=held,
-            same_as=firsts.setdefault(likeness, at),
+            held_bytes=sum(tensor_bytes(x, workload, chip) for x in {*resident, *kernel.hold}),
+            same_as=firsts.setdefault((*_likeness(nodes, ops, own), *traffic.values()), at),
+            op_us=op_us,
+            op_traffic=op_traffic,
         )
         start, resident = start + own.latency_us, kernel.hold
 
 
-def _likeness(kernel: Kernel, ops: Sequence[Op], cost: KernelCost) -> Iterator[object]:
+def _binding(cost: KernelCost, chip: Chip) -> str:
+    """The largest part of the busiest unit's time, unless starting the kernel takes longer."""
+    cycles = busy_cycles(cost, chip)
+    dma_binds = cost.dma_cycles > max(cost.matrix_cycles, cost.vector_cycles)
+    parts = ("dram", "transfer_overhead") if dma_binds else ("arrays", "vector")
+    return max((*parts, "overhead"), key=cycles.__getitem__)
+
+
+def _payers(ops: Sequence[Op], workload: Workload) -> dict[str, list[str]]:
+    """For each tensor, the ops that answer for its traffic: its maker, or else its readers.
+
+    An elementwise op only stands between a larger op and DRAM. In `relu(x @ unpack(w))`, the
+    product would load the weights and store the result if it ran alone, so both count for it.
+    """
+    makers = {op.output.tensor: op.name for op in ops}
+    hosts = {op.name: op.name for op in ops if op.kind != "vector" or op.reduction}
+    for op in (op for op in ops if op.name not in hosts):
+        # An op that broadcasts a result over a larger tensor does not follow from it.
+        for name in sources(op):
+            if makers.get(name) in hosts and workload.tensors[name].size >= op.points:
+                hosts[op.name] = hosts[makers[name]]
+    payers: dict[str, list[str]] = {}
+    for op in reversed(ops):
+        payers[op.output.tensor] = [payer := hosts.get(op.name, op.name)]
+        for name in sources(op):
+            payers.setdefault(name, []).append(payer)
+            if name in makers and op.name in hosts:
+                hosts.setdefault(makers[name], payer)
+    return payers
+
+
+def _shared_latency(cost: KernelCost, loads: Sequence[Sequence[float]]) -> list[float]:
+    """Each op's share, in µs, from its load on the arrays, the vector unit and the DMA engine.
+
+    The units work side by side, and share equally the time in which several are busy. If the
+    arrays are busy for 10 and the lanes for 4, the lanes answer for 2 and the arrays for 8. Each
+    unit's part goes to the ops that keep it busy.
+    """
+    if len(loads) == 1:
+        return [cost.latency_us]
+    busy = cost.matrix_cycles, cost.vector_cycles, cost.dma_cycles
+    low, middle, _ = sorted(busy)
+    parts = (low / 3 + (min(own, middle) - low) / 2 + max(own - middle, 0) for own in busy)
+    totals = map(sum, zip(*loads, strict=True))
+    rates = [total and part / total for part, total in zip(parts, totals, strict=True)]
+    cycles = [sum(x * rate for x, rate in zip(own, rates, strict=True)) for own in loads]
+    total = sum(cycles)
+    return [cost.latency_us * (own / total if total else 1 / len(loads)) for own in cycles]
+
+
+def _likeness(
+    nodes: Sequence[tuple[int, Node]], ops: Sequence[Op], cost: KernelCost
+) -> Iterator[object]:
     """All that two kernels must share to stand in one row. Other tensors may pass through them."""
     yield from (x for key, x in cost._figures().items() if key != "peak_scratchpad_bytes")
     places = {name: at for at, name in enumerate(touched(ops))}
@@ -71,7 +138,7 @@ def _likeness(kernel: Kernel, ops: Sequence[Op], cost: KernelCost) -> Iterator[o
     for op in ops:
         read = (places[name] for name in sources(op))
         yield tuple(NUMBER.split(op.name)[::2]), op.kind, op.operations, *op.ranks.items(), *read
-    for depth, node in walk(kernel.body):
+    for depth, node in nodes:
         if isinstance(node, Loop):
             yield depth, node.rank, node.tile
         elif isinstance(node, Buffer):

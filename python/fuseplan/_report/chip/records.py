@@ -1,29 +1,18 @@
-"""The figures of an explanation and of a verdict. The public classes add what renders them."""
+"""The figures of an explanation. The public classes add what renders them."""
 
-from collections import abc
+from collections import Counter, abc
 from dataclasses import dataclass
 from typing import Any
 
 from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.cost import Cost, KernelCost
 from fuseplan._core.chip.mapping import Mapping
+from fuseplan._core.chip.ops import Op
 from fuseplan._core.chip.workload import Workload
+from fuseplan._report.chip.approximated import as_json
 
 TRAFFIC_KINDS = ("weights", "cache", "activations")
-LIMITS = ("arrays", "vector", "dram", "overhead")
-
-_KERNEL_KEYS = (
-    "index",
-    "name",
-    "layer",
-    "start_us",
-    "binds",
-    "array_macs",
-    "array_utilisation",
-    "operations",
-    "held_bytes",
-    "same_as",
-)
+LIMITS = ("arrays", "vector", "dram", "transfer_overhead", "overhead")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -35,20 +24,25 @@ class KernelRecord:
     ops: tuple[str, ...]
     name: str
     layer: str | None
-    """Both are those of its main op: the largest contraction, or else the op with most work."""
+    """Both are those of the op that takes most of its time."""
     cost: KernelCost
     start_us: float
     binds: str
-    """What takes longest: `arrays`, `vector`, `dram`, or the `overhead` of starting a kernel."""
+    """What takes longest: `arrays`, `vector`, the bytes that pass through `dram`, the
+    `transfer_overhead` of moving them, or the `overhead` of starting the kernel."""
     array_macs: int
     operations: float
-    """MACs and vector operations, without repeats."""
+    """MACs, each counted as one, and vector operations, without repeats."""
     traffic: abc.Mapping[str, int]
     """The DRAM bytes of `weights`, `cache` and `activations`."""
     held_bytes: int
     """The part of the peak that is held from the kernel before, or for the next."""
     same_as: int
     """The first kernel with this tree and cost, room aside, and these names but for numbers."""
+    op_us: abc.Mapping[str, float]
+    """Its latency, shared among its ops by how long each keeps the units busy."""
+    op_traffic: abc.Mapping[str, abc.Mapping[str, float]]
+    """Its `traffic`, shared among its ops."""
 
     @property
     def end_us(self) -> float:
@@ -59,8 +53,10 @@ class KernelRecord:
         return _utilisation(self.array_macs, self.cost, self.mapping.chip)
 
     def to_json(self) -> dict[str, Any]:
-        own = {key: getattr(self, key) for key in _KERNEL_KEYS}
-        return own | {"ops": list(self.ops), "traffic": dict(self.traffic)} | self.cost.to_json()
+        keys = ("index", "name", "layer", "start_us", "binds", "array_macs", "array_utilisation")
+        own = {key: getattr(self, key) for key in (*keys, "operations", "held_bytes", "same_as")}
+        own |= {"ops": list(self.ops), "op_us": dict(self.op_us), "traffic": dict(self.traffic)}
+        return own | self.cost.to_json()
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -87,6 +83,23 @@ class MappingRecord:
         return {kind: sum(x.traffic[kind] for x in self.kernels) for kind in TRAFFIC_KINDS}
 
     @property
+    def bits(self) -> dict[str, list[int]]:
+        """The widths of `weights`, `cache` and `activations`, the commonest first.
+
+        One that under 1% of the kind's elements have, such as that of token ids, is left out.
+        """
+        counts = {kind: Counter[int]() for kind in TRAFFIC_KINDS}
+        for name, tensor in self.mapping.workload.tensors.items():
+            kind = self.tensor_kinds[name]
+            # Weights count as they are stored, and not as they are once unpacked.
+            if kind != "weights" or tensor.kind != "activation":
+                counts[kind][tensor.bits or self.mapping.chip.float_bits] += tensor.size
+        return {
+            kind: [bits for bits, size in own.most_common() if 100 * size > own.total()]
+            for kind, own in counts.items()
+        }
+
+    @property
     def bound_us(self) -> dict[str, float]:
         """The latency of the kernels, by what binds them."""
         times = dict.fromkeys(LIMITS, 0.0)
@@ -102,47 +115,40 @@ class MappingRecord:
 
     def to_json(self) -> dict[str, Any]:
         """Every figure, as dicts and lists."""
-        keys = ("lower_bound_us", "array_utilisation", "binds", "bound_us", "traffic")
-        kernels = [kernel.to_json() for kernel in self.kernels]
-        return self.cost._figures() | {k: getattr(self, k) for k in keys} | {"kernels": kernels}
-
-
-@dataclass(frozen=True, slots=True, repr=False)
-class FusionRecord:
-    """The figures of a `FusionVerdict`."""
-
-    reason: str
-    """`already_fused`, `forbidden`, `not_searched`, `no_room`, `worse`, `no_gain` or `better`."""
-    ops: tuple[str, str]
-    kernels: tuple[int, int]
-    objective: str
-    current: Cost
-    detail: str | None = None
-    """Why it is `forbidden` or `not_searched`."""
-    fused_ops: tuple[str, ...] = ()
-    """The ops of the kernel that was searched."""
-    room_bytes: int | None = None
-    """For `no_room`, a scratchpad in which that kernel would fit, if one is known."""
-    mapping: Mapping | None = None
-    cost: Cost | None = None
-    """Both are of the best whole mapping found with the two ops in one kernel."""
-
-    def to_json(self) -> dict[str, Any]:
-        """Everything but the mapping and the costs of single kernels."""
-        return {
-            **{key: getattr(self, key) for key in ("reason", "objective", "detail", "room_bytes")},
-            **{key: list(getattr(self, key)) for key in ("ops", "kernels", "fused_ops")},
-            "current": self.current._figures(),
-            "cost": self.cost and self.cost._figures(),
-        }
+        keys = ("lower_bound_us", "array_utilisation", "binds", "bound_us", "traffic", "bits")
+        own = {key: getattr(self, key) for key in keys} | as_json(self.mapping.workload)
+        return self.cost._figures() | own | {"kernels": [x.to_json() for x in self.kernels]}
 
 
 def array_cells(chip: Chip) -> int:
     return chip.arrays * chip.array[0] * chip.array[1]
 
 
-def busy_cycles(cost: Cost | KernelCost) -> dict[str, float]:
-    return {"arrays": cost.matrix_cycles, "vector": cost.vector_cycles, "dram": cost.dma_cycles}
+def peak_operations(chip: Chip) -> float:
+    """Those of the arrays in a second. Datasheets count two for each MAC."""
+    return 2 * array_cells(chip) * chip.clock_hz
+
+
+def busy_cycles(cost: KernelCost, chip: Chip) -> dict[str, float]:
+    """By `LIMITS`. The DMA engine's time is that of `dram` and of `transfer_overhead`."""
+    waits = cost.transfers * chip.transfer_overhead_cycles
+    units = cost.matrix_cycles, cost.vector_cycles, cost.dma_cycles - waits
+    return dict(zip(LIMITS, (*units, waits, chip.kernel_overhead_cycles), strict=True))
+
+
+def sources(op: Op) -> list[str]:
+    """The tensors that it reads, a lookup's table last."""
+    read = [part.tensor for operand in op.operands for part in operand.parts]
+    return read if op.table is None else [*read, op.table]
+
+
+def op_named(workload: Workload, name: str) -> Op:
+    return workload.ops[workload._op_ids[name]]
+
+
+def touched(ops: abc.Iterable[Op]) -> list[str]:
+    """Each tensor once, in the order in which they are first touched."""
+    return list(dict.fromkeys(name for op in ops for name in (*sources(op), op.output.tensor)))
 
 
 def tensor_bytes(name: str, workload: Workload, chip: Chip) -> int:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from fuseplan._core.contest import Graph, OpType, ScheduleLike, TensorRole, native_graph
 from fuseplan._core.wording import by, percent, shown
+from fuseplan._report.contest.drawing import wires
 from fuseplan._report.contest.explanation import explain
-from fuseplan._report.contest.render.wiring import wires
 
 _LONGEST_NAME = 200
 _SHAPES = {OpType.MATMUL: "box", OpType.POINTWISE: "ellipse"}

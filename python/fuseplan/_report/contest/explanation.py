@@ -7,13 +7,16 @@ from fuseplan._core.checks import index_below, whole_number
 from fuseplan._core.contest import Graph, ScheduleLike, as_schedule, native_graph
 from fuseplan._core.files import StrPath, write_atomically
 from fuseplan._native import explain_schedule
-from fuseplan._report.contest.records import SubgraphRecord
-from fuseplan._report.contest.render.nest import loop_nest
-from fuseplan._report.contest.render.page.document import page
-from fuseplan._report.contest.render.plan import plan
-from fuseplan._report.contest.render.text import report
-from fuseplan._report.contest.render.trace import trace
-from fuseplan._report.contest.results import TIMES, ScheduleRecord
+from fuseplan._report.contest.nest import loop_nest
+from fuseplan._report.contest.plan import plan
+from fuseplan._report.contest.records import TIMES, ScheduleRecord, SubgraphRecord
+from fuseplan._report.contest.report import page, summary
+from fuseplan._report.contest.timeline import traced
+from fuseplan._report.page import as_page
+from fuseplan._report.text import as_text
+from fuseplan._report.trace import as_trace, write_trace
+
+_TITLE = "Schedule report"
 
 
 class ExplainedSubgraph(SubgraphRecord):
@@ -41,15 +44,15 @@ class Explanation(ScheduleRecord):
 
     def to_text(self, *, subgraphs: Iterable[int] | None = None) -> str:
         """A summary, then all about each of `subgraphs`; by default, the slowest in brief."""
-        return report(self, self._chosen(subgraphs))
+        return as_text(summary(self, self._chosen(subgraphs)))
 
     def to_html(self, *, subgraphs: Iterable[int] | None = None, title: str | None = None) -> str:
         """One page that needs no network. `subgraphs` picks those to draw and show in full."""
-        return page(self, self._chosen(subgraphs), title)
+        return as_page(page(self, self._chosen(subgraphs)), title or _TITLE)
 
     def to_trace(self) -> dict[str, Any]:
         """Chrome Trace Event JSON, for Perfetto. One time unit is one microsecond."""
-        return trace(self).to_json()
+        return as_trace(traced(self))
 
     def write_html(
         self, path: StrPath, *, subgraphs: Iterable[int] | None = None, title: str | None = None
@@ -57,10 +60,10 @@ class Explanation(ScheduleRecord):
         write_atomically(path, self.to_html(subgraphs=subgraphs, title=title))
 
     def write_trace(self, path: StrPath) -> None:
-        write_atomically(path, trace(self).to_text())
+        write_trace(traced(self), path)
 
     def _repr_html_(self) -> str:
-        return page(self, None, None, framed=True)
+        return as_page(page(self, None), _TITLE, framed=True)
 
     def _chosen(self, indices: Iterable[int] | None) -> list[SubgraphRecord] | None:
         if indices is None:

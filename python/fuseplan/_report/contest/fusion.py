@@ -2,6 +2,8 @@
 
 import math
 import re
+from dataclasses import dataclass
+from typing import Any
 
 from fuseplan._core.checks import index_below, whole_number
 from fuseplan._core.contest.evaluate import LATENCY_ROUNDING, evaluate
@@ -11,26 +13,102 @@ from fuseplan._core.contest.schedule import Schedule, ScheduleLike, as_schedule
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.keys import near_miss
 from fuseplan._core.values import brief
-from fuseplan._core.wording import listed, shown
+from fuseplan._core.wording import counted, listed, shown
 from fuseplan._native import fusion_attempts
-from fuseplan._report.contest.render.text import verdict_report
-from fuseplan._report.contest.results import FusionAttempt, VerdictRecord
-from fuseplan._report.contest.wording import full_name
+from fuseplan._report.contest.wording import change, full_name
+from fuseplan._report.text import number
 
 _Op = Operation | int | str
+_OUTCOMES = {
+    "slower": "but it is slower",
+    "no_gain": "but it gains nothing",
+    "faster": "and it is faster",
+}
+_ATTEMPTS = {
+    "merge": "Merge the two subgraphs",
+    "merge_between": "Merge them and the subgraphs between them",
+    "recompute": "Recompute {early} in the later subgraph",
+    "move_later": "Move {early} to the later subgraph",
+    "move_earlier": "Move {late} to the earlier subgraph",
+    "pair": "Give the two a subgraph of their own",
+}
 
 
-class FusionVerdict(VerdictRecord):
+@dataclass(frozen=True, slots=True, repr=False)
+class FusionAttempt:
+    """One way to put two ops in one subgraph: the rule that it breaks, or what it costs."""
+
+    how: str
+    """`merge`, `merge_between`, `recompute`, `move_later`, `move_earlier` or `pair`."""
+    operation_ids: tuple[int, ...]
+    """The ops of the fused subgraph."""
+    code: str | None
+    detail: str | None
+    latency: float | None
+    """That of the whole `schedule`. Both are None if a rule is broken."""
+    schedule: Schedule | None
+
+    def __repr__(self) -> str:
+        return f"<FusionAttempt {self.how}: {self.code or f'latency {self.latency!r}'}>"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class FusionVerdict:
     """Why two ops are not in one subgraph. `print` says it in words.
 
     `code` and `detail` are the rule that stops a plain merge, if no attempt is legal. Otherwise
     `latency` and `schedule` are those of the cheapest attempt, or the given ones if it is fused.
     """
 
-    __slots__ = ()
+    reason: str
+    """`already_fused`, `forbidden`, `slower`, `no_gain` or `faster`."""
+    operation_ids: tuple[int, int]
+    names: tuple[str, str]
+    subgraphs: tuple[int, int]
+    current_latency: float
+    code: str | None
+    detail: str | None
+    latency: float | None
+    schedule: Schedule | None
+    attempts: tuple[FusionAttempt, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        """Everything but the schedules."""
+
+        def outcome(one: FusionVerdict | FusionAttempt) -> dict[str, Any]:
+            ops = list(one.operation_ids)
+            return {"ops": ops, "code": one.code, "detail": one.detail, "latency": one.latency}
+
+        return {
+            "reason": self.reason,
+            "names": list(self.names),
+            "subgraphs": list(self.subgraphs),
+            "current_latency": self.current_latency,
+            **outcome(self),
+            "attempts": [{"how": attempt.how, **outcome(attempt)} for attempt in self.attempts],
+        }
 
     def __str__(self) -> str:
-        return verdict_report(self)
+        (a, b), (at_a, at_b) = map(shown, self.names), self.subgraphs
+        if not self.attempts:
+            return f"{a} and {b} are fused already, in subgraph {at_a}."
+        current = self.current_latency
+
+        def cost(latency: float) -> str:
+            return f"total latency {number(latency)} ({change(current, latency)})"
+
+        if self.latency is None:
+            answer = "cannot be fused in any of the ways tried"
+        else:
+            answer = f"can be fused, {_OUTCOMES[self.reason]}: {cost(self.latency)}"
+        lines = [f"{a} (subgraph {at_a}) and {b} (subgraph {at_b}) {answer}.", ""]
+        early, late = (a, b) if at_a < at_b else (b, a)
+        for attempt in self.attempts:
+            how = _ATTEMPTS[attempt.how].format(early=early, late=late)
+            rule = f"{attempt.code}: {attempt.detail}"
+            lines.append(f"{how} ({counted(len(attempt.operation_ids), 'op')}):")
+            lines.append(f"  {rule if attempt.latency is None else cost(attempt.latency)}")
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"<FusionVerdict: {self.reason}, {self.code or f'latency {self.latency!r}'}>"

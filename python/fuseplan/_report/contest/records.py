@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from fuseplan._core.contest import Config, OpType, TensorRole, Traversal
+from fuseplan._core.checks import whole_between
+from fuseplan._core.contest import Config, Graph, OpType, Schedule, TensorRole, Traversal
 from fuseplan._core.values import brief, brief_fields
 
 
@@ -143,6 +144,64 @@ class ExplainedLayer:
     __repr__ = brief_fields
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class ScheduleRecord:
+    """The figures of an `Explanation`."""
+
+    graph: Graph
+    schedule: Schedule
+    subgraphs: tuple[SubgraphRecord, ...]
+    total_latency: float
+    compute_time: float
+    memory_time: float
+    compute_bound_time: float
+    memory_bound_time: float
+    padding_time: float
+    recomputed_time: float
+    peak_working_set: int
+
+    def layers(self, *, depth: int | None = None) -> tuple[ExplainedLayer, ...]:
+        """Time by layer, in the order in which the layers first run.
+
+        `depth=1` counts a nested layer such as `block0/mlp` under `block0`.
+        """
+        depth = None if depth is None else whole_between(depth, "depth")
+        members: dict[str | None, list[ExplainedOp]] = {}
+        for subgraph in self.subgraphs:
+            for op in subgraph.ops:
+                name = "/".join(op.layer.split("/")[:depth]) if op.layer and depth else op.layer
+                members.setdefault(name, []).append(op)
+        return tuple(
+            ExplainedLayer(
+                name,
+                len({op.id for op in ops}),
+                sum(op.latency for op in ops),
+                sum(op.compute_time for op in ops),
+                sum(op.memory_time for op in ops),
+            )
+            for name, ops in members.items()
+        )
+
+    def traffic(self) -> dict[int, int]:
+        """The elements loaded and stored over the whole schedule, for each tensor that moves."""
+        moved: dict[int, int] = {}
+        for subgraph in self.subgraphs:
+            for tensor in subgraph.tensors:
+                if tensor.moved:
+                    moved[tensor.id] = moved.get(tensor.id, 0) + tensor.moved
+        return moved
+
+    def to_json(self) -> dict[str, Any]:
+        """Every figure, as dicts and lists."""
+        return {
+            **{key: getattr(self, key) for key in ("total_latency", *TIMES, "peak_working_set")},
+            "capacity": self.graph.hardware.fast_memory_capacity,
+            "layers": plain(self.layers()),
+            "subgraphs": plain(self.subgraphs),
+        }
+
+
+TIMES = [field.name for field in dataclasses.fields(ScheduleRecord) if field.name.endswith("_time")]
 _SCALARS = frozenset({int, float, str, bool, type(None)})
 
 

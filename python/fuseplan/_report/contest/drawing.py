@@ -1,16 +1,19 @@
 """The graph, with a box round each subgraph, folded into strips that fit the page."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fuseplan._core.contest import OpType, TensorRole
 from fuseplan._core.wording import by, counted, listed, percent, shown
-from fuseplan._report.contest.records import ExplainedOp, SubgraphRecord
-from fuseplan._report.contest.render import tables
-from fuseplan._report.contest.render.page.layout import Cell, Edge, Link, layered
-from fuseplan._report.contest.render.wiring import Run, Wire, wires
-from fuseplan._report.contest.results import ScheduleRecord
-from fuseplan._report.markup import Markup, joined, label, picture, rect, tag, tooltip
+from fuseplan._report.contest.layout import Cell, Edge, Link, layered
+from fuseplan._report.contest.records import (
+    ExplainedOp,
+    ExplainedTensor,
+    ScheduleRecord,
+    SubgraphRecord,
+)
+from fuseplan._report.contest.wording import findings, tiling
+from fuseplan._report.markup import WIDTH, Markup, joined, label, path, picture, rect, tag, tooltip
 from fuseplan._report.text import number
 
 MOST_OPS_IN_BOX = 48
@@ -20,6 +23,32 @@ _CHARACTER, _NODE_HEIGHT, _LONGEST_NAME = 6.4, 20, 18
 _HEADING, _HEADING_CHARACTER, _MARGIN = 21, 7.6, 7
 _TALLEST_COLUMN = 900
 _OP_GAP, _BOX_GAP, _FOLD = 13, 26, 30
+
+Run = tuple[int, int]
+"""A subgraph's index and an op's id."""
+
+
+class Wire(NamedTuple):
+    tensor: ExplainedTensor
+    """As the target's subgraph sees it."""
+    source: Run | None
+    """None for a graph input."""
+    target: Run
+
+
+def wires(subgraphs: Iterable[SubgraphRecord]) -> Iterator[Wire]:
+    """Each op's distinct inputs. `subgraphs` must run from the schedule's start, with no gaps."""
+    stored: dict[int, Run] = {}
+    previous: dict[int, Run] = {}
+    for subgraph in subgraphs:
+        tensors = {tensor.id: tensor for tensor in subgraph.tensors}
+        here = {id: (subgraph.index, op.id) for op in subgraph.ops for id in op.outputs}
+        for op in subgraph.ops:
+            for id in dict.fromkeys(op.inputs):
+                before = previous if tensors[id].role is TensorRole.RESIDENT else stored
+                yield Wire(tensors[id], here.get(id) or before.get(id), (subgraph.index, op.id))
+        stored.update((id, run) for id, run in here.items() if tensors[id].moved)
+        previous = here
 
 
 class _Box(NamedTuple):
@@ -32,12 +61,8 @@ class _Box(NamedTuple):
 
 
 def drawing(
-    explanation: ScheduleRecord,
-    subgraphs: Sequence[SubgraphRecord],
-    linked: Collection[int],
-    width: float,
+    explanation: ScheduleRecord, subgraphs: Sequence[SubgraphRecord], links: Mapping[int, str]
 ) -> Markup:
-    """`linked` are the subgraphs that have a section to link to."""
     places = {subgraph.index: at for at, subgraph in enumerate(subgraphs)}
     arriving: list[dict[tuple[Run, int], Wire]] = [{} for _ in subgraphs]
     leaving: list[dict[Run, None]] = [{} for _ in subgraphs]
@@ -50,7 +75,7 @@ def drawing(
                 leaving[places[source[0]]][source] = None
                 crossing[source, index] = wire
     boxes = [
-        _box(explanation, subgraph, arriving[at], list(leaving[at]), subgraph.index in linked)
+        _box(explanation, subgraph, arriving[at], list(leaving[at]), links.get(subgraph.index))
         for at, subgraph in enumerate(subgraphs)
     ]
 
@@ -63,7 +88,7 @@ def drawing(
         [box[:2] for box in boxes], list(edges), gap=7, lane=4, tallest=_TALLEST_COLUMN
     )
     carried = list(edges.values())
-    return joined(_strip(strip, boxes, carried, width) for strip in _folded(columns, width))
+    return tag("div", (_strip(strip, boxes, carried) for strip in _folded(columns)), kind="strips")
 
 
 def _kind(wire: Wire) -> str:
@@ -76,7 +101,7 @@ def _box(
     subgraph: SubgraphRecord,
     arriving: dict[tuple[Run, int], Wire],
     leaving: list[Run],
-    is_linked: bool,
+    anchor: str | None,
 ) -> _Box:
     heading = f"#{subgraph.index} {percent(subgraph.latency, explanation.total_latency)}"
     least_width = len(heading) * _HEADING_CHARACTER + 2 * _MARGIN
@@ -92,12 +117,12 @@ def _box(
     else:
         box = _open_box(subgraph, arriving, leaving, least_width)
     capacity = explanation.graph.hardware.fast_memory_capacity
-    about = tooltip(tables.tiling(subgraph), *tables.findings(subgraph, capacity))
+    about = tooltip(tiling(subgraph), *findings(subgraph, capacity))
     frame = rect(0, 0, box.width, box.height, f"box {subgraph.bound}")
     index, share = heading.split()
     title = label(_MARGIN, 14, [tag("tspan", index, kind="strong"), f" {share}"])
-    link = f"#subgraph-{subgraph.index}" if is_linked else None
-    return box._replace(content=joined(tag("a", about, frame, title, href=link), box.content))
+    linked = tag("a", about, frame, title, href=anchor and f"#{anchor}")
+    return box._replace(content=joined(linked, box.content))
 
 
 def _open_box(
@@ -216,21 +241,20 @@ def _path(
 
 def _wire(steps: str, wire: Wire | None) -> Markup:
     if wire is None:
-        return tag("path", d=steps, kind="wire")
-    about = tooltip(f"{shown(wire.tensor.name)}, {by(wire.tensor.shape)}")
-    return tag("path", about, d=steps, kind=_kind(wire))
+        return path(steps, "wire")
+    return path(steps, _kind(wire), tooltip(f"{shown(wire.tensor.name)}, {by(wire.tensor.shape)}"))
 
 
 def _gap_after(column: list[Cell]) -> float:
     return _BOX_GAP + min(_slope(column) / 6, 50)
 
 
-def _folded(columns: list[list[Cell]], width: float) -> Iterator[list[list[Cell]]]:
+def _folded(columns: list[list[Cell]]) -> Iterator[list[list[Cell]]]:
     strip: list[list[Cell]] = []
     used = 0.0
     for column in columns:
         needed = max(cell.width for cell in column)
-        if strip and used + needed > width - 2 * _FOLD:
+        if strip and used + needed > WIDTH - 2 * _FOLD:
             yield strip
             strip, used = [], 0.0
         strip.append(column)
@@ -238,9 +262,7 @@ def _folded(columns: list[list[Cell]], width: float) -> Iterator[list[list[Cell]
     yield strip
 
 
-def _strip(
-    columns: list[list[Cell]], boxes: list[_Box], carried: list[Wire], width: float
-) -> Markup:
+def _strip(columns: list[list[Cell]], boxes: list[_Box], carried: list[Wire]) -> Markup:
     """An edge that goes on in the next strip ends in its source's number, and starts with it."""
     cells = [cell for column in columns for cell in column]
     lefts, widths, left = {}, {}, _FOLD + 1.0 if columns[0][0].column else 1.0
@@ -280,7 +302,7 @@ def _strip(
             place = f"translate({lefts[cell.column]:.1f} {cell.top:.1f})"
             content.append(tag("g", boxes[cell.node].content, transform=place))
     height = max(cell.top + cell.height for cell in cells) + 6
-    return picture(max(width, right + _FOLD - 6), height, "the graph and its subgraphs", content)
+    return picture(max(WIDTH, right + _FOLD - 6), height, "the graph and its subgraphs", content)
 
 
 def _marks(names: dict[float, list[str]], x: float, kind: str) -> Iterator[Markup]:

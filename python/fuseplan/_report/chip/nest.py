@@ -9,9 +9,8 @@ from fuseplan._core.chip.nest import node_line
 from fuseplan._core.chip.nodes import Buffer, walk
 from fuseplan._core.values import printable
 from fuseplan._core.wording import shown
-from fuseplan._report.chip.records import KernelRecord
-from fuseplan._report.chip.render.units import amount
-from fuseplan._report.chip.wiring import op_named, sources, touched
+from fuseplan._report.chip.records import KernelRecord, op_named, sources, touched
+from fuseplan._report.chip.wording import amount
 
 _LONGEST_NAME, _LONGEST_LINE, _MOST_LISTED = 40, 240, 8
 # In an einsum: a tensor, which is a word or a quoted name before its indices, or a long fraction.

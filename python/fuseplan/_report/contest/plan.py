@@ -3,9 +3,8 @@
 from typing import Any
 
 from fuseplan._core.contest import Action, TensorRole
-from fuseplan._report.contest.records import SubgraphRecord, plain
-from fuseplan._report.contest.render.nest import statements
-from fuseplan._report.contest.results import ScheduleRecord
+from fuseplan._report.contest.nest import statements
+from fuseplan._report.contest.records import ScheduleRecord, SubgraphRecord, plain
 
 _PRODUCED = (TensorRole.BOUNDARY_OUTPUT, TensorRole.EPHEMERAL)
 

@@ -1,1 +1,0 @@
-"""Records as text, as a page and as a trace."""

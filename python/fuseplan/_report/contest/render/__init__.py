@@ -1,1 +1,0 @@
-"""The records as text, a page, a trace and a plan."""

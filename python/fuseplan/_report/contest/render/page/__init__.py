@@ -1,1 +1,0 @@
-"""An explanation as one HTML page, with no scripts and nothing to fetch."""
