@@ -24,6 +24,8 @@ SAVED_FORMS = {
     "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "line comments": lambda text: text.replace("\n", " // it's \"odd, [é\n").encode(),
+    "comments and bare returns": lambda text: text.replace("\n", " // note\r").encode(),
+    "utf-32": lambda text: text.encode("utf-32"),
     "block comments": lambda text: text.replace("\n", " /* ] \n */\n").encode(),
     "trailing commas": lambda text: text.replace("\n ]", ",\n ]").replace("\n}", ",}").encode(),
     "comma then comment": lambda text: text.replace("\n}", ", // end\n}").encode(),
@@ -46,7 +48,12 @@ BROKEN_FORMS = {
     "two values": (lambda text: (text + text).encode(), "more follows"),
     "single quotes": (lambda text: text.replace('"', "'").encode(), "line 2, column 2: .*quotes"),
     "a list": (lambda text: b"[1, 2]", "must be a JSON object"),
-    "deep": (lambda text: b"[" * 65 + b"]" * 65, "line 1, column 65: .*limit is 64"),
+    "deep": (lambda text: b"[" * 10**6, "nested too deeply"),
+    "a fraction": (lambda text: "/* é\n */ [ /* é */ 1/2]".encode(), "line 2, column 16: .*'/2]'"),
+    "a duplicate among its like": (
+        lambda text: b'[{"a": "a"},\r{"b": {"a": 1}, "a": [{"a": 1}],\r "a": 2}]',
+        "line 3, column 2: duplicate key 'a'",
+    ),
     "long number": (lambda text: b"[\n" + b"9" * 5000 + b"]", "line 2, column 1: .*digits"),
 }
 
@@ -79,11 +86,11 @@ def test_every_cut_is_called_one():
 
 
 def test_strings_are_never_taken_for_syntax():
-    names = ["a // b", "/* c */", "d,]", 'e\\"', "[" * 100]
+    names = ["a // b", "/* c */", "d,]", 'e\\"', "[" * 100, "f # g", "\ud800"]
     assert parse_json(json.dumps(names)[:-1] + ",] // end") == names
 
 
-@pytest.mark.parametrize("text", ["[,]", "[1,,]", "{,}", "[1,,2]"])
+@pytest.mark.parametrize("text", ["[,1]", "[1,,]", '{,"a": 1}', "[1,,2]"])
 def test_a_comma_that_follows_nothing_is_refused(text):
     with pytest.raises(fp.FuseplanError, match="not valid JSON"):
         parse_json(text)

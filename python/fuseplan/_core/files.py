@@ -18,19 +18,26 @@ _T = TypeVar("_T")
 MAX_FILE_BYTES = 512 * 2**20
 
 
-def read_text(path: StrPath, error: MakeError = FuseplanError) -> str:
-    """Faults in the file raise `error("PATH: message")`."""
-    data = bytearray()
+def read_bytes(path: StrPath, error: MakeError = FuseplanError) -> bytes:
+    chunks, length = [], 0
     with _naming(path), open(path, "rb") as file:
         # A pipe has no size, so it is measured as it is read.
         size = os.fstat(file.fileno()).st_size
-        while size <= MAX_FILE_BYTES and (chunk := file.read(2**20)):
-            data += chunk
-            size = max(size, len(data))
+        while size <= MAX_FILE_BYTES and (chunk := file.read(max(size - length, 2**20))):
+            chunks.append(chunk)
+            length += len(chunk)
+            size = max(size, length)
+    if size > MAX_FILE_BYTES:
+        limit = f"the limit is {MAX_FILE_BYTES >> 20} MiB"
+        raise error(f"{os.fspath(path)}: the file is too large; {limit}")
+    return b"".join(chunks)
+
+
+def read_text(path: StrPath, error: MakeError = FuseplanError) -> str:
+    """Faults in the file raise `error("PATH: message")`."""
+    data = read_bytes(path, error)
     with placed(os.fspath(path), error):
-        if size > MAX_FILE_BYTES:
-            raise FuseplanError(f"the file is too large; the limit is {MAX_FILE_BYTES >> 20} MiB")
-        return decoded(bytes(data))
+        return decoded(data)
 
 
 @contextlib.contextmanager

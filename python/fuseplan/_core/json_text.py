@@ -1,109 +1,73 @@
 """JSON as people save it: any Unicode encoding, comments and trailing commas.
 
-What could be misread is refused, with its line and column. `NaN` and `Infinity` are passed on, so
-that the caller can name the key that holds them.
+Libraries do the reading, and the rest of this module words their faults. `NaN` and `Infinity` are
+passed on, so that the caller can name the key that holds them.
 """
 
+import io
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.values import brief
-
-MAX_NESTING = 64
-
-# Strings and block comments may be left open, or a cut file would take quadratic time.
-_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"?'
-_COMMENTS = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
-_TRAILING_COMMAS = re.compile(rf"{_STRING}|[\[{{]\s*,|(,)(?=\s*[\]}}])", re.DOTALL)
-_STRUCTURE = re.compile(rf"({_STRING})(\s*:)?|[\[\]{{}}]", re.DOTALL)
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-
-
-class _DuplicateKeyError(Exception):
-    pass
-
-
-def parse_json(text: str) -> Any:
-    text = text.lstrip("\ufeff")
-    try:
-        if not _may_nest_too_deeply(text):
-            return json.loads(text, object_pairs_hook=_unique_keys)
-    except (ValueError, RecursionError, _DuplicateKeyError):
-        pass
-
-    # Blanking keeps every line and column where it was.
-    text = _TRAILING_COMMAS.sub(_blanked, _COMMENTS.sub(_blanked, text))
-    if not text.strip():
-        raise FuseplanError("the file is empty")
-    for position, cause in _structure_faults(text):
-        raise _error_at(text, position, cause)
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as fault:
-        raise _error_at(text, fault.pos, _explained(text, fault)) from None
-    except ValueError:
-        digits = re.search(r"(?<!\d)\d{640}", text)
-        position = digits.start() if digits else 0
-        raise _error_at(text, position, "a number has too many digits") from None
+from fuseplan._native import blank_json_comments
 
 
 def decoded(data: bytes) -> str:
-    encoding = json.detect_encoding(data)
+    """With every line ending as a newline."""
     try:
-        return data.decode(encoding)
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as fault:
-        before = fault.object[: fault.start].decode(fault.encoding, "replace")
         cause = "the file is not UTF-8 or UTF-16 text; save it as UTF-8"
         if fault.end == len(fault.object) and "invalid" not in fault.reason:
             cause = "the file is cut short, in the middle of a character"
-        raise _error_at(before, len(before), cause) from None
+        before = fault.object[: fault.start].decode(fault.encoding, "replace")
+        raise _error_after(before, cause) from None
 
 
-def _may_nest_too_deeply(text: str) -> bool:
-    """Counts brackets quickly, those inside strings and comments too."""
-    steps = text.encode("ascii", "ignore").translate(_DEPTH_STEPS, _NOT_BRACKETS)
-    depths = np.frombuffer(steps, np.int8).cumsum(dtype=np.int32)
-    return bool(depths.max(initial=0) > MAX_NESTING)
+def parse_json(text: str) -> Any:
+    source = text.lstrip("\ufeff").encode()
+    plain = blank_json_comments(source).decode()
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        values = dict(pairs)
+        if len(values) < len(pairs):
+            _refuse_duplicate(plain)
+        return values
+
+    try:
+        return json.loads(plain, object_pairs_hook=unique)
+    except json.JSONDecodeError as fault:
+        position, cause = fault.pos, _explained(fault)
+    except RecursionError:
+        raise FuseplanError("lists or objects are nested too deeply to read") from None
+    except ValueError:
+        digits = re.search(r"(?<!\d)\d{640}", plain)
+        position, cause = digits.start() if digits else 0, "a number has too many digits"
+    # Blanking keeps each byte's offset, but not the lines and characters of a comment.
+    raise _error_after(source[: len(plain[:position].encode())].decode(errors="ignore"), cause)
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values = dict(pairs)
-    if len(values) < len(pairs):
-        raise _DuplicateKeyError
-    return values
+def _refuse_duplicate(text: str) -> None:
+    """`json` does not say where a key is, so it reads again, with its offset in each string."""
+
+    def look(pairs: list[tuple[str, Any]]) -> None:
+        firsts: dict[str, str] = {}
+        for offset, _, key in (tagged.partition(" ") for tagged, _ in pairs):
+            if firsts.setdefault(key, offset) != offset:
+                raise json.JSONDecodeError(f"duplicate key {brief(key)}", text, int(offset))
+
+    tagged = re.sub(r'"([^"\\]*(?:\\.[^"\\]*)*"?)', lambda x: f'"{x.start()} {x[1]}', text)
+    json.loads(tagged, object_pairs_hook=look)
 
 
-def _blanked(match: re.Match[str]) -> str:
-    return re.sub(r"[^\r\n]", " ", match[1]) if match[1] else match[0]
-
-
-def _structure_faults(text: str) -> Iterator[tuple[int, str]]:
-    keys_by_level: list[set[str]] = []
-    for token in _STRUCTURE.finditer(text):
-        if token[0] in ("[", "{"):
-            keys_by_level.append(set())
-            if len(keys_by_level) > MAX_NESTING:
-                yield token.start(), f"nesting is too deep; the limit is {MAX_NESTING} levels"
-        elif token[0] in ("]", "}"):
-            del keys_by_level[-1:]
-        elif token[2] and keys_by_level:
-            try:
-                key = json.loads(token[1])
-            except ValueError:
-                continue
-            if key in keys_by_level[-1]:
-                yield token.start(), f"duplicate key {brief(key)}"
-            keys_by_level[-1].add(key)
-
-
-def _explained(text: str, fault: json.JSONDecodeError) -> str:
-    rest = text[fault.pos :].strip()
+def _explained(fault: json.JSONDecodeError) -> str:
+    rest = fault.doc[fault.pos :].strip()
+    if not fault.doc.strip():
+        return "the file is empty"
+    if fault.msg.startswith("duplicate"):
+        return fault.msg
     if fault.msg == "Extra data":
         return f"the JSON value ends, but more follows: {brief(rest[:20])}"
     if fault.msg.startswith("Unterminated") or (fault.pos and re.fullmatch(r"[\w.+-]*", rest)):
@@ -112,8 +76,6 @@ def _explained(text: str, fault: json.JSONDecodeError) -> str:
     return f"not valid JSON: {cause[0].lower()}{cause[1:]}, found {brief(rest[:20])}"
 
 
-def _error_at(text: str, position: int, cause: str) -> FuseplanError:
-    newline = "\n" if "\n" in text else "\r"
-    line = text.count(newline, 0, position) + 1
-    column = position - text.rfind(newline, 0, position)
+def _error_after(before: str, cause: str) -> FuseplanError:
+    line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
     return FuseplanError(f"line {line}, column {column}: {cause}")

@@ -35,8 +35,8 @@ def load(text, size=None):
     fp.Graph.from_json_file(sys.argv[1])
 
 refused("limit is 512 MiB", lambda: load("{}", 2**29 + 1))
-refused("limit is 64 levels", lambda: load("[" * 3_000_000))
-refused("limit is 64 levels", lambda: load('["]",' * 500_000))
+refused("nested too deeply", lambda: load("[" * 3_000_000))
+refused("nested too deeply", lambda: load('["]",' * 500_000))
 refused("cut short", lambda: load('["' + '\\\\"' * 300_000))
 refused("cut short", lambda: load("[" + "/* " * 300_000))
 refused("cut short", lambda: load("[1," + " " * 1_000_000))
