@@ -1,9 +1,9 @@
 """Genomes.
 
-Genomes a second through `evaluate_partitions` on one thread, and through a decoder in Python. Both
-start with nothing cached, and get every generation of a 0.5 s run of `examples/genetic.py`. The
-Python one memoises `best()` and repairs less: it gives up on a cycle or a misfit. The last column
-is on the wall clock, for a population of 10,240.
+Genomes a second through `evaluate_partitions` on one thread, over a 2 s run of
+`examples/genetic.py` that starts with nothing cached. The ratio is to a decoder in Python, with
+both on the first tenth of that run. It memoises `best()` and repairs less: it gives up on a cycle
+or a misfit. The last column is on the wall clock, for a population of 10,240.
 """
 
 import time
@@ -14,7 +14,7 @@ import fuseplan as fp
 from common import best_time, contest_graph, example, scaled, table
 from python_decoder import PythonDecoder
 
-SECONDS = scaled(0.5, 0.02)
+SECONDS = scaled(2, 0.02)
 
 
 def speed(number: int) -> list[object]:
@@ -31,18 +31,20 @@ def speed(number: int) -> list[object]:
     genomes = len(seconds) * len(generations[0][0])
     rate = genomes / sum(seconds)
 
+    early = len(generations) // 10 + 1
     decode = PythonDecoder(graph)
     start = time.process_time()
     legal = sum(
         latency < np.inf
-        for labels, retain in generations
+        for labels, retain in generations[:early]
         for latency in map(decode, labels.tolist(), retain.tolist())
     )
-    plain = genomes / (time.process_time() - start)
+    ratio = (time.process_time() - start) / sum(seconds[:early])
+    share = legal / (early * len(generations[0][0]))
 
     labels, retain = (np.concatenate(arrays) for arrays in zip(*generations[-40:], strict=True))
     wall = [best_wall(graph, labels, retain, threads) for threads in (1, 2)]
-    return [number, rate, plain, f"{legal / genomes:.0%}", rate / plain, wall[0] / wall[1]]
+    return [number, rate, ratio, f"{share:.0%}", wall[0] / wall[1]]
 
 
 def best_wall(graph: fp.Graph, labels: np.ndarray, retain: np.ndarray, threads: int) -> float:
@@ -50,5 +52,5 @@ def best_wall(graph: fp.Graph, labels: np.ndarray, retain: np.ndarray, threads: 
 
 
 if __name__ == "__main__":
-    headers = ["problem", "a second", "in Python", "legal there", "ratio", "two threads / one"]
+    headers = ["problem", "a second", "× Python", "legal in Python", "two threads / one"]
     print(table(headers, map(speed, scaled((5, 13, 21), (5,)))))

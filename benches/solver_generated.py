@@ -29,6 +29,8 @@ def interrupt_delay(graph: fp.Graph) -> float:
         sent.append(time.perf_counter())
         signal.raise_signal(signal.SIGINT)
 
+    # A job in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.3, interrupt)
     timer.start()
     fp.solve(graph, 10)

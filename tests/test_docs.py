@@ -1,47 +1,77 @@
-"""Every Python block of the README and the manual runs, and every link between pages holds."""
+"""The README and the manual run, print what they show, pass mypy and link to what exists."""
 
 import re
-import shutil
-import sys
-import types
 
 import pytest
 
-from support import EXAMPLES, ROOT
+import manual
+from support import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-LOCAL_LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)[^)\s]*\)")
+# These search for a second or more.
+SLOW = {"tutorial.md", "mapper.md", "sizing.md", "evaluating.md", "solving.md", "environments.md"}
+LOCAL_LINK = re.compile(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)")
 
 
 def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in text_of(page)], ids=lambda page: page.name
-)
-def test_python_blocks_run(page, tmp_path, monkeypatch):
-    shutil.copytree(EXAMPLES, tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "Agg")
-    module = types.ModuleType("manual_page")
-    monkeypatch.setitem(sys.modules, module.__name__, module)
+def prose_of(page):
+    return re.sub(r"(?s)```.*?```", "", text_of(page))
 
-    text = text_of(page)
-    blocks = list(PYTHON_BLOCK.finditer(text))
-    assert len(blocks) == text.count("```python"), "a block is indented or never closed"
-    for block in blocks:
-        # Padded, so that a traceback gives the line of the page.
-        source = "\n" * text.count("\n", 0, block.start(1)) + block[1]
-        exec(compile(source, str(page), "exec"), module.__dict__)
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.slow] * is_slow)
+        for page in manual.PAGES
+        if manual.blocks(text_of(page))
+        for is_slow in [page.name in SLOW]
+    ],
+)
+def test_a_page_runs_in_an_empty_folder(page):
+    assert manual.differences(page, manual.run(page)) == "", "try `python tests/manual.py --update`"
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_right"),
+    [("wrote a.json\n", True), ("", True), ("wrote b.json\n", False), ("...\nwrote\n", False)],
+)
+def test_a_stale_output_is_found(shown, is_right, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(f"```console\n$ fuseplan example attention_block.json a.json\n{shown}```\n")
+    assert (manual.run(page) == text_of(page)) == is_right
 
 
 def test_links_lead_somewhere():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+        return {re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings}
+
     broken = [
-        f"{page.name}: {target}"
-        for page in PAGES
-        for target in LOCAL_LINK.findall(re.sub(r"(?s)```.*?```|`[^`\n]*`", "", text_of(page)))
-        if not (page.parent / target).exists()
+        f"{page.name}: {name}#{anchor}"
+        for page in [*manual.PAGES, ROOT / "CHANGELOG.md"]
+        for name, anchor in LOCAL_LINK.findall(re.sub(r"`[^`\n]*`", "", prose_of(page)))
+        for target in [page.parent / name if name else page]
+        if not target.exists() or (anchor and anchor not in anchors(target))
     ]
     assert broken == []
+
+
+@pytest.mark.slow
+def test_the_python_blocks_pass_strict_mypy(tmp_path):
+    for page in manual.PAGES:
+        name = re.sub(r"\W", "_", str(page.relative_to(ROOT)))
+        (tmp_path / f"{name}.py").write_text(manual.program_of(text_of(page)), encoding="utf-8")
+    search = {"MYPYPATH": str(ROOT / "python")}
+    run = run_python("-m", "mypy", "--strict", tmp_path, cwd=ROOT, env=search, timeout=900)
+    assert run.status == 0, run.stdout + run.stderr
+
+
+@pytest.mark.slow
+def test_the_site_builds_with_every_command_and_name(tmp_path):
+    build = "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path
+    run = run_python(*build, cwd=ROOT, timeout=900)
+    assert run.status == 0, run.stderr
+    assert "--scratchpad" in text_of(tmp_path / "reference" / "commands.html")
+    assert "with_chip" in text_of(tmp_path / "reference" / "fuseplan.chip.html")
