@@ -7,13 +7,11 @@ import pickle
 from collections import Counter
 
 import pytest
-from fuseplan.reference._latency import steps
-from fuseplan.reference._needs import job_cost, needs_of_steps
-from fuseplan.reference._working_set import working_set
 
 import fuseplan as fp
 from contest.explain.schedules import chain, grouped, legal_cases, pointwise_graph, unfused
 from fuseplan.reference._schedule import legal_subgraphs
+from fuseplan.reference._steps import job_cost, needs_of_steps, steps, working_set
 from support import CONTEST_NUMBERS, contest_problem, fused_schedule, shared, two_matmuls
 
 pytestmark = pytest.mark.invariants

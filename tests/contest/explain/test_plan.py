@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from fuseplan.reference._needs import job_inputs, needs_of_steps, tile_slice
 
 import fuseplan as fp
 from contest.explain.schedules import chain, grouped, legal_cases, pointwise_graph, unfused
 from fuseplan.reference._schedule import legal_subgraphs
+from fuseplan.reference._steps import job_inputs, needs_of_steps, tile_slice
 from support import two_matmuls
 
 

@@ -4,12 +4,12 @@ import json
 from itertools import pairwise
 
 import pytest
-from fuseplan.reference._latency import steps
 
 import fuseplan as fp
 from contest.explain.schedules import chain, legal_cases, unfused
 from fuseplan._native import schedule_spans
 from fuseplan.reference._schedule import legal_subgraphs
+from fuseplan.reference._steps import steps
 from support import fused_schedule, two_matmuls
 
 pytestmark = pytest.mark.invariants

@@ -32,7 +32,7 @@ _Indices = Iterable[int] | None
 
 
 class ExplainedKernel(KernelRecord):
-    """Where one kernel's time, traffic and room go."""
+    """Where one kernel's time, traffic and room go. `cost` is as `evaluate` gives it."""
 
     __slots__ = ()
 

@@ -50,7 +50,7 @@ def kernel_records(
         traffic, payers = dict.fromkeys(TRAFFIC_KINDS, 0), _payers(ops, workload)
         for name, size in (*own.loaded.items(), *own.stored.items()):
             traffic[kinds[name]] += size
-            # A tensor that is only fetched for the next kernel is no one op's.
+            # All share a tensor without payers, such as one that is fetched for the next kernel.
             for payer in (paying := payers.get(name, op_traffic)):
                 op_traffic[payer][kinds[name]] += size / len(paying)
         loads = [(*computing[name], sum(x.values())) for name, x in op_traffic.items()]
@@ -91,6 +91,8 @@ def _payers(ops: Sequence[Op], workload: Workload) -> dict[str, list[str]]:
     An elementwise op only stands between a larger op and DRAM. In `relu(x @ unpack(w))`, the
     product would load the weights and store the result if it ran alone, so both count for it.
     """
+    if len(ops) == 1:
+        return {}
     makers = {op.output.tensor: op.name for op in ops}
     hosts = {op.name: op.name for op in ops if op.kind != "vector" or op.reduction}
     for op in (op for op in ops if op.name not in hosts):
@@ -131,7 +133,8 @@ def _likeness(
     nodes: Sequence[tuple[int, Node]], ops: Sequence[Op], cost: KernelCost
 ) -> Iterator[object]:
     """All that two kernels must share to stand in one row. Other tensors may pass through them."""
-    yield from (x for key, x in cost._figures().items() if key != "peak_scratchpad_bytes")
+    yield cost.latency_cycles, cost.dma_cycles, cost.matrix_cycles, cost.vector_cycles
+    yield cost.energy_uj, cost.macs, cost.recomputed_macs, cost.transfers
     places = {name: at for at, name in enumerate(touched(ops))}
     for moved in cost.loaded, cost.stored:
         yield tuple(sorted((places.get(name, -1), size) for name, size in moved.items()))

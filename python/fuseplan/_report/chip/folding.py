@@ -1,11 +1,9 @@
 """Equal kernels, and equal layers, as one row each."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from fuseplan._core.chip.ops import Op
 from fuseplan._core.wording import shown
 from fuseplan._report.chip.figures import NUMBER
 from fuseplan._report.chip.records import KernelRecord, op_named
@@ -17,10 +15,13 @@ Kernels = Sequence[KernelRecord]
 
 
 class Fold(NamedTuple):
-    """Kernels that are all alike. `name` has `*` for the numbers in which they differ."""
+    """Kernels that are all alike."""
 
-    name: str
     kernels: Kernels
+
+    @property
+    def name(self) -> str:
+        return starred(kernel.name for kernel in self.kernels)
 
     @property
     def first(self) -> KernelRecord:
@@ -35,18 +36,24 @@ class Fold(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Layers or modules with the same work, and their time (`us`) and traffic all together."""
+    """Layers or modules with the same work, and each of their ops with its kernel."""
 
-    name: str
-    times: int
-    totals: Counter[str]
+    names: list[str]
+    ops: list[tuple[KernelRecord, str]]
+
+    @property
+    def total_us(self) -> float:
+        return sum(kernel.op_us[op] for kernel, op in self.ops)
+
+    def traffic(self, kind: str) -> float:
+        return sum(kernel.op_traffic[op][kind] for kernel, op in self.ops)
 
 
 def kernel_folds(kernels: Kernels) -> list[Fold]:
     alike: dict[int, list[KernelRecord]] = {}
     for kernel in kernels:
         alike.setdefault(kernel.same_as, []).append(kernel)
-    return [Fold(_starred(kernel.name for kernel in own), own) for own in alike.values()]
+    return list(map(Fold, alike.values()))
 
 
 def module_of(layer: str | None) -> str:
@@ -60,22 +67,21 @@ def layer_of(layer: str | None) -> str:
 
 def parts(kernels: Kernels, part_of: Callable[[str | None], str]) -> list[Part]:
     """Each op counts in its own part, whichever kernel it is fused into."""
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
-    members: dict[str, list[Op]] = defaultdict(list)
+    members: dict[str, list[tuple[KernelRecord, str]]] = {}
+    workload = kernels[0].mapping.workload
     for kernel in kernels:
-        for op in (op_named(kernel.mapping.workload, name) for name in kernel.ops):
-            members[name := part_of(op.layer)].append(op)
-            totals[name].update(kernel.op_traffic[op.name], us=kernel.op_us[op.name])
-    alike: dict[tuple[object, ...], list[str]] = defaultdict(list)
-    for name, ops in members.items():
+        for op in kernel.ops:
+            members.setdefault(part_of(op_named(workload, op).layer), []).append((kernel, op))
+    alike: dict[tuple[object, ...], Part] = {}
+    for name, own in members.items():
+        ops = [op_named(workload, op) for _, op in own]
         # A first layer often has some small ops more, such as those that make a mask.
         main = [op for op in ops if op.kind == "contraction"] or ops
-        work = sorted(tuple(op.ranks.values()) for op in main)
-        alike[(*NUMBER.split(name)[::2], *work)].append(name)
-    return [
-        Part(_starred(names), len(names), sum(map(totals.__getitem__, names), Counter[str]()))
-        for names in alike.values()
-    ]
+        work = sorted([tuple(op.ranks.values()) for op in main])
+        part = alike.setdefault((*NUMBER.split(name)[::2], *work), Part([], []))
+        part.names.append(name)
+        part.ops.extend(own)
+    return list(alike.values())
 
 
 def repeated_layer(kernels: Kernels) -> tuple[str, int, Kernels]:
@@ -95,6 +101,7 @@ def latency_us(kernels: Kernels) -> float:
     return sum(kernel.cost.latency_us for kernel in kernels)
 
 
-def _starred(names: Iterable[str]) -> str:
+def starred(names: Iterable[str]) -> str:
+    """One name for all, with `*` for the numbers in which they differ."""
     pieces = zip(*map(NUMBER.split, names), strict=True)
     return "".join(own[0] if len(set(own)) == 1 else "*" for own in pieces)

@@ -50,6 +50,7 @@ class KernelRecord:
 
     @property
     def array_utilisation(self) -> float:
+        """Its `array_macs` over all that the arrays could do in its latency."""
         return _utilisation(self.array_macs, self.cost, self.mapping.chip)
 
     def to_json(self) -> dict[str, Any]:
@@ -68,6 +69,7 @@ class MappingRecord:
     """By which the page judges fusions."""
     cost: Cost
     lower_bound_us: float
+    """No legal mapping of this workload on this chip is faster."""
     kernels: tuple[KernelRecord, ...]
     tensor_kinds: abc.Mapping[str, str]
     """Each tensor's key in `traffic`. What is computed from weights alone is a weight."""

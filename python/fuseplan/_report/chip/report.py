@@ -70,7 +70,7 @@ def _longest(folds: Sequence[Fold], most: int) -> list[Fold]:
 
 
 def _in_full(folds: Sequence[Fold], chosen: Kernels | None, most: int) -> list[Fold]:
-    return _longest(folds, most) if chosen is None else [Fold(x.name, [x]) for x in chosen]
+    return _longest(folds, most) if chosen is None else [Fold([x]) for x in chosen]
 
 
 def _headlines(e: MappingRecord) -> Iterator[b.Figure]:
@@ -181,17 +181,18 @@ def _kind_table(e: MappingRecord) -> b.Table:
 
 def _part_table(e: MappingRecord, noun: str, part_of: Callable[[str | None], str]) -> b.Table:
     parts, kinds = folding.parts(e.kernels, part_of), [x for x, n in e.traffic.items() if n]
-    longest = max(part.totals["us"] for part in parts) or 1
-    notable = [part for part in parts if part.totals["us"] >= _NEGLIGIBLE * longest]
+    chosen = b.largest(parts, lambda part: part.total_us, _MOST_PARTS)
+    longest = max(part.total_us for part in chosen)
     rows = [
         {
-            noun: shown(name, 44),
-            "count": count,
-            "mean time": duration(totals["us"] / count),
-            "share": _share(e, totals["us"], longest, "part"),
-            **{kind: _bytes(totals[kind] / count) for kind in kinds},
+            noun: shown(folding.starred(part.names), 44),
+            "count": len(part.names),
+            "mean time": duration(part.total_us / len(part.names)),
+            "share": _share(e, part.total_us, longest, "part"),
+            **{kind: _bytes(part.traffic(kind) / len(part.names)) for kind in kinds},
         }
-        for name, count, totals in b.largest(notable, lambda part: part.totals["us"], _MOST_PARTS)
+        for part in chosen
+        if part.total_us > _NEGLIGIBLE * longest
     ]
     return b.Table(rows, [noun], b.left_out(len(rows), len(parts), "longest", f"distinct {noun}s"))
 

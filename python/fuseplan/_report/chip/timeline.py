@@ -152,7 +152,8 @@ def _played(
     mapping, budget, chosen = explanation.mapping, _MOST_PLAYED, []
     # Playing checks every kernel once more, so this may take only half of the time.
     halfway = (time.perf_counter() + deadline) / 2
-    tops = list(takewhile(lambda _: time.perf_counter() < halfway, checked_kernels(mapping)))
+    in_time = takewhile(lambda _: time.perf_counter() < halfway, mapping.kernels)
+    tops = [top for _, top in zip(in_time, checked_kernels(mapping), strict=False)]
     if len(tops) < len(mapping.kernels):
         return {}, True
     timely, is_cut = (deadline - time.perf_counter()) * _PLAYED_IN_SECOND, False

@@ -20,7 +20,18 @@ _TITLE = "Schedule report"
 
 
 class ExplainedSubgraph(SubgraphRecord):
-    """Where one subgraph's time and memory go."""
+    """Where one subgraph's time and memory go. `latency` and `working_set` are as in `evaluate`.
+
+    - `compute_time`, `memory_time`: how long each is busy. They overlap within a step.
+    - `compute_bound_time`, `memory_bound_time`: the duration of the steps that each binds, which
+      together is the latency. A tie counts for compute, and an empty step for neither.
+    - `padding_time`: compute for lanes of the array that hold no element.
+    - `recomputed_time`: compute for elements that the schedule has already made, padding aside.
+    - `ephemeral_size`: all the ephemeral slices of tile 0, to which the model gives no room.
+    - `grid`: the rows and columns of tiles. No tile takes more steps than `steps_per_tile`.
+    - `traversal`: None for a list of tiles that spells no named order.
+    - `ops`, `tensors`: the same by op, in topological order, and by tensor.
+    """
 
     __slots__ = ()
 
@@ -57,9 +68,11 @@ class Explanation(ScheduleRecord):
     def write_html(
         self, path: StrPath, *, subgraphs: Iterable[int] | None = None, title: str | None = None
     ) -> None:
+        """Writes the page of `to_html`."""
         write_atomically(path, self.to_html(subgraphs=subgraphs, title=title))
 
     def write_trace(self, path: StrPath) -> None:
+        """Writes the trace of `to_trace`."""
         write_trace(traced(self), path)
 
     def _repr_html_(self) -> str:

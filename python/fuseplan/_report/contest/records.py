@@ -49,6 +49,7 @@ class ExplainedTensor:
     transfers: int
     """How many slices are loaded or stored."""
     moved: int
+    """The elements loaded or stored. With perfect reuse, that is its `size`."""
     working_set: int
     ephemeral_size: int
     """If it is ephemeral, the size of those of its slices that the model gives no room."""
@@ -65,7 +66,10 @@ class ExplainedTensor:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class ExplainedOp:
-    """What one op costs in one subgraph. Each time is its share of the subgraph's."""
+    """What one op costs in one subgraph. Each time is its share of the subgraph's.
+
+    The steps that compute binds are shared by compute, and those that memory binds by traffic.
+    """
 
     id: int
     name: str
@@ -86,31 +90,26 @@ class ExplainedOp:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class SubgraphRecord:
-    """Where one subgraph's time and memory go."""
+    """The figures of an `ExplainedSubgraph`."""
 
     index: int
     config: Config
     traversal: Traversal | None
-    """None for a list of tiles that spells no named order."""
     grid: tuple[int, int]
     steps_per_tile: int
-    """Of tile 0; no tile takes more."""
     latency: float
     compute_time: float
     memory_time: float
     compute_bound_time: float
     memory_bound_time: float
-    """The duration of the steps that memory binds. With `compute_bound_time`, the latency."""
     steps: int
     compute_bound_steps: int
     memory_bound_steps: int
     padding_time: float
     recomputed_time: float
-    """Like `padding_time`, a part of `compute_time`. The two do not overlap."""
     working_set: int
     ephemeral_size: int
     ops: tuple[ExplainedOp, ...]
-    """In topological order."""
     tensors: tuple[ExplainedTensor, ...]
 
     @property
