@@ -113,15 +113,6 @@ def test_a_parameter_that_is_an_input_has_the_width_of_weights():
     assert (tensors["proj.weight"].bits, tensors["x"].bits) == (4, 8)
 
 
-@pytest.mark.parametrize("kind", ["weight", "cache"])
-def test_a_width_that_fits_no_tensor_gets_a_warning(kind):
-    m = Net()
-    model = m.done(m.MatMul(m.input("x", 4, 8), m.input("y", 8, 8)))
-    with pytest.warns(UserWarning, match=f"the width of {kind}s changes nothing") as caught:
-        fc.from_onnx(model, **{f"{kind}_bits": 4})
-    assert caught[0].filename == __file__
-
-
 @pytest.mark.parametrize("bits", [0, 129, 1.5, "8", True])
 def test_a_bad_width_is_refused(bits):
     with pytest.raises(fp.ProblemError, match="cache_bits"):

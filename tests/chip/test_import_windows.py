@@ -1,10 +1,12 @@
 """Convolutions, pools and resizes, against ONNX Runtime."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 
+import fuseplan.chip as fc
 from chip.importing import Net, einsums
 
 
@@ -91,12 +93,61 @@ def test_nearest_upsampling_is_an_index():
 def test_bilinear_upsampling_is_a_window_on_each_axis():
     m = Net()
     ops = m.check(resized(m, (8, 12), mode="linear")).workload.ops
-    assert [(op.kind, op.reduction) for op in ops] == [("vector", "sum")] * 2
+    assert [op.points for op in ops if op.reduction] == [2 * 8 * 6 * 3, 2 * 8 * 12 * 3]
+
+
+TRANSFORMS = [
+    "half_pixel",
+    "pytorch_half_pixel",
+    "half_pixel_symmetric",
+    "asymmetric",
+    "align_corners",
+]
+FILTERS = [
+    *(
+        {"nearest_mode": how}
+        for how in ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+    ),
+    {"mode": "linear"},
+    {"mode": "linear", "antialias": 1},
+    {"mode": "cubic"},
+    {"mode": "cubic", "antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5},
+]
+
+
+@pytest.mark.parametrize("options", FILTERS)
+def test_other_resizes(options):
+    for size, transform in itertools.product([(8, 12), (2, 3), (7, 11), (1, 5)], TRANSFORMS):
+        m = Net()
+        m.check(resized(m, size, coordinate_transformation_mode=transform, **options))
+
+
+@pytest.mark.parametrize("options", FILTERS)
+@pytest.mark.parametrize(("old", "new"), [((28, 13), (38, 14)), ((53, 40), (19, 67))])
+def test_a_resize_by_an_uneven_ratio_moves_only_its_input_and_output(old, new, options):
+    m = Net()
+    y = m.Resize(m.input("x", 1, 1, *old), "", "", [1, 1, *new], **options)
+    workload = m.check(y).workload
+    cost = fc.solve(workload, "edge", objective="traffic", iterations=3000, threads=1).cost
+    assert cost.dram_bytes <= 1.05 * 2 * (math.prod(old) + math.prod(new))
+
+
+def test_the_windows_of_a_long_axis_stay_short():
+    m = Net()
+    y = m.Resize(m.input("x", 1, 1009), "", "", [1, 1601], mode="linear")
+    assert max(op.points for op in m.check(y, tolerance=1e-3).workload.ops) < 12 * 1601
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
-def test_other_resizes(mode):
-    transforms = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
-    for size, transform in itertools.product([(8, 12), (2, 3), (7, 11), (4, 2)], transforms):
-        m = Net()
-        m.check(resized(m, size, mode=mode, coordinate_transformation_mode=transform))
+def test_a_resize_that_crops_flips_and_reaches_outside(mode):
+    m = Net()
+    region = m.weight(values=np.float32([0, 0, 0.13, 1.21, 1, 1, 0.81, -0.1]))
+    options = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 3.0}
+    m.check(m.Resize(m.input("x", 1, 2, 20, 30), region, "", [1, 2, 9, 23], mode=mode, **options))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("scale", [0.6, 1.7])
+def test_a_resize_of_opset_10(mode, scale):
+    m = Net(10)
+    m.check(m.Resize(m.input("x", 1, 2, 9, 14), [1, 1, scale, scale], mode=mode))

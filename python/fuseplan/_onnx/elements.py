@@ -31,15 +31,10 @@ class Element(NamedTuple):
         return self.name != "BOOL" and self.bits is not None and self.bits <= 16
 
     @property
-    def limits(self) -> tuple[float, float]:
+    def limits(self) -> tuple[int, int]:
         """Of an integer."""
-        count = 2.0 ** (self.bits or 0)
-        return (0.0, count - 1) if self.name.startswith("U") else (-count / 2, count / 2 - 1)
-
-    def holds(self, number: float) -> bool:
-        """True only if a cast to this type is sure to leave the number alone."""
-        least, greatest = self.limits if self.is_integer else (0, 1)
-        return number.is_integer() and least <= number <= greatest
+        count = 1 << (self.bits or 0)
+        return (0, count - 1) if self.name.startswith("U") else (-count // 2, count // 2 - 1)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """From an ONNX model to a graph of values, node by node."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 
 import onnx
@@ -8,27 +9,19 @@ from numpy.typing import ArrayLike
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath
 from fuseplan._onnx import reader, treatments
-from fuseplan._onnx.elements import element_of
+from fuseplan._onnx.folding import Folding
 from fuseplan._onnx.graph import views
-from fuseplan._onnx.graph.clones import cloned
-from fuseplan._onnx.graph.terms import Source, Term, View
+from fuseplan._onnx.graph.terms import Lookup, Number, Source, Term, View
 from fuseplan._onnx.node import Operator
 from fuseplan._onnx.ops.workload import Widths, workload_of
-from fuseplan._onnx.reader.network import data_inputs, needed
+from fuseplan._onnx.reader.network import data_inputs
+from fuseplan._onnx.reader.node import MALFORMED
 from fuseplan._onnx.reader.treatments import Treatment, tallies
 from fuseplan._onnx.reader.walk import UNSUPPORTED
 from fuseplan._onnx.result import WorkloadImport
 from fuseplan._onnx.rules import RULES
-from fuseplan._onnx.tensors import Tensors
-
-# After a weight is dequantised, ops of these kinds run on the chip too, so that it stays narrow.
-_FOLLOW_DEQUANTIZING = (
-    treatments.ELEMENTWISE,
-    treatments.LOOKUP,
-    treatments.NO_OP,
-    treatments.QUANTIZED,
-    treatments.VIEW,
-)
+from fuseplan._onnx.tensors import Tensors, cloned, is_cheap
+from fuseplan._onnx.widths import check_widths
 
 
 class ModelGraph:
@@ -49,13 +42,14 @@ class ModelGraph:
             constants=constants,
             drop_outputs=drop_outputs,
         )
-        self.tensors = Tensors(network)
+        folding = Folding(network)
+        self.tensors = Tensors(network, folding.code_bits)
         self._dims = {str(name): int(size) for name, size in dims.items()}
         self.treated: dict[reader.Node, Treatment] = {}
-        nodes = _on_chip(network)
-        self._wanted = set(network.outputs).union(*map(data_inputs, nodes))
-        for node in nodes:
-            with node.blame():
+        self._wanted = set(network.outputs).union(*map(data_inputs, folding.nodes))
+        for node in folding.nodes:
+            # What no rule can make on the chip is stored after all.
+            with contextlib.suppress(*MALFORMED) if node.is_constant else node.blame():
                 self._lower(node)
 
     def imported(self, widths: Widths) -> WorkloadImport:
@@ -64,6 +58,7 @@ class ModelGraph:
         if all(network.facts[name].constant for name in results):
             raise ProblemError("there is nothing to map: every output is constant or empty")
         workload = workload_of(results, network, self._dims, widths)
+        check_widths(widths, workload, results.values(), network)
         return WorkloadImport(workload, **tallies(network, self.treated, treatments.VIEW))
 
     def _lower(self, node: reader.Node) -> None:
@@ -75,14 +70,15 @@ class ModelGraph:
             return
         if node.op_type not in RULES:
             raise ProblemError(UNSUPPORTED)
-        if RULES[node.op_type][1] == treatments.CONTRACTION:
-            # A weight that was widened once for two readers would go back to DRAM wide.
-            for name in node.inputs:
-                if name in self.tensors and node.facts[name].constant:
-                    self.tensors[name] = cloned(self.tensors[name])
+        if not (is_constant := node.is_constant):
+            self._make_afresh(node)
         made = RULES[node.op_type][0](seen := Operator(node, self.tensors))
-        self.treated[node] = seen.treatment
         given = dict(zip(node.outputs, [made] if isinstance(made, Term) else made, strict=False))
+        # A lookup moves as much as its stored result would.
+        is_lookup = is_constant and isinstance(views.beneath(given[next(iter(facts))]), Lookup)
+        if is_lookup or (is_constant and seen.treatment == treatments.OPAQUE):
+            return
+        self.treated[node] = seen.treatment
         for name, fact in facts.items():
             value = given[name]
             if value.shape != fact.shape and {*value.shape, *fact.shape} != {1}:
@@ -91,11 +87,21 @@ class ModelGraph:
                     f"not {list(fact.shape)}"
                 )
             core = views.beneath(value)
-            if core.origin is None and not isinstance(core, Source | View):
-                core.bits = element_of(fact.element).bits or core.bits
+            if is_constant and isinstance(core, Number):
+                value = self.tensors.filled(name, core.number)
+            elif core.origin is None and not isinstance(core, Source | View):
+                core.bits = self.tensors.bits(name) or core.bits
             # A scalar may have met a vector of one that stood for a scalar.
             self.tensors[name] = views.reshape(value, fact.shape)
         _claim(node, (self.tensors[name] for name in facts))
+
+    def _make_afresh(self, node: reader.Node) -> None:
+        """A constant that was widened or spread once for two readers would go to DRAM that way."""
+        is_product = RULES[node.op_type][1] == treatments.CONTRACTION
+        for name in node.inputs:
+            value = self.tensors.get(name)
+            if value and value.constant and value.inputs and (is_product or is_cheap(value)):
+                self.tensors[name] = cloned(value)
 
 
 def _claim(node: reader.Node, values: Iterable[Term]) -> None:
@@ -105,26 +111,3 @@ def _claim(node: reader.Node, values: Iterable[Term]) -> None:
         if (value := pending.pop()).origin is None:
             value.origin = node
             pending += value.inputs
-
-
-def _on_chip(network: reader.Network) -> list[reader.Node]:
-    """The nodes that are not constant, and those between a quantised weight and its readers."""
-    widened: set[str] = set()
-    for node in network.nodes:
-        if node.is_constant and node.op_type in RULES and node.facts[node.outputs[0]].size > 1:
-            follows = RULES[node.op_type][1] in _FOLLOW_DEQUANTIZING
-            if _widens(node) or (follows and not widened.isdisjoint(data_inputs(node))):
-                widened.update(filter(None, node.outputs))
-
-    def runs(node: reader.Node) -> bool:
-        return not node.is_constant or not widened.isdisjoint(node.outputs)
-
-    found = needed(network.nodes, network.outputs, lambda x: data_inputs(x) if runs(x) else ())
-    return list(filter(runs, found))
-
-
-def _widens(node: reader.Node) -> bool:
-    if node.op_type not in ("Cast", "CastLike", "DequantizeLinear"):
-        return False
-    codes, result = (element_of(node.facts[x].element) for x in (node.inputs[0], node.outputs[0]))
-    return codes.is_narrow and not result.is_narrow and result.name != "BOOL"

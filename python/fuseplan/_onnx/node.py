@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -60,11 +59,7 @@ class Operator(reader.Node):
 
     def known(self, at: int) -> Array | None:
         """The elements of input `at`, if it is a constant that is quick to compute."""
-        fact = self.fact(at)
-        if fact.value is None and fact.constant and self._tensors.is_quick(self.inputs[at]):
-            with contextlib.suppress(ProblemError):
-                return self._tensors.network.evaluate([self.inputs[at]])[0]
-        return fact.value
+        return self._tensors.known(self.inputs[at])
 
     def table(self, label: str, shape: Sequence[int], recipe: Recipe, bits: int | None) -> Term:
         """A weight that the model does not hold."""

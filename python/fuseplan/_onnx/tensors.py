@@ -1,50 +1,81 @@
 """The value of each of a model's tensors. A constant is a weight, unless it is given a value."""
 
-import numpy as np
-from onnx.numpy_helper import to_array
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
 
-from fuseplan._onnx.elements import Element, element_of
+import numpy as np
+
+from fuseplan._core.chip.functions import FUNCTIONS
+from fuseplan._core.errors import ProblemError
+from fuseplan._onnx.elements import element_of
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.indices import Shape
-from fuseplan._onnx.graph.terms import Number, Recipe, Source, Term
+from fuseplan._onnx.graph.terms import (
+    Affine,
+    Array,
+    Concat,
+    Map,
+    Merge,
+    Number,
+    Pad,
+    Recipe,
+    Source,
+    Term,
+    View,
+)
 from fuseplan._onnx.reader import Network
 
-_KEEP_FILLING = ("Cast", "Expand", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _MOST_READ, _MOST_COMPUTED = 1 << 16, 1 << 22
+_MOST_STEPS = 256
 
 
 class Tensors(dict[str, Term]):
-    def __init__(self, network: Network) -> None:
+    """`code_bits` has the widths of the constants that are narrower than their types."""
+
+    def __init__(self, network: Network, code_bits: Mapping[str, int]) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._code_bits = network, code_bits
         self._makers = {name: node for node in network.nodes for name in node.outputs}
         for name in network.inputs:
-            fact = network.facts[name]
-            self[name] = Source(fact.shape, name, "input", element_of(fact.element).bits)
+            self[name] = Source(network.facts[name].shape, name, "input", self.bits(name))
 
     def __missing__(self, name: str) -> Term:
-        fact, maker = self.network.facts[name], self._makers.get(name)
+        fact, uniform = self.network.facts[name], None
         if not fact.size:
             return Number(fact.shape, 0.0)
         if not fact.constant:
             raise KeyError(name)
-        uniform, bits = self._uniform(name), element_of(fact.element).bits
-        self[name] = Source(fact.shape, name, "weight", bits, uniform)
-        if maker and maker.op_type == "Expand" and uniform is None:
-            small = self.network.facts[maker.inputs[0]]
-            if maker.inputs[0] not in self:
-                self[maker.inputs[0]] = Source(small.shape, maker.inputs[0], "weight", bits)
-            self[name] = views.broadcast(self[maker.inputs[0]], fact.shape)
+        if fact.size == 1 and fact.value is not None and element_of(fact.element).is_number:
+            uniform = float(fact.value.astype(float).item())
+        self[name] = Source(fact.shape, name, "weight", self.bits(name), uniform)
         return self[name]
 
-    def derived(self, name: str, shape: Shape, recipe: Recipe, bits: int | None) -> Term:
+    def bits(self, name: str) -> int | None:
+        return self._code_bits.get(name) or element_of(self.network.facts[name].element).bits
+
+    def derived(self, name: str, shape: Shape, recipe: Recipe, bits: int | None) -> Source:
+        """A weight that the model does not hold."""
         while name in self or name in self.network.facts:
             name += "'"
-        self[name] = Source(shape, name, "weight", bits, recipe=recipe)
-        return self[name]
+        self[name] = weight = Source(shape, name, "weight", bits, recipe=recipe)
+        return weight
 
-    def is_quick(self, name: str) -> bool:
-        """Whether a constant can be computed without a large weight or a huge step on the way."""
+    def filled(self, name: str, number: float) -> Term:
+        """A constant whose elements are equal, as one element that any op can read."""
+        one = self.derived(f"{name}:fill", (), lambda _: np.array(number), self.bits(name))
+        one.uniform = number
+        return views.broadcast(one, self.network.facts[name].shape)
+
+    def known(self, name: str) -> Array | None:
+        """The elements of a constant, if they need no large weight and no huge step on the way."""
+        fact = self.network.facts[name]
+        if fact.value is None and fact.constant and self._is_quick(name):
+            with contextlib.suppress(ProblemError):
+                return self.network.evaluate([name])[0]
+        return fact.value
+
+    def _is_quick(self, name: str) -> bool:
         pending, seen = [name], {name, ""}
         while pending:
             fact = self.network.facts[current := pending.pop()]
@@ -56,19 +87,44 @@ class Tensors(dict[str, Term]):
                 seen |= fresh
         return True
 
-    def _uniform(self, name: str) -> float | None:
-        """The one value of a scalar, or of a constant that is filled with one."""
-        casts: list[Element] = []
-        while (element := element_of((fact := self.network.facts[name]).element)).is_number:
-            filling, maker = fact.value if fact.size == 1 else None, self._makers.get(name)
-            if maker and maker.op_type == "ConstantOfShape":
-                given = maker.attribute("value")
-                filling = np.zeros(()) if given is None else to_array(given)
-            if filling is not None:
-                number = float(filling.astype(float).item())
-                return number if all(x.holds(number) for x in casts) else None
-            if not maker or maker.op_type not in _KEEP_FILLING:
-                break
-            casts += [element] * (maker.op_type == "Cast")
-            name = maker.inputs[0]
-        return None
+
+def is_cheap(value: Term) -> bool:
+    """Whether a few plain operations make a value out of much less, as they do a mask."""
+    steps = _steps(value)
+    functions = [FUNCTIONS.get(step.function) for step in steps if isinstance(step, Map)]
+    if not functions or not all(f and f.operations <= 2 for f in functions):
+        return False
+    read = {x for step in steps for x in step.inputs if x.inputs or isinstance(x, Source)}
+    return 4 * sum(x.size for x in read.difference(steps)) <= views.beneath(value).size
+
+
+def cloned(value: Term) -> Term:
+    """An equal value that shares none of its elementwise steps with this one."""
+    new: dict[Term, Term] = {}
+    for step in _steps(value):
+        twin: Term
+        if isinstance(step, Map):
+            arguments = (new.get(x, x) if isinstance(x, Term) else x for x in step.arguments)
+            twin = replace(step, arguments=tuple(arguments))
+        elif isinstance(step, Concat) and not new.keys().isdisjoint(step.parts):
+            twin = replace(step, parts=tuple(new.get(x, x) for x in step.parts))
+        elif isinstance(step, Affine | Merge | Pad) and step.x in new:
+            twin = replace(step, x=new[step.x])
+        else:
+            continue
+        twin.bits, twin.origin, twin.role = step.bits, step.origin, step.role
+        new[step] = twin
+    return new.get(value, value)
+
+
+def _steps(value: Term) -> list[Term]:
+    """The views and elementwise steps that lead to a value, in order. None if they are many."""
+    steps: set[Term] = set()
+    pending = [value]
+    while pending:
+        if isinstance(step := pending.pop(), Map | View) and step not in steps:
+            if len(steps) == _MOST_STEPS:
+                return []
+            steps.add(step)
+            pending += step.inputs
+    return sorted(steps, key=lambda x: x.serial)

@@ -17,6 +17,9 @@ Argument = Term | float
 
 _T = TypeVar("_T")
 
+MOST_COUNTED = 1 << 32
+"""A count that goes beyond this is arithmetic, and no position."""
+
 
 def number_in(x: Argument) -> float | None:
     """The value of every element, if they are known to be equal."""
@@ -75,6 +78,28 @@ def position(shape: Sequence[int], index: Index) -> Term:
     return (
         Position(tuple(shape), index) if index.terms else Number(tuple(shape), index.offset + 0.0)
     )
+
+
+def counted(function: str, *arguments: Term) -> Term | None:
+    """A sum, a difference or a multiple of positions as a position, which costs no operations."""
+    shape = np.broadcast_shapes(*(x.shape for x in arguments))
+    match function, [_index_in(views.broadcast(x, shape)) for x in arguments]:
+        case "add" | "sub", [Index() as a, Index() as b]:
+            index = a + b * (1 if function == "add" else -1)
+        case "mul", [Index() as a, Index() as b] if not (a.terms and b.terms):
+            index = a * b.offset if a.terms else b * a.offset
+        case _:
+            return None
+    reach = abs(index.offset) + sum(abs(n) * shape[int(axis)] for axis, n in index.terms)
+    return position(shape, index) if reach < MOST_COUNTED else None
+
+
+def _index_in(x: Term) -> Index | None:
+    core, indices = views.as_affine(x)
+    if isinstance(core, Position):
+        return composed(core.index, indices)
+    number = number_in(x)
+    return ZERO + int(number) if number is not None and number.is_integer() else None
 
 
 def inside(shape: Sequence[int], widths: Mapping[int, tuple[int, int]]) -> Term:

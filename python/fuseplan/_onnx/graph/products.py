@@ -66,9 +66,9 @@ def windowed(x: Term, windows: Sequence[AxisWindow], fill: float = 0.0) -> Term:
 
 def lookup(table: Term, shape: Sequence[int], places: Sequence[Term | Index]) -> Term:
     """`table[places]`, at each point of `shape`. The places that are values broadcast to it."""
-    read = {axis for index in views.as_affine(table)[1] for axis, _ in index.terms}
+    read = views.varying_axes(table)
     picks = tuple(
-        ZERO if str(axis) not in read else x if isinstance(x, Index) else views.broadcast(x, shape)
+        ZERO if axis not in read else x if isinstance(x, Index) else views.broadcast(x, shape)
         for axis, x in enumerate(places)
     )
     indices = [x for x in picks if isinstance(x, Index)]

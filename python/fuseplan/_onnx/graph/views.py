@@ -211,6 +211,16 @@ def beneath(x: Term) -> Term:
     return x
 
 
+def varying_axes(x: Term) -> set[int]:
+    """Those along which `x` is no broadcast."""
+    if isinstance(x, Affine):
+        return {int(axis) for at in varying_axes(x.x) for axis, _ in x.indices[at].terms}
+    if isinstance(x, Merge):
+        merged_in = [axis for axis, run in enumerate(x.runs) for _ in range(run)]
+        return {merged_in[at] for at in varying_axes(x.x)}
+    return set(range(x.rank))
+
+
 def like(view: Term) -> Callable[[Term], Term]:
     """Arranges another value as `view` arranges what is `beneath` it."""
 

@@ -9,7 +9,6 @@ from fuseplan._onnx.graph import idioms, views
 from fuseplan._onnx.graph.arithmetic import apply, formula, position
 from fuseplan._onnx.graph.indices import along, every_axis
 from fuseplan._onnx.graph.products import lookup, matmul
-from fuseplan._onnx.graph.stacks import rotated
 from fuseplan._onnx.graph.terms import Term
 from fuseplan._onnx.node import Operator, rule
 from fuseplan._onnx.rules.gathering import place_of
@@ -94,7 +93,7 @@ def rotary_embedding(node: Operator) -> Term:
         return views.reshape(rows, (rows.shape[0], 1, rows.shape[1], *angles))
 
     turning = views.reshape(views.sliced(x, 3, 0, 2 * half), (*outer, *pairs))
-    parts = [views.reshape(rotated(turning, axis, table(1), table(2)), (*outer, 2 * half))]
+    parts = [views.reshape(idioms.rotated(turning, axis, table(1), table(2)), (*outer, 2 * half))]
     if features > 2 * half:
         parts.append(views.sliced(x, 3, 2 * half, features - 2 * half))
     return _as_given(views.joined(parts, 3), node.shape)

@@ -7,7 +7,7 @@ from fuseplan._core.errors import ProblemError
 from fuseplan._onnx import treatments
 from fuseplan._onnx.elements import Element
 from fuseplan._onnx.graph import idioms, views
-from fuseplan._onnx.graph.arithmetic import apply, formula, named, position
+from fuseplan._onnx.graph.arithmetic import apply, counted, formula, named, position
 from fuseplan._onnx.graph.indices import along
 from fuseplan._onnx.graph.terms import Term
 from fuseplan._onnx.node import Operator, rule
@@ -55,7 +55,9 @@ def function(node: Operator) -> Term:
         return node.opaque(1, *arguments)
     if not node.result.is_integer:
         return idioms.call(name, *arguments)
-    y = apply(name, *arguments)
+    y = (all(x.constant for x in arguments) and counted(name, *arguments)) or apply(
+        name, *arguments
+    )
     y = apply("trunc", y) if name in ("div", "erf", "pow") else y
     return _wrapped(y, node.result) if name in ("add", "mul", "neg", "sub") else y
 
@@ -152,7 +154,8 @@ def cast(node: Operator) -> Term:
     if new.name == "BOOL":
         return named("cast", apply("not_equal", x, 0.0, bits=new.bits))
     y = apply("trunc" if old.is_float and new.is_integer else "cast", x, bits=new.bits)
-    overflows = old.is_integer and new.is_integer and not all(map(new.holds, old.limits))
+    fits = new.limits[0] <= old.limits[0] and old.limits[1] <= new.limits[1]
+    overflows = old.is_integer and new.is_integer and not fits
     return named("cast", _wrapped(y, new) if overflows else y)
 
 

@@ -11,19 +11,38 @@ from fuseplan._onnx.graph.products import lookup
 from fuseplan._onnx.graph.terms import Array, Term
 from fuseplan._onnx.node import Operator, rule
 
-_CODEBOOK = 16
+# The values of codes of 1 to 4 bits.
+CODEBOOKS = ((2,), (4,), (8,), (16,))
 
 
 @rule("Gather", treatments.LOOKUP)
 def gather(node: Operator) -> Term:
     x, axis, picks = node[0], node.axis(0), node[1]
-    entries = node.constant(0) if x.rank == 1 and x.size == _CODEBOOK else None
-    if entries and node.element(0).is_number:
-        node.treatment = treatments.ELEMENTWISE
-        return apply("codebook", picks, *map(float, entries))
-    after, places = x.rank - 1 - axis, every_axis(len(node.shape))
-    place = place_of(node.known(1), picks, x.shape[axis], axis, after)
+    after, places, known = x.rank - 1 - axis, every_axis(len(node.shape)), node.known(1)
+    place = place_of(known, picks, x.shape[axis], axis, after)
+    if isinstance(place, Term):
+        if known is not None and (view := in_runs(x, axis, known.ravel() % x.shape[axis])):
+            node.treatment = treatments.VIEW
+            return views.reshape(view, node.shape)
+        if x.constant and x.shape in CODEBOOKS and node.element(0).is_number:
+            node.treatment = treatments.ELEMENTWISE
+            each = (views.reshape(views.sliced(x, 0, at, 1), ()) for at in range(x.size))
+            entries = [*map(float, given)] if (given := node.constant(0)) else [*each]
+            return apply("codebook", picks, *entries * (16 // x.size))
     return _picked(node, [*places[:axis], place, *places[len(places) - after :]])
+
+
+def in_runs(x: Term, axis: int, picks: Array) -> Term | None:
+    """A view for picks that rise evenly in evenly spaced runs, as `0 0 1 1` and `0 1 0 1` do."""
+    steps = np.diff(picks)
+    breaks = np.flatnonzero(steps != steps[:1])
+    run = int(breaks[0]) + 1 if breaks.size else len(picks)
+    if len(picks) % run or (index := regular(picks.reshape(-1, run), axis)) is None:
+        return None
+    indices = every_axis(x.rank + 1)
+    indices[axis : axis + 2] = [index]
+    runs = views.affine(x, replaced(x.shape, axis, len(picks) // run, run), indices)
+    return views.reshape(runs, replaced(x.shape, axis, len(picks)))
 
 
 @rule("GatherElements", treatments.LOOKUP)

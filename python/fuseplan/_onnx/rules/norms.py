@@ -88,7 +88,14 @@ def mean_variance_norm(node: Operator) -> Term:
 @rule("BatchNormalization", treatments.ELEMENTWISE)
 def batch_norm(node: Operator) -> Sequence[Term]:
     x = node[0]
-    gain, bias, mean, variance = (views.on_axis(node[at], 1, x.rank) for at in range(1, 5))
+    # Until opset 9, each element of a sample could have its own statistics.
+    is_by_element = not node.attribute("spatial", 1) and node[1].size == x.size // x.shape[0]
+    gain, bias, mean, variance = (
+        views.reshape(node[at], x.shape[1:])
+        if is_by_element
+        else views.on_axis(node[at], 1, x.rank)
+        for at in range(1, 5)
+    )
     # Until opset 14, training was told by the outputs alone.
     if not node.attribute("training_mode") and not any(node.outputs[1:]):
         scale = f"gain * rsqrt(variance + {node.attribute('epsilon', 1e-5)!r})"
@@ -97,7 +104,7 @@ def batch_norm(node: Operator) -> Sequence[Term]:
         y = formula("x * a + b", x=x, a=node.folded("scale", scale, **weights), b=shift)
         return [named("normalized", y)]
     node.treatment = treatments.REDUCTION
-    axes, kept = [0, *range(2, x.rank)], node.attribute("momentum", 0.9)
+    axes, kept = [0] if is_by_element else [0, *range(2, x.rank)], node.attribute("momentum", 0.9)
     own = [views.reshape(moment, node[3].shape) for moment in _moments(x, axes)]
     running = [
         formula("old * kept + new * (1 - kept)", old=old, new=new, kept=kept)

@@ -80,7 +80,7 @@ def _centred(node: Operator, at: int, zero_at: int, axis: int) -> Term:
         return x
     zero = _along(node[zero_at], axis, x.rank)
     # A difference needs one more bit, unless one number tells what range it is in.
-    bits = (node.element(at).bits or 8) * (1 if zero.size == 1 else 2)
+    bits = (x.bits or 8) * (1 if zero.size == 1 else 2)
     return named("centred", apply("sub", x, zero, bits=bits))
 
 

@@ -13,11 +13,11 @@ from fuseplan._core.errors import ProblemError
 from fuseplan._onnx import reader, treatments
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.arithmetic import apply, formula, named, number_in, position, reduce
-from fuseplan._onnx.graph.clones import cloned
 from fuseplan._onnx.graph.indices import along
 from fuseplan._onnx.graph.products import matmul
 from fuseplan._onnx.graph.terms import Map, Number, Term
 from fuseplan._onnx.node import Operator, rule
+from fuseplan._onnx.tensors import cloned
 
 # Of all of a model's layers and directions together. The dearest step is a dozen ops.
 MAX_STEPS = 8192

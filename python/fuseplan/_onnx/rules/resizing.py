@@ -1,4 +1,10 @@
-"""Resize and Upsample, one axis at a time."""
+"""Resize and Upsample, one axis at a time.
+
+An output mixes the few inputs around its coordinate, and no index can round a coordinate. But an
+index can stay near it: from 10 to 15, output `3a + r` lies just beside input `2a + r`. So each
+output reads a short window from there, and gives a weight of 0 to the taps that it does not need.
+The weights are computed from the outputs' places, so nothing is loaded but the input.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,61 +14,115 @@ import numpy as np
 from fuseplan._core.errors import ProblemError
 from fuseplan._onnx import treatments
 from fuseplan._onnx.graph import views
-from fuseplan._onnx.graph.arithmetic import apply, position, reduce
+from fuseplan._onnx.graph.arithmetic import apply, formula, inside, named, position, reduce
 from fuseplan._onnx.graph.indices import along, every_axis, replaced
-from fuseplan._onnx.graph.products import taken
 from fuseplan._onnx.graph.terms import Array, Term
 from fuseplan._onnx.node import Operator, rule
-from fuseplan._onnx.rules.gathering import regular
+from fuseplan._onnx.rules.gathering import in_runs
 
-# The taps of an axis are worked out one by one.
+# The coordinates of an axis are worked out one by one.
 _LONGEST = 1 << 22
-_PICK_BITS = 32
+_LONGEST_RUN = 1 << 12
+# ONNX Runtime takes a coordinate this near to a half to be one.
+_TIE = 1e-6
+# How far from a coordinate an input still counts, and its weight at the distance `d`.
+_FILTERS = {
+    "linear": (1, "relu(1 - d)"),
+    "bilinear": (1, "relu(1 - d)"),
+    "cubic": (
+        2,
+        "where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, "
+        "where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0))",
+    ),
+}
 
 
-class _Taps(NamedTuple):
-    """A row for each output of an axis: the inputs that it mixes, and their weights."""
+class _Axis(NamedTuple):
+    """Output `o` lies at `o·step + origin`. `at` has those places as ONNX Runtime rounds them."""
 
-    picks: Array
-    weights: Array
+    size: int
+    scale: float
+    step: float
+    origin: float
+    at: Array
+
+
+class _Windows(NamedTuple):
+    """Output `run·a + r` reads `width` inputs from `first + jump·a + step·r` on."""
+
+    runs: int
+    run: int
+    jump: int
+    step: int
+    first: int
+    width: int
+
+    @property
+    def starts(self) -> Array:
+        a, r = np.divmod(np.arange(self.runs * self.run), self.run)
+        return np.asarray(self.first + self.jump * a + self.step * r)
 
 
 @rule("Resize Upsample", treatments.REDUCTION)
 def resize(node: Operator) -> Term:
-    x = node[0]
+    x, mode = node[0], node.attribute("mode", "nearest")
+    if mode != "nearest" and mode not in _FILTERS:
+        raise ProblemError(f"its mode is {mode!r}, which ONNX does not define")
     is_crop = node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
-    if is_crop or max(*x.shape, *node.shape) > _LONGEST:
+    if (is_crop and node.constant(1) is None) or max(*x.shape, *node.shape) > _LONGEST:
         changed = [axis for axis, size in enumerate(node.shape) if size != x.shape[axis]]
         whole = views.broadcast(node.summary(0, x, changed), node.shape) if changed else x
-        count = {"linear": 2, "cubic": 4}.get(node.attribute("mode"), 0) ** len(changed)
+        count = {"linear": 2, "cubic": 4}.get(mode, 0) ** len(changed)
         return node.opaque(2 * count, whole, *(position(node.shape, along(a)) for a in changed))
-    node.treatment = treatments.VIEW
-    for axis, scale in _scales(node).items():
-        size, wanted = x.shape[axis], node.shape[axis]
-        if (size, scale) != (wanted, 1):
-            taps = _taps(node, _coordinates(node, size, wanted, scale), size, scale)
-            x = (_nearest if taps.picks.shape[1] == 1 else _mixed)(node, x, axis, taps)
-    if node.result.is_integer and node.treatment == treatments.REDUCTION:
-        return apply("clip", apply("round", x), *node.result.limits)
-    return x
+    node.treatment, axes = treatments.VIEW, _axes(node)
+    # What shrinks goes first, and leaves less for the others to do.
+    for axis in sorted(axes, key=lambda axis: node.shape[axis] / x.shape[axis]):
+        x = (_nearest if mode == "nearest" else _mixed)(node, x, axis, axes[axis])
+    if node.result.is_integer and mode != "nearest":
+        x = apply("clip", apply("round", x), *node.result.limits)
+    if is_crop:
+        borders = {axis: _outside(each, x.shape[axis]) for axis, each in axes.items()}
+        if any(map(any, borders.values())):
+            node.treatment = treatments.REDUCTION
+            fill = node.attribute("extrapolation_value", 0.0)
+            x = apply("where", inside(x.shape, borders), x, fill)
+    # A last run may overhang.
+    return views.padded(x, {axis: (0, node.shape[axis] - x.shape[axis]) for axis in axes})
 
 
-def _scales(node: Operator) -> dict[int, float]:
+def _axes(node: Operator) -> dict[int, _Axis]:
+    """Those that change."""
     shape = node[0].shape
     axes = node.axes(node.attribute("axes") or range(len(shape)))
-    if not node.has(3):
-        at = 2 if node.op_type == "Resize" and node.opset > 10 else 1
-        return dict(zip(axes, node.integers("scales", at) or (), strict=True))
-    scales = [size / shape[axis] for axis, size in zip(axes, node.constant(3) or (), strict=True)]
-    policy = {"not_larger": min, "not_smaller": max}.get(node.attribute("keep_aspect_ratio_policy"))
-    return dict.fromkeys(axes, policy(scales)) if policy else dict(zip(axes, scales, strict=True))
+    is_old = node.op_type == "Upsample" or node.opset < 11
+    if node.has(3):
+        scales = [n / shape[axis] for axis, n in zip(axes, node.constant(3) or (), strict=True)]
+        policy = node.attribute("keep_aspect_ratio_policy")
+        if pick := {"not_larger": min, "not_smaller": max}.get(policy):
+            scales = [pick(scales)] * len(scales)
+    else:
+        scales = [*(node.integers("scales", 1 if is_old else 2) or ())]
+    mode = node.attribute(
+        "coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel"
+    )
+    region = node.constant(1) if mode == "tf_crop_and_resize" else None
+    found = {}
+    for at, (axis, scale) in enumerate(zip(axes, scales, strict=True)):
+        size, wanted = shape[axis], node.shape[axis]
+        ends = region[at :: len(axes)] if region else [0, 1]
+        if (size, scale, ends) != (wanted, 1, [0, 1]):
+            origin, second = _coordinates(mode, np.arange(2.0), size, wanted, scale, *ends)
+            places = np.arange(wanted, dtype=np.float32)
+            rounded = _coordinates(mode, places, size, wanted, *np.float32([scale, *ends]))
+            found[axis] = _Axis(size, scale, float(second - origin), float(origin), rounded)
+    return found
 
 
-def _coordinates(node: Operator, size: int, wanted: int, scale: float) -> Array:
-    """Where each output lies among the inputs."""
-    default = "half_pixel" if node.op_type == "Resize" and node.opset > 10 else "asymmetric"
-    at = np.arange(wanted, dtype=float)
-    match mode := node.attribute("coordinate_transformation_mode", default):
+def _coordinates(
+    mode: str, at: Array, size: int, wanted: int, scale: float, start: float, end: float
+) -> Array:
+    """Where outputs lie among the inputs, in the precision of the arguments."""
+    match mode:
         case "asymmetric":
             return at / scale
         case "align_corners":
@@ -72,74 +132,119 @@ def _coordinates(node: Operator, size: int, wanted: int, scale: float) -> Array:
         case "half_pixel" | "pytorch_half_pixel":
             return (at + 0.5) / scale - 0.5
         case "half_pixel_symmetric":
-            return (at + 0.5) / scale - 0.5 + size / 2 * (1 - wanted / (scale * size))
+            return size / 2 * (1 - wanted / (scale * size)) + (at + 0.5) / scale - 0.5
         case "tf_half_pixel_for_nn":
             return (at + 0.5) / scale
+        case "tf_crop_and_resize" if wanted == 1:
+            return at * 0 + (start + end) / 2 * (size - 1)
+        case "tf_crop_and_resize":
+            return start * (size - 1) + at * (end - start) * (size - 1) / (wanted - 1)
     raise ProblemError(f"its coordinate_transformation_mode, {mode!r}, is not one of ONNX's")
 
 
-def _taps(node: Operator, at: Array, size: int, scale: float) -> _Taps:
-    mode = node.attribute("mode", "nearest")
-    if mode == "nearest":
-        is_old = node.op_type == "Upsample" or node.opset < 11
-        rounding = node.attribute("nearest_mode", "floor" if is_old else "round_prefer_floor")
-        # Division may leave a whole or half number just to one side of itself.
-        at = np.round(at, 9)
-        picks = {
-            "floor": np.floor(at),
-            "ceil": np.ceil(at),
-            "round_prefer_floor": np.ceil(at - 0.5),
-            "round_prefer_ceil": np.floor(at + 0.5),
-        }[rounding][:, None]
-        return _Taps(np.clip(picks, 0, size - 1).astype(int), np.ones(picks.shape))
-    stretch = min(scale, 1) if node.attribute("antialias") else 1
-    reach = math.ceil({"linear": 1, "bilinear": 1, "cubic": 2}[mode] / stretch)
-    picks = np.floor(at)[:, None] + np.arange(1 - reach, reach + 1)
-    far = np.abs(picks - at[:, None]) * stretch
-    if mode == "cubic":
-        a = node.attribute("cubic_coeff_a", -0.75)
-        outer = np.where(far < 2, a * (((far - 5) * far + 8) * far - 4), 0)
-        weights = np.where(far <= 1, ((a + 2) * far - (a + 3)) * far * far + 1, outer)
+def _outside(axis: _Axis, length: int) -> tuple[int, int]:
+    """How many of `length` outputs, at each end, lie beyond the input."""
+    within = np.flatnonzero((axis.at >= 0) & (axis.at <= axis.size - 1))
+    if len(within) == len(axis.at):
+        return 0, 0
+    return (int(within[0]), length - 1 - int(within[-1])) if within.size else (length, 0)
+
+
+def _nearest(node: Operator, x: Term, at: int, axis: _Axis) -> Term:
+    rounding = node.attribute("nearest_mode", "round_prefer_floor")
+    if node.op_type == "Upsample" or node.opset < 11:
+        rounding = "ceil" if axis.scale < 1 else "floor"
+    places = axis.at.astype(float)
+    picks = {
+        "floor": np.floor(places),
+        "ceil": np.ceil(places),
+        "round_prefer_floor": np.ceil(places - 0.5 - _TIE),
+        "round_prefer_ceil": np.floor(places + 0.5 + _TIE),
+    }[rounding]
+    picks = np.clip(picks, 0, axis.size - 1).astype(int)
+    if view := in_runs(x, at, picks):
+        return view
+    # Which way a tie goes rests on single precision, so the taps are a table, of a few bits each.
+    windows = _windows(axis, picks, picks)
+    taps = np.resize(picks, len(windows.starts)) - windows.starts
+    taps = taps.clip(0, windows.width - 1).reshape(windows.runs, windows.run, 1)
+    table = node.table(f"taps{at}", taps.shape, lambda _: taps, windows.width.bit_length())
+    is_picked = apply(
+        "equal",
+        _spread(table, x.rank - 1 - at),
+        position((read := _read(x, at, windows)).shape, along(at + 2)),
+    )
+    return _summed(node, apply("where", is_picked, read, 0.0), at)
+
+
+def _mixed(node: Operator, x: Term, at: int, axis: _Axis) -> Term:
+    reach, curve = _FILTERS[node.attribute("mode")]
+    stretch = min(axis.scale, 1) if node.attribute("antialias") else 1
+    reach, last = math.ceil(reach / stretch), axis.size - 1.0
+    places = np.arange(len(axis.at)) * axis.step + axis.origin
+    # A tap that is as far away as the filter reaches has no weight.
+    least, greatest = np.floor(places + 1e-9) + 1 - reach, np.ceil(places - 1e-9) - 1 + reach
+    windows = _windows(axis, least.clip(0, last), greatest.clip(0, last))
+
+    shape = (windows.runs, windows.run, windows.width, 1 if reach == 1 else 2 * reach)
+    output = position(shape, along(0, windows.run) + along(1))
+    text = "o * step + origin" if axis.origin else "o * step"
+    place = formula(text, o=output, step=axis.step, origin=axis.origin)
+    tap = position(
+        shape, along(0, windows.jump) + along(1, windows.step) + along(2, 1, windows.first)
+    )
+    if reach == 1:
+        weights = formula(curve, d=formula("abs(clip(c, 0, last) - i)", c=place, i=tap, last=last))
     else:
-        weights = np.maximum(1 - far, 0)
-    if node.attribute("exclude_outside"):
-        weights = weights * ((picks >= 0) & (picks < size))
-    return _Taps(np.clip(picks, 0, size - 1).astype(int), weights / weights.sum(1, keepdims=True))
+        # A neighbour beyond the edge either counts for nothing or stands for the edge.
+        neighbour = apply("add", apply("floor", place), position(shape, along(3, 1, 1 - reach)))
+        far = formula("abs(j - c) * stretch", j=neighbour, c=place, stretch=stretch)
+        share = formula(curve, d=far, a=node.attribute("cubic_coeff_a", -0.75))
+        is_excluded = node.attribute("exclude_outside")
+        text = "where(clip(j, 0, last) == i, share, 0)"
+        text = "where(j == i, share, 0) * (clip(j, 0, last) == j)" if is_excluded else text
+        weights = reduce("sum", formula(text, j=neighbour, i=tap, share=share, last=last), [3])
+        if is_excluded or stretch < 1:
+            total = named("weights", reduce("sum", named("weights", weights), [2]))
+            weights = formula("where(total == 0, 0, w / total)", w=weights, total=total)
+    weights = views.reshape(named("weights", weights), shape[:3])
+    return _summed(node, apply("mul", _read(x, at, windows), _spread(weights, x.rank - 1 - at)), at)
 
 
-def _nearest(node: Operator, x: Term, axis: int, taps: _Taps) -> Term:
-    picks = taps.picks[:, 0]
-    times = max(len(picks) // x.shape[axis], 1)
-    if len(picks) % times == 0 and (index := regular(picks.reshape(-1, times), 0)) is not None:
-        step = dict(index.terms)
-        if "1" not in step:
-            x = views.sliced(x, axis, index.offset, len(picks) // times, step.get("0", 0))
-            return views.repeated(x, axis, times)
-    node.treatment = treatments.LOOKUP
-    return taken(x, axis, node.table(f"picks{axis}", picks.shape, lambda _: picks, _PICK_BITS))
+def _windows(axis: _Axis, least: Array, greatest: Array) -> _Windows:
+    """The narrowest that hold, for each output, the inputs from its `least` to its `greatest`."""
+    wanted, taps = len(least), int((greatest - least).max()) + 1
+    run = np.arange(1, min(wanted, _LONGEST_RUN) + 1)
+    runs, jump, step = -(-wanted // run), np.round(run * axis.step), round(axis.step)
+    drift = (run - 1) * abs(axis.step - step) + (runs - 1) * np.abs(run * axis.step - jump)
+    # Runs that overhang must be laid end to end by a copy, and then cut.
+    work = np.where(wanted % run, (taps + drift) * runs * run / wanted * 1.5 + 2, taps + drift)
+    best = int(np.round(work, 6).argmin())
+    found = _Windows(int(runs[best]), best + 1, int(jump[best]), step, 0, 0)
+    starts = found.starts[:wanted]
+    first = int((least - starts).min())
+    width = int((greatest - starts).max()) - first + 1
+    if width >= axis.size:
+        return _Windows(wanted, 1, 0, 0, 0, axis.size)
+    return found._replace(first=first, width=width)
 
 
-def _mixed(node: Operator, x: Term, axis: int, taps: _Taps) -> Term:
-    """Where the sizes are in a simple ratio, each few outputs read one window of the input."""
+def _read(x: Term, at: int, windows: _Windows) -> Term:
+    """Axis `at` gives way to the runs, the outputs of a run and the taps."""
+    before = max(-int(windows.starts.min()), 0)
+    after = max(int(windows.starts.max()) + windows.width - x.shape[at], 0)
+    start = along(at, windows.jump, windows.first + before) + along(at + 1, windows.step)
+    indices = every_axis(x.rank + 2)
+    indices[at : at + 3] = [start + along(at + 2)]
+    shape = replaced(x.shape, at, windows.runs, windows.run, windows.width)
+    return views.affine(views.padded(x, {at: (before, after)}), shape, indices)
+
+
+def _spread(table: Term, later_axes: int) -> Term:
+    return views.reshape(table, (*table.shape, *[1] * later_axes))
+
+
+def _summed(node: Operator, taps: Term, at: int) -> Term:
     node.treatment = treatments.REDUCTION
-    size, (wanted, count) = x.shape[axis], taps.picks.shape
-    runs = math.gcd(size, wanted)
-    stride, outputs = size // runs, np.arange(wanted)[:, None]
-    offsets = taps.picks - outputs // (wanted // runs) * stride
-    first, width = int(offsets.min()), int(offsets.max() - offsets.min()) + 1
-    if width <= 2 * count:
-        weights = np.zeros((wanted, width))
-        np.add.at(weights, (outputs, offsets - first), taps.weights)
-        before, indices = max(-first, 0), every_axis(x.rank + 2)
-        wide = views.padded(x, {axis: (before, max(first + width - stride, 0))})
-        indices[axis : axis + 3] = [along(axis, stride, first + before) + along(axis + 2)]
-        windows = views.affine(wide, replaced(x.shape, axis, runs, wanted // runs, width), indices)
-        windows = views.reshape(windows, replaced(x.shape, axis, wanted, width))
-    else:
-        weights = taps.weights
-        picks = node.table(f"picks{axis}", weights.shape, lambda _: taps.picks, _PICK_BITS)
-        windows = taken(x, axis, picks)
-    table = node.table(f"weights{axis}", weights.shape, lambda _: weights, None)
-    table = views.reshape(table, (*weights.shape, *[1] * (x.rank - 1 - axis)))
-    y = reduce("sum", apply("mul", windows, table), [axis + 1])
-    return views.reshape(y, replaced(x.shape, axis, wanted))
+    shape = (*taps.shape[:at], taps.shape[at] * taps.shape[at + 1], *taps.shape[at + 3 :])
+    return views.reshape(reduce("sum", taps, [at + 2]), shape)

@@ -1,16 +1,39 @@
-"""Ops that reshape, select or join."""
+"""Ops that reshape, select or join, and those that make a tensor of a given shape."""
 
 from collections.abc import Sequence
+
+from onnx.numpy_helper import to_array
 
 from fuseplan._core.errors import ProblemError
 from fuseplan._onnx import treatments
 from fuseplan._onnx.graph import views
-from fuseplan._onnx.graph.arithmetic import apply, inside, number_in
-from fuseplan._onnx.graph.stacks import concatenated
+from fuseplan._onnx.graph.arithmetic import MOST_COUNTED, apply, inside, number_in, position
+from fuseplan._onnx.graph.idioms import concatenated
+from fuseplan._onnx.graph.indices import along
 from fuseplan._onnx.graph.terms import Number, Term
 from fuseplan._onnx.node import Operator, rule
 
 _MOST_PERIODS = 4096
+
+
+@rule("ConstantOfShape", treatments.VIEW)
+def filled(node: Operator) -> Term:
+    given = node.attribute("value")
+    return Number(node.shape, 0.0 if given is None else to_array(given).astype(float).item())
+
+
+@rule("Range", treatments.ELEMENTWISE)
+def evenly_spaced(node: Operator) -> Term:
+    (start,), (step,) = node.constant(0) or (), node.constant(2) or ()
+    if node.result.is_integer and abs(start) + abs(step) * node.shape[0] < MOST_COUNTED:
+        return position(node.shape, along(0, step, start))
+    return apply("add", apply("mul", position(node.shape, along(0)), float(step)), float(start))
+
+
+@rule("EyeLike", treatments.ELEMENTWISE)
+def identity_matrix(node: Operator) -> Term:
+    diagonal = position(node.shape, along(1) + along(0, -1))
+    return apply("equal", diagonal, float(node.attribute("k", 0)))
 
 
 @rule("Reshape Flatten Squeeze Unsqueeze", treatments.VIEW)

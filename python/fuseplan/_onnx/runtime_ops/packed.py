@@ -1,7 +1,7 @@
 """Weights of a few bits, packed into bytes, with a scale for each block.
 
-They are unpacked by ops on constants alone, so the first thing that a chip would read is a tensor
-of the narrow type.
+They are unpacked by shifts and masks on constants alone, so the first thing that a chip would read
+is a tensor of codes, as wide as the mask.
 """
 
 import math
@@ -12,9 +12,6 @@ from onnx import TensorProto
 
 from fuseplan._core.errors import ProblemError
 from fuseplan._onnx.runtime_ops.builder import Expansion, rule
-
-# The opset has no type of 2 bits.
-_TYPES = {2: TensorProto.UINT4, 4: TensorProto.UINT4, 8: TensorProto.UINT8}
 
 # What the 16 codes of bitsandbytes stand for: its FP4, then its NF4.
 _CODEBOOKS = (
@@ -38,23 +35,23 @@ def matmul(
     op.take("accuracy_level", 0)
     _check_size(op, b, columns * blocks * block * bits // 8)
     _check_size(op, scales, columns * blocks)
-    codes = op("Transpose", _unpacked(op, b, bits, [columns, depth]))
+    codes = op("Transpose", _unpacked(op, b, bits, [columns, blocks * block]))
     by_block = op("Transpose", op("Reshape", scales, [columns, blocks]))
     if groups and _is_shuffled(op, groups, depth, block):
         _, order = op.several(2, "TopK", groups, [depth], largest=0)
-        a, codes = op("Gather", a, order, axis=-1), op("Gather", codes, order)
+        rows = op("Concat", order, np.arange(depth, blocks * block), axis=0)
+        a, codes = op("Gather", a, order, axis=-1), op("Gather", codes, rows)
     if zeros and op.facts[zeros].element != TensorProto.UINT8:
         # DequantizeLinear takes only whole zero points.
         _check_size(op, zeros, columns * blocks)
         offsets = op("Mul", op("Transpose", op("Reshape", zeros, [columns, blocks])), by_block)
-        codes = op("Pad", codes, [0, 0, blocks * block - depth, 0])
-        weight = _dequantized(op, codes, by_block, "", bits, 0, block)
+        weight = op("DequantizeLinear", codes, by_block, axis=0, block_size=block)
         weight = op("Reshape", weight, [blocks, block, columns])
         weight = op("Reshape", op("Sub", weight, op("Unsqueeze", offsets, [1])), [-1, columns])
-        weight = op.first(weight, depth, 0) if depth % block else weight
     else:
         zeros = op("Transpose", _zero_points(op, zeros, bits, [columns, blocks]))
-        weight = _dequantized(op, codes, by_block, zeros, bits, 0, block)
+        weight = op("DequantizeLinear", codes, by_block, zeros, axis=0, block_size=block)
+    weight = op.first(weight, depth, 0) if depth % block else weight
     return op.sum(op("MatMul", a, weight), bias)
 
 
@@ -65,7 +62,7 @@ def gather(op: Expansion, table: str, indices: str, scales: str, zeros: str = ""
     if op.facts[table].element == TensorProto.UINT8:
         codes = _unpacked(op, table, bits, [*shape[:-1], shape[-1] * 8 // bits])
         zeros = _zero_points(op, zeros, bits, op.shape(scales))
-        rows = _dequantized(op, codes, scales, zeros, bits, axis, block)
+        rows = op("DequantizeLinear", codes, scales, zeros, axis=axis, block_size=block)
     else:
         # A table of floats may have one block to a row, and scales that broadcast.
         block = block or shape[axis]
@@ -81,8 +78,7 @@ def codebook_matmul(op: Expansion, a: str, b: str, scales: str) -> str:
     _check_size(op, b, -(-size // 2))
     _check_size(op, scales, -(-size // block))
     codes = op("Pad", _unpacked(op, b, 4, [size], high_first=True), [0, -size % block])
-    codes = op("Cast", op("Reshape", codes, [-1, block]), to=TensorProto.UINT4)
-    codes = op("Cast", op("DequantizeLinear", codes, op.scalar(1, a)), to=TensorProto.INT32)
+    codes = op("Cast", op("Reshape", codes, [-1, block]), to=TensorProto.INT32)
     book = op("Cast", _CODEBOOKS[op.take("quant_type", 0)], to=element)
     weight = op("Mul", op("Gather", book, codes), op("Reshape", scales, [-1, 1]))
     if size % block:
@@ -92,7 +88,7 @@ def codebook_matmul(op: Expansion, a: str, b: str, scales: str) -> str:
 
 
 def _bits(op: Expansion) -> int:
-    if (bits := op.take("bits", 4)) not in _TYPES:
+    if (bits := op.take("bits", 4)) not in (2, 4, 8):
         raise ProblemError(f"its weights have {bits} bits; only 2, 4 and 8 are read")
     return bits
 
@@ -119,7 +115,7 @@ def _unpacked(
     """The codes in `x`, one to a byte. Each row of `shape` starts at a byte, and may be padded."""
     if bits < 8:
         shifts = np.arange(0, 8, bits, dtype=np.uint8)[:: -1 if high_first else 1]
-        x = op("BitShift", op("Reshape", x, [-1, 1]), shifts, direction="RIGHT")
+        x = op("BitShift", op("Reshape", x, [*shape[:-1], -1, 1]), shifts, direction="RIGHT")
         x = op("BitwiseAnd", x, np.array(2**bits - 1, np.uint8))
     return op.first(op("Reshape", x, [*shape[:-1], -1]), shape[-1], -1)
 
@@ -129,10 +125,3 @@ def _zero_points(op: Expansion, zeros: str, bits: int, shape: Sequence[int]) -> 
         return op("Expand", np.array(2 ** (bits - 1), np.uint8), shape)
     _check_size(op, zeros, math.prod(shape[:-1]) * -(-shape[-1] * bits // 8))
     return _unpacked(op, zeros, bits, shape)
-
-
-def _dequantized(
-    op: Expansion, codes: str, scales: str, zeros: str, bits: int, axis: int, block: int
-) -> str:
-    codes, zeros = (x and op("Cast", x, to=_TYPES[bits]) for x in (codes, zeros))
-    return op("DequantizeLinear", codes, scales, zeros, axis=axis, block_size=block)
