@@ -218,7 +218,7 @@ def varying_axes(x: Term) -> set[int]:
     if isinstance(x, Merge):
         merged_in = [axis for axis, run in enumerate(x.runs) for _ in range(run)]
         return {merged_in[at] for at in varying_axes(x.x)}
-    return set(range(x.rank))
+    return {axis for axis, size in enumerate(x.shape) if size > 1}
 
 
 def like(view: Term) -> Callable[[Term], Term]:
