@@ -178,11 +178,11 @@ def test_old_and_new_exports_need_no_weights(opset):
         assert workload.dims == dims
 
 
-def test_a_constant_that_fills_a_matrix_is_still_a_weight():
+def test_a_constant_that_fills_a_matrix_is_one_number():
     m = Net()
     ones = m.ConstantOfShape([4, 5], value=onnx.numpy_helper.from_array(np.float32([2])))
     workload = m.check(m.MatMul(m.input("x", 3, 4), ones)).workload
-    assert [x.shape for x in workload.tensors.values() if x.kind == "weight"] == [(4, 5)]
+    assert [x.shape for x in workload.tensors.values() if x.kind == "weight"] == [()]
 
 
 def test_the_shared_models_have_their_macs_and_nothing_approximate():

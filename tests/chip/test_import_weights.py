@@ -172,6 +172,13 @@ def test_a_mask_that_layers_share_is_made_where_it_is_read():
     assert [op.kind for op in ops] == ["vector", "contraction"] * 2
 
 
+def test_the_work_that_picks_among_equal_rows_still_counts():
+    m = Net()
+    picks = m.ArgMax(m.MatMul(m.input("x", 4, 8), m.weight(8, 6)), axis=1, keepdims=0)
+    y = m.Gather(m.Relu(m.Expand(m.weight(5), [6, 5])), picks)
+    assert m.check(y).workload.macs == 4 * 8 * 6
+
+
 def test_a_constant_that_no_rule_can_make_exactly_is_stored():
     m = Net()
     values, _ = m.TopK(m.Tile(m.weight(1, 100), [4, 1]), [90], outputs=2)

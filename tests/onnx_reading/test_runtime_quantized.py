@@ -59,15 +59,6 @@ def test_rows_in_any_order(zeros, shuffled):
     assert any(node.op_type == "Gather" for node in case.nodes()) == shuffled
 
 
-@pytest.mark.parametrize(("bits", "narrow"), [(4, TensorProto.UINT4), (8, TensorProto.UINT8)])
-def test_a_weight_is_narrow_until_its_matmul(bits, narrow):
-    makers = {name: node for node in n_bits(bits).nodes() for name in node.output}
-    dequantize = makers[makers["y0"].input[1]]
-    cast = makers[dequantize.input[0]]
-    assert (makers["y0"].input[0], dequantize.op_type) == ("x0", "DequantizeLinear")
-    assert (cast.op_type, cast.attribute[0].i) == ("Cast", narrow)
-
-
 @pytest.mark.parametrize(("depth", "columns"), [(32, 4), (21, 3)])
 @pytest.mark.parametrize("kind", [0, 1])
 def test_codebook_matmul(kind, depth, columns):

@@ -46,6 +46,7 @@ class ModelGraph:
         self.tensors = Tensors(network, folding.code_bits)
         self._dims = {str(name): int(size) for name, size in dims.items()}
         self.treated: dict[reader.Node, Treatment] = {}
+        self.origins: dict[str, reader.Node] = {}
         self._wanted = set(network.outputs).union(*map(data_inputs, folding.nodes))
         for node in folding.nodes:
             # What no rule can make on the chip is stored after all.

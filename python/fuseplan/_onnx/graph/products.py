@@ -66,6 +66,19 @@ def windowed(x: Term, windows: Sequence[AxisWindow], fill: float = 0.0) -> Term:
 
 def lookup(table: Term, shape: Sequence[int], places: Sequence[Term | Index]) -> Term:
     """`table[places]`, at each point of `shape`. The places that are values broadcast to it."""
+    used: set[int] = set()
+    y = _looked_up(table, shape, places, used)
+    for axis, pick in enumerate(places):
+        # Equal rows need no picking, but a runtime still does all the work that gives the picks.
+        if isinstance(pick, Term) and not pick.constant and axis not in used:
+            y = apply("where", pick, y, y, bits=y.bits)
+    return y
+
+
+def _looked_up(
+    table: Term, shape: Sequence[int], places: Sequence[Term | Index], used: set[int]
+) -> Term:
+    """Adds to `used` the axes on which it picks."""
     read = views.varying_axes(table)
     picks = tuple(
         ZERO if axis not in read else x if isinstance(x, Index) else views.broadcast(x, shape)
@@ -78,7 +91,7 @@ def lookup(table: Term, shape: Sequence[int], places: Sequence[Term | Index]) ->
     if isinstance(core, Map) and core.constant and core.function != COPY:
         # Only the rows that are picked are dequantised.
         arguments = [
-            lookup(views.like(table)(x), shape, picks) if isinstance(x, Term) else x
+            _looked_up(views.like(table)(x), shape, picks, used) if isinstance(x, Term) else x
             for x in core.arguments
         ]
         return apply(core.function, *arguments, bits=core.bits)
@@ -88,6 +101,7 @@ def lookup(table: Term, shape: Sequence[int], places: Sequence[Term | Index]) ->
         made.bits = table.bits
         return made
 
+    used.update(read)
     return table.once((Lookup, tuple(shape), picks), make)
 
 
