@@ -1,6 +1,7 @@
 """`fc.run` with a model, and `fuseplan run`."""
 
 import dataclasses
+import json
 
 import numpy as np
 import onnx
@@ -10,8 +11,9 @@ import fuseplan as fp
 import fuseplan.chip as fc
 from chip.importing import Net, decoder
 from chip.mappings import op_by_op
+from fuseplan.chip.reference import _running
 from onnx_reading.runtime_cases import run as run_in_runtime
-from support import run_cli
+from support import run_cli, save_json, shared
 
 
 def dense(width=5, factor=2.0, name="x", function="Relu", depth=4):
@@ -56,7 +58,9 @@ def test_a_model_supplies_a_workload_that_was_written_by_hand():
     [
         ({"width": 6}, r"its weight 'w' has the shape \[4, 6\], not \[4, 5\]"),
         ({"name": "image"}, "it has no input 'x'"),
-        ({"factor": 3.0}, "its 'y' has the constant 3, not 2"),
+        ({"factor": 3.0}, r"it has `.* \* 3\)` where the mapping has `.* \* 2\)`"),
+        ({"factor": 2.0001}, r"it has `.* \* 2.000.*` where"),
+        ({"function": "Tanh"}, r"it has `y.* = tanh.*` where the mapping has `y.* = relu"),
     ],
 )
 def test_another_model_is_refused(changes, message):
@@ -82,16 +86,152 @@ def test_the_command_reads_and_writes_arrays(files, tmp_path):
     np.savez(tmp_path / "in.npz", **m.feeds)
     run = run_cli("run", *paths, "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz")
     assert (run.status, run.stderr) == (0, "")
-    assert "by at most" in run.stdout
+    assert "The outputs agree with ONNX Runtime" in run.stdout
     with np.load(tmp_path / "out.npz") as found:
         for name, theirs in zip(outputs, expected, strict=True):
             assert found[name].dtype == np.float32
             np.testing.assert_allclose(found[name], theirs, atol=1e-4)
 
 
-def test_the_error_shows_a_mapping_that_computes_something_else(files):
-    paths = files(dense(function="Abs")[1], mapped=dense()[1])
-    assert run_cli("run", *paths, "--json").json["max_error"] > 0.1
+def square(transposed=False):
+    m = Net()
+    y = m.Gemm(m.input("x", 3, 4), m.weight(4, 4, name="w"), transB=int(transposed))
+    return m, m.done(y)
+
+
+def test_a_model_that_differs_only_in_its_indices_is_refused():
+    m, model = square()
+    with pytest.raises(fp.ProblemError, match="not the model that was mapped: its ops are others"):
+        fc.run(op_by_op(fc.from_onnx(model).workload), m.feeds, square(transposed=True)[1])
+
+
+def test_a_model_with_other_weights_is_the_same_model(files):
+    _, retrained = dense()
+    retrained.graph.initializer[0].raw_data = np.ones(20, np.float32).tobytes()
+    assert run_cli("run", *files(retrained, mapped=dense()[1])).status == 0
+
+
+@pytest.mark.parametrize("names", [("relu", "tanh"), ("all_nan_add", "all_nan_mul")])
+def test_the_shared_pairs_are_told_apart(files, names):
+    mapped, other = (onnx.load(shared("faults", "commands", f"{name}.onnx")) for name in names)
+    run = run_cli("run", *files(other, mapped=mapped))
+    assert run.status == 2
+    assert "it is not the model that was mapped" in run.stderr
+
+
+@pytest.mark.parametrize("name", ["false_alarm_batchnorm", "false_alarm_other", "cannot_evaluate"])
+def test_the_reference_evaluator_s_faults_are_not_the_mapping_s(files, name):
+    model = onnx.load(shared("faults", "imports", f"run_{name}.onnx"))
+    run = run_cli("run", *files(model), "--json")
+    assert (run.status, run.json["compared_with"]) == (0, "ONNX Runtime")
+    assert run.json["max_error"] < 1e-5
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """Makes the mapping compute the first element of each output wrongly."""
+    right = _running.run
+
+    def by(change):
+        def wrong(mapping, sources):
+            outputs = right(mapping, sources)
+            for array in outputs.values():
+                array.flat[0] += change
+            return outputs
+
+        monkeypatch.setattr(_running, "run", wrong)
+
+    return by
+
+
+@pytest.mark.parametrize("change", [0.01, np.nan, np.inf])
+def test_a_wrong_value_has_status_1(files, spoil, change):
+    spoil(change)
+    run = run_cli("run", *files(dense()[1]), "--json")
+    assert (run.status, run.json["passed"]) == (1, False)
+    assert run.json["max_error"] == (pytest.approx(0.01, abs=1e-5) if change == 0.01 else None)
+    assert "the check failed: 'y' differs from what ONNX Runtime gives" in run.stderr
+
+
+def test_the_tolerance_can_be_changed(files, spoil):
+    paths = files(dense()[1])
+    assert run_cli("run", *paths, "--tolerance", "nan").status == 2
+    spoil(0.01)
+    assert run_cli("run", *paths, "--tolerance", "0.1").status == 0
+
+
+def test_neither_a_mask_nor_a_large_index_hides_an_error(files, spoil):
+    m = Net()
+    masked = m.Where(m.weight(values=np.arange(4) < 2), m.Relu(m.input("x", 3, 4)), -1e30)
+    rising = m.Add(m.input("z", 2, 1), m.weight(values=np.arange(50_000, dtype="f")))
+    index = m.ArgMax(rising, axis=1)
+    spoil(1)
+    outputs = run_cli("run", *files(m.done(masked, index)), "--json").json["outputs"]
+    assert outputs[masked]["relative_error"] > 0.1
+    assert outputs[index]["relative_error"] == 0.5
+
+
+def test_nothing_to_compare_is_a_failure(files, tmp_path):
+    m = Net()
+    paths = files(m.done(m.MatMul(m.Log(m.input("x", 3, 64)), m.weight(64, 2))))
+    run = run_cli("run", *paths, "--json")
+    assert (run.status, run.json["max_error"]) == (1, None)
+    assert "there is nothing to compare" in run.stderr
+    np.savez(tmp_path / "in.npz", x=abs(m.feeds["x"]))
+    assert run_cli("run", *paths, "--inputs", tmp_path / "in.npz").status == 0
+
+
+def test_half_precision_has_its_own_tolerance(files):
+    m = Net()
+    x = m.input("x", values=m.floats(8, 64).astype(np.float16))
+    for _ in range(3):
+        x = m.Tanh(m.MatMul(x, m.weight(values=m.floats(64, 64).astype(np.float16) / 4)))
+    run = run_cli("run", *files(m.done(x)), "--json")
+    assert (run.status, run.json["tolerance"]) == (0, 0.02)
+
+
+def test_sums_of_bytes_that_overflow_in_the_runtime_are_not_blamed(files):
+    m = Net()
+    codes = m.DynamicQuantizeLinear(m.Abs(m.input("x", 8, 256)), outputs=3)[0]
+    weights = m.weight(values=m.random.choice([-127, 127], (256, 16)).astype(np.int8))
+    y = m.MatMulInteger(codes, weights, "", m.weight(values=np.int8(0)))
+    run = run_cli("run", *files(m.done(m.Cast(y, to=onnx.TensorProto.FLOAT))), "--json")
+    assert (run.status, run.json["tolerance"]) == (0, 0.05)
+    assert next(iter(run.json["outputs"].values()))["relative_error"] < 1e-3
+
+
+def test_where_the_runtime_has_no_kernel_the_evaluator_can_only_confirm(files, spoil):
+    m = Net()
+    x = m.input("x", 2, 3, 4)
+    y, _ = m.RNN(x, m.weight(1, 5, 4), m.weight(1, 5, 5), hidden_size=5, layout=1, outputs=2)
+    paths = files(m.done(y))
+    run = run_cli("run", *paths, "--json")
+    assert run.status == 0
+    assert "reference evaluator" in run.json["compared_with"]
+    spoil(1)
+    run = run_cli("run", *paths)
+    assert run.status == 2
+    assert "the mapping ran, but cannot be checked: ONNX Runtime cannot run it" in run.stderr
+
+
+def test_a_stored_mapping_may_have_sizes_that_its_model_lacks(files):
+    path, model = files(dense()[1])
+    data = json.loads(path.read_text())
+    data["workload"]["dims"] = {"batch": 32}
+    assert run_cli("run", save_json(path, data), model).status == 0
+
+
+@pytest.mark.slow
+def test_minilm_passes_on_its_real_weights(tmp_path):
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        model = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    except OSError as error:
+        pytest.skip(f"the hub is out of reach: {error}")
+    sizes = "--dim", "batch_size=1", "--dim", "sequence_length=16"
+    assert run_cli("map", model, tmp_path / "m.json", "--chip", "edge", *sizes).status == 0
+    run = run_cli("run", tmp_path / "m.json", model, "--json")
+    assert (run.status, run.json["tolerance"]) == (0, 1e-4)
 
 
 def test_absent_weights_are_named(files, tmp_path):

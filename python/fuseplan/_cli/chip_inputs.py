@@ -5,7 +5,7 @@ import sys
 from typing import TextIO
 
 from fuseplan import chip as fc
-from fuseplan._cli.dims import add_dims, given_dims
+from fuseplan._cli.dims import add_dims, model_options
 from fuseplan._cli.files import add_input
 from fuseplan._cli.output import UsageError
 from fuseplan._cli.search_options import add_limits
@@ -42,13 +42,15 @@ def add_mapper_options(parser: argparse.ArgumentParser) -> None:
 
 def read_workload(args: argparse.Namespace, notes: TextIO | None = None) -> fc.Workload:
     """Tells `notes`, by default standard error, what an import approximated."""
-    dims = given_dims(args)
+    options = model_options(args)
     widths = {f"{kind}_bits": getattr(args, f"{kind}_bits") for kind in _WIDTHS}
     if args.model.lower().endswith(".json"):
-        if dims or any(bits is not None for bits in widths.values()):
-            raise FuseplanError("--dim and the widths are for ONNX; a workload file has its own")
+        if any(options.values()) or any(bits is not None for bits in widths.values()):
+            raise FuseplanError(
+                "--dim, --set, --drop-output and the widths are for ONNX, not for a workload file"
+            )
         return fc.Workload.load(args.model)
-    imported = fc.from_onnx(args.model, dims, **widths)
+    imported = fc.from_onnx(args.model, **options, **widths)
     for how, counts in imported.approximated.items():
         nodes = ", ".join(f"{count:,} {op}" for op, count in counts.items())
         print(printable(f"fuseplan: approximated {nodes}: {how}"), file=notes or sys.stderr)

@@ -1,90 +1,109 @@
-"""The arrays that a model has for a workload: its weights, and inputs and outputs of its types."""
+"""The arrays that a model has for a workload, once it is seen to be that workload's model."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 
+from fuseplan._core.chip import mapping as mappings
+from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.expressions import Call, Expression, Operand
+from fuseplan._core.chip.nodes import Buffer, Compute, Kernel
+from fuseplan._core.chip.ops import Op
 from fuseplan._core.chip.workload import Workload
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath
 from fuseplan._core.values import brief
+from fuseplan._core.wording import shown
+from fuseplan._onnx.comparing import Comparison, default_tolerance
 from fuseplan._onnx.elements import element_of
 from fuseplan._onnx.graph.terms import Array, Source
 from fuseplan._onnx.lowering import ModelGraph
 from fuseplan._onnx.ops.workload import Widths
+from fuseplan._onnx.reader.model import InputShapes, as_element, read_model
+from fuseplan.chip.reference import _running
 
 
 class ModelArrays:
-    """Raises `ProblemError` if the workload is not the model's."""
+    """`weights` are the workload's: those that are `given`, and else the model's.
 
-    def __init__(self, model: StrPath | onnx.ModelProto, workload: Workload) -> None:
-        self._graph, self._workload = ModelGraph(model, workload.dims), workload
-        self._network = self._graph.network
-        if difference := self._other_tensor() or self._other_op():
-            raise ProblemError(f"it is not the model that was mapped: {difference}")
+    Raises `ProblemError` if the workload is not the model's.
+    """
 
-    def weights(self, given: Container[str] = ()) -> dict[str, Array]:
-        """The workload's, except those that are `given`."""
-        tensors = self._workload.tensors.values()
-        names = [x.name for x in tensors if x.kind == "weight" and x.name not in given]
-        stored = [name for name in names if name in self._network.facts]
+    def __init__(
+        self, model: StrPath | onnx.ModelProto, workload: Workload, given: Mapping[str, Array]
+    ) -> None:
+        used = InputShapes(read_model(model).graph, workload.dims).used
         try:
-            found = dict(zip(stored, self._network.evaluate(stored), strict=True))
-            return found | {
-                x: self._fetched(self._graph.tensors[x]) for x in names if x not in found
-            }
+            self._graph = ModelGraph(
+                model,
+                # A stored workload may have sizes that its model never needed.
+                {name: workload.dims[name] for name in used},
+                constants=workload.constants,
+                drop_outputs=workload.dropped_outputs,
+            )
+            self.network, self._workload = self._graph.network, workload
+            own = self._graph.imported(Widths()).workload
         except ProblemError as error:
-            raise ProblemError(f"running it needs its weights, and {error}") from None
+            raise _another_model(str(error)) from None
+        if reason := self._other_tensor() or _other_work(workload, own):
+            raise _another_model(reason)
+        self.weights = self._weights(workload, given)
+        if reason := self._other_values(own, given):
+            raise _another_model(reason)
 
     def outputs(self, computed: Mapping[str, Array]) -> dict[str, Array]:
         """In the model's order and types, with those that are empty."""
-        facts = self._network.facts
+        facts = self.network.facts
         with np.errstate(all="ignore"):
             return {
                 name: computed.get(name, np.zeros(facts[name].shape)).astype(self._dtype(name))
-                for name in self._network.outputs
+                for name in self.network.outputs
             }
 
-    def expected(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """The outputs of ONNX's reference evaluator."""
-        names = self._network.outputs
-        return dict(zip(names, self._network.evaluate(names, inputs), strict=True))
-
-    def typed_inputs(self, given: Mapping[str, Array]) -> dict[str, Array]:
+    def typed_inputs(self, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Each of the model's inputs, in its type. One that is empty or unread may be left out."""
-        names, facts = self._network.inputs, self._network.facts
-        if unknown := [name for name in given if name not in names]:
+        names, facts = self.network.inputs, self.network.facts
+        known = {*names, *self.network.constants, *self.network.unsized}
+        if unknown := [name for name in given if name not in known]:
             raise ProblemError(f"the model has no input {brief(unknown[0])}; it has {brief(names)}")
-        typed = {}
+        self.check_constants(given)
+        typed = self.drawn_inputs(0)
         for name in names:
             shape = facts[name].shape
-            if name not in given and facts[name].size and name in self._workload.tensors:
+            if name in given:
+                typed[name] = as_element(given[name], facts[name].element, brief(name))
+            elif facts[name].size and name in self._workload.tensors:
                 raise ProblemError(f"it has no array for {brief(name)}, of shape {list(shape)}")
-            array = given[name] if name in given else np.zeros(shape)
-            if array.shape != shape:
-                raise ProblemError(
-                    f"{brief(name)} has the shape {list(array.shape)}, not {list(shape)}"
-                )
-            if array.dtype.kind not in "biuf":
-                raise ProblemError(f"{brief(name)} holds {array.dtype}; it must hold real numbers")
-            with np.errstate(all="ignore"):
-                typed[name] = array.astype(self._dtype(name))
-            element = element_of(facts[name].element)
-            if not element.is_float and (typed[name].astype(array.dtype) != array).any():
-                raise ProblemError(f"{brief(name)} has values that {element.name} cannot hold")
+            if (found := typed[name].shape) != shape:
+                raise ProblemError(f"{brief(name)} has the shape {list(found)}, not {list(shape)}")
         return typed
+
+    def check_constants(self, given: Mapping[str, ArrayLike]) -> None:
+        """An input that was set may have decided a branch, so it can have no other value."""
+        for name, value in self.network.constants.items():
+            fixed, element = self.network.evaluate([name])[0], self.network.facts[name].element
+            array = as_element(given.get(name, fixed), element, brief(name))
+            if array.size not in (1, fixed.size) or (array.ravel() != fixed.ravel()).any():
+                raise ProblemError(
+                    f"{brief(name)} was set to {brief(value)} when the model was mapped, "
+                    "and cannot have another value"
+                )
 
     def drawn_inputs(self, seed: int) -> dict[str, Array]:
         """Floats are normal, and the rows of a lookup and narrow integers uniform.
 
-        Other integers and booleans are 1, which is valid as a mask, a position and a divisor.
+        Sequences have their full lengths. Other integers and booleans are 1, which is valid as a
+        mask, a position and a divisor.
         """
-        random, limits, drawn = np.random.default_rng(seed), self._table_sizes(), {}
+        random, limits, lengths = np.random.default_rng(seed), self._table_sizes(), self._lengths()
+        drawn: dict[str, Array] = {}
         array: Array
-        for name in self._network.inputs:
-            shape, element = (fact := self._network.facts[name]).shape, element_of(fact.element)
+        for name in self.network.inputs:
+            shape, element = (fact := self.network.facts[name]).shape, element_of(fact.element)
             if element.is_float:
                 array = random.standard_normal(shape)
             elif element.is_integer and (name in limits or element.is_narrow):
@@ -92,9 +111,20 @@ class ModelArrays:
                 end = min(limits.get(name, greatest + 1), greatest + 1)
                 array = random.integers(0 if name in limits else int(least), int(end), shape)
             else:
-                array = np.ones(shape)
+                array = np.full(shape, lengths.get(name, 1))
             drawn[name] = np.asarray(array).astype(self._dtype(name))
         return drawn
+
+    def _lengths(self) -> dict[str, int]:
+        """For each tensor that tells an op how long its sequences are, what it holds unpadded."""
+        lengths = {}
+        for node in {node.origin for node in self.network.nodes}:
+            if node.op_type.endswith(("RNN", "GRU", "LSTM")) and node.has(4):
+                lengths[node.inputs[4]] = node.fact(0).shape[node.attribute("layout", 0)]
+            elif node.op_type == "GroupQueryAttention":
+                total = node.fact(0).shape[1] + (node.fact(3).shape[2] if node.has(3) else 0)
+                lengths |= {node.inputs[5]: total - 1, node.inputs[6]: total}
+        return lengths
 
     def _table_sizes(self) -> dict[str, int]:
         """For each tensor whose elements are picks, the shortest axis that they pick from."""
@@ -115,16 +145,27 @@ class ModelArrays:
         return sizes
 
     def _dtype(self, name: str) -> np.dtype[np.generic]:
-        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(self._network.facts[name].element))
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(self.network.facts[name].element))
 
     def _fetched(self, weight: object) -> Array:
         assert isinstance(weight, Source)
         if weight.recipe:
             return weight.recipe(self._fetched)
-        return self._network.evaluate([weight.name])[0]
+        return self.network.evaluate([weight.name])[0]
+
+    def _weights(self, workload: Workload, given: Mapping[str, Array]) -> dict[str, Array]:
+        names = [x.name for x in workload.tensors.values() if x.kind == "weight"]
+        found = {name: given[name] for name in names if name in given}
+        stored = [name for name in names if name in self.network.facts and name not in found]
+        try:
+            found.update(zip(stored, self.network.evaluate(stored), strict=True))
+            made = {x: self._fetched(self._graph.tensors[x]) for x in names if x not in found}
+        except ProblemError as error:
+            raise ProblemError(f"running it needs its weights, and {error}") from None
+        return found | made
 
     def _other_tensor(self) -> str | None:
-        network, facts = self._network, self._network.facts
+        network, facts = self.network, self.network.facts
         derived = {x: t.shape for x, t in self._graph.tensors.items() if x not in facts}
         shapes = {
             "input": {name: facts[name].shape for name in network.inputs},
@@ -142,25 +183,66 @@ class ModelArrays:
         extra = (name for name in network.outputs if facts[name].size and name not in mapped)
         return next((f"the mapping has no output {brief(name)}" for name in extra), None)
 
-    def _other_op(self) -> str | None:
-        """A workload holds the model's scalars, so another model cannot supply different ones."""
-        own = self._graph.imported(Widths()).workload
-        if own.macs != self._workload.macs:
-            return f"it has {own.macs:,} multiply-accumulates, not {self._workload.macs:,}"
-        values = {op.name: op.value for op in own.ops}
-        for op in (op for op in self._workload.ops if op.name in values):
-            (form, numbers), (own_form, own_numbers) = map(_form, (op.value, values[op.name]))
-            pairs = zip(numbers, own_numbers, strict=True) if form == own_form else ()
-            for mapped, found in pairs:
-                if not np.isclose(mapped, found, rtol=1e-6, atol=0, equal_nan=True):
-                    return f"its {brief(op.name)} has the constant {found:g}, not {mapped:g}"
+    def _other_values(self, own: Workload, given: Mapping[str, Array]) -> str | None:
+        """Other ops may compute the same, if another release or a person wrote them."""
+        if _work(own) == _work(self._workload):
+            return None
+        if approximated := next((op for op in own.ops if op.approximates), None):
+            return f"it has a {approximated.approximates}"
+        weights, inputs = self._weights(own, given), self.drawn_inputs(0)
+        # Positive inputs get through logarithms and roots.
+        for trial in inputs, {name: abs(array) for name, array in inputs.items()}:
+            mapped = self.outputs(_op_by_op(self._workload, self.weights | trial))
+            computed = self.outputs(_op_by_op(own, weights | trial))
+            result = Comparison.of(mapped, computed, default_tolerance(self.network), "the model")
+            if result.is_off:
+                return f"its ops are others, and {result.failure}"
+            if not result.failure:
+                return None
+        return "its ops are others, and give no numbers by which to tell if they compute the same"
+
+
+def _another_model(reason: str) -> ProblemError:
+    return ProblemError(f"it is not the model that was mapped: {reason}")
+
+
+def _work(workload: Workload) -> tuple[object, ...]:
+    """All that decides a workload's values."""
+    ops = [(op.einsum, op.ranks, workload.tensors[op.output.tensor].shape) for op in workload.ops]
+    return *ops, *workload.outputs
+
+
+def _other_work(mapped: Workload, own: Workload) -> str | None:
+    """If the two are alike but for some op's arithmetic, that settles it, whatever the inputs."""
+    if own.macs != mapped.macs:
+        return f"it has {own.macs:,} multiply-accumulates, not {mapped.macs:,}"
+    if [_outline(op, own) for op in own.ops] != [_outline(op, mapped) for op in mapped.ops]:
         return None
+    pairs = list(zip(own.ops, mapped.ops, strict=True))
+    alike = [_arithmetic(a.value) == _arithmetic(b.value) for a, b in pairs]
+    if all(alike) or any(a.name != b.name for a, b in compress(pairs, alike)):
+        return None
+    found, wanted = (shown(op.einsum, 200) for op in pairs[alike.index(False)])
+    return f"it has `{found}` where the mapping has `{wanted}`"
 
 
-def _form(part: Expression) -> tuple[list[str], list[float]]:
-    """An expression without its numbers, and those."""
-    if not isinstance(part, Call):
-        return (["number"], [part]) if isinstance(part, float) else (["read"], [])
-    inner = list(map(_form, part.arguments))
-    form = [part.function, *(word for words, _ in inner for word in words)]
-    return form, [number for _, numbers in inner for number in numbers]
+def _outline(op: Op, workload: Workload) -> tuple[object, ...]:
+    read = (workload.tensors[part.tensor] for x in op.operands for part in x.parts)
+    sources = {x.name for x in read if x.kind != "activation"}
+    return op.kind, workload.tensors[op.output.tensor].shape, sources
+
+
+def _arithmetic(part: Expression) -> Sequence[object]:
+    """An expression's functions and numbers, without what it reads."""
+    if isinstance(part, Call):
+        return [part.function, *map(_arithmetic, part.arguments)]
+    return f"{part:.6g}" if isinstance(part, float) else ()
+
+
+def _op_by_op(workload: Workload, sources: Mapping[str, Array]) -> dict[str, Array]:
+    kernels = []
+    for op in workload.ops:
+        tensors = [*(part.tensor for x in op.operands for part in x.parts), op.output.tensor]
+        kernels.append(Kernel([*map(Buffer, dict.fromkeys(tensors)), Compute(op.name)]))
+    roomy = replace(Chip.load("edge"), scratchpad_bytes=2**40)
+    return _running.run(mappings.Mapping(workload, roomy, kernels), sources)

@@ -34,29 +34,33 @@ def run(
     """Computes the outputs tile by tile, through the mapping's buffers alone, in float64.
 
     `inputs` has an array for each input and weight. With the ONNX `model` that the workload came
-    from, it need not have the weights, and the outputs have the model's types. An illegal mapping
-    raises `MappingError`.
+    from, it need not have the weights, and the outputs have the model's types. The model is read
+    with the `dims`, `constants` and `drop_outputs` that the workload was imported with. Another
+    model raises `ProblemError`, and an illegal mapping `MappingError`.
     """
     if not isinstance(inputs, abc.Mapping):
         raise FuseplanError(f"inputs is {shown(inputs)}; it must be a dict of arrays by name")
     if model is None:
         _check_exact(mapping)
         return run_on(mapping, inputs)
-    arrays, weights = model_arrays(mapping, model, inputs)
-    return arrays.outputs(run_on(mapping, {**weights, **inputs}))
+    arrays = model_arrays(mapping, model, inputs)
+    arrays.check_constants(inputs)
+    return arrays.outputs(run_on(mapping, {**inputs, **arrays.weights}))
 
 
 def model_arrays(
-    mapping: Mapping, model: StrPath | ModelProto, given: abc.Container[str] = ()
-) -> tuple[ModelArrays, dict[str, NDArray[Any]]]:
-    """The model, if it can run the mapping, and those of its weights that are not `given`."""
+    mapping: Mapping, model: StrPath | ModelProto, given: abc.Mapping[str, ArrayLike]
+) -> ModelArrays:
+    """The model, if it can run the mapping. Weights that are `given` overrule its own."""
     _check_exact(mapping)
     require("onnx", extra="onnx", feature="running an ONNX model")
     from fuseplan._onnx.arrays import ModelArrays
 
+    workload = mapping.workload
+    names = (name for name in given if name in workload.tensors and name not in workload.constants)
+    weights = {x: _array(t, given) for x in names if (t := workload.tensors[x]).kind == "weight"}
     with in_file(model):
-        arrays = ModelArrays(model, mapping.workload)
-        return arrays, arrays.weights(given)
+        return ModelArrays(model, workload, weights)
 
 
 def run_on(mapping: Mapping, arrays: abc.Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:

@@ -1,23 +1,28 @@
-"""Run a mapping on arrays, and compare its outputs with those of ONNX's reference evaluator.
+"""Run a mapping on arrays, and check its outputs against ONNX Runtime's.
 
-The model supplies the weights. Without --inputs, the inputs are drawn at random.
+The model must be the one that was mapped, and supplies the weights. Without --inputs, the inputs
+are drawn at random. The status is 1 if an output is too far off, or has no finite value to compare.
 """
+
+from __future__ import annotations
 
 import argparse
 import io
 import math
+import sys
 import zipfile
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fuseplan._cli.files import add_input, add_output
-from fuseplan._cli.output import DONE, print_json
-from fuseplan._core.checks import whole_between
+from fuseplan._cli.output import DONE, ILLEGAL, print_json
+from fuseplan._core.checks import real_between, whole_between
 from fuseplan._core.errors import FuseplanError, placed
+from fuseplan._core.extras import require
 from fuseplan._core.files import write_atomically
 from fuseplan._core.values import printable
 from fuseplan._core.wording import by, shown
@@ -25,6 +30,9 @@ from fuseplan._onnx.entry import in_file
 from fuseplan._onnx.run import model_arrays, run_on
 from fuseplan._report.text import table
 from fuseplan.chip import Mapping as ChipMapping
+
+if TYPE_CHECKING:
+    from fuseplan._onnx.comparing import Comparison
 
 _Arrays = Mapping[str, NDArray[Any]]
 
@@ -38,47 +46,82 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", metavar="N", type=int, default=0, help="of the inputs that are drawn (default: 0)"
     )
+    about = (
+        "the relative error that an output may have, as a root mean square (default: 0.0001; 0.02 "
+        "with float16; from 0.05 to 0.5 with quantised activations, by how often they are rounded)"
+    )
+    parser.add_argument("--tolerance", metavar="X", type=float, help=about)
 
 
 def run(args: argparse.Namespace) -> int:
     seed = whole_between(args.seed, "--seed", least=0)
+    tolerance = None if args.tolerance is None else real_between(args.tolerance, "--tolerance")
     if args.mapping.lower().endswith(".onnx"):
         raise FuseplanError(f"MAPPING is {args.mapping}, which is a model; are the two swapped?")
+    for package in "onnx", "onnxruntime":
+        require(package, extra="onnx", feature="`fuseplan run`")
+    from fuseplan._onnx.comparing import compared
+
     mapping = ChipMapping.load(args.mapping)
-    model, weights = model_arrays(mapping, args.model)
+    model = model_arrays(mapping, args.model, {})
     if args.inputs is None:
         inputs = model.drawn_inputs(seed)
     else:
         with placed(args.inputs, FuseplanError):
             inputs = model.typed_inputs(_loaded(args.inputs))
-    outputs = model.outputs(run_on(mapping, weights | inputs))
+    outputs = model.outputs(run_on(mapping, model.weights | inputs))
     if args.outputs is not None:
         write_atomically(args.outputs, _archive(outputs))
     with in_file(args.model):
-        expected = model.expected(inputs)
-
-    rows = {name: _compared(array, expected[name]) for name, array in outputs.items()}
-    worst = max(error for error, _ in rows.values())
+        result = compared(args.model, model.network, inputs, outputs, tolerance)
     if args.json:
-        each = {
-            name: {"shape": outputs[name].shape, "max_error": _finite(error), "max_value": size}
-            for name, (error, size) in rows.items()
+        print_json(_as_json(result, outputs))
+    else:
+        print(_as_text(result, outputs), file=args.text)
+        if args.outputs is not None:
+            print(printable(f"wrote {args.outputs}"), file=args.text)
+    if result.failure:
+        print(printable(f"fuseplan: the check failed: {result.failure}"), file=sys.stderr)
+    return ILLEGAL if result.failure else DONE
+
+
+def _as_json(result: Comparison, outputs: _Arrays) -> dict[str, Any]:
+    each = {
+        name: {
+            "shape": outputs[name].shape,
+            "max_error": _finite(x.error) if x.finite else None,
+            "max_value": x.value,
+            "relative_error": _finite(x.relative) if x.finite else None,
+            "finite_values": x.finite,
         }
-        print_json({"max_error": _finite(worst), "outputs": each})
-        return DONE
+        for name, x in result.differences.items()
+    }
+    errors = [x.error if x.finite else math.inf for x in result.differences.values()]
+    return {
+        "passed": result.failure is None,
+        "failure": result.failure,
+        "max_error": _finite(max(errors)),
+        "tolerance": result.tolerance,
+        "compared_with": result.judge,
+        "outputs": each,
+    }
+
+
+def _as_text(result: Comparison, outputs: _Arrays) -> str:
+    headers = ["output", "shape", "largest value", "largest error", "relative error"]
     cells = [
-        [shown(name), by(outputs[name].shape) or "1", f"{size:.3g}", f"{error:.3g}"]
-        for name, (error, size) in rows.items()
+        [shown(name), by(outputs[name].shape) or "1"]
+        + [f"{n:.3g}" if x.finite else "-" for n in (x.value, x.error, x.relative)]
+        for name, x in result.differences.items()
     ]
-    headers = ["output", "shape", "largest value", "largest error"]
-    print(table(headers, cells, left=headers[:2]), file=args.text)
-    print(
-        f"\nThe outputs differ from the reference's by at most {worst:.3g}.",
-        file=args.text,
+    text = table(headers, cells, left=headers[:2])
+    if result.failure:
+        return text
+    worst = max(x.relative for x in result.differences.values())
+    return (
+        f"{text}\n\nThe outputs agree with {result.judge}: the relative error is at most "
+        f"{worst:.3g}, and the tolerance is {result.tolerance:g}."
     )
-    if args.outputs is not None:
-        print(printable(f"wrote {args.outputs}"), file=args.text)
-    return DONE
 
 
 def _loaded(path: str) -> _Arrays:
@@ -98,15 +141,6 @@ def _archive(arrays: _Arrays) -> bytes:
                 is_plain = array.dtype.isbuiltin == 1
                 np.save(file, array if is_plain else array.astype(np.float32))
     return data.getvalue()
-
-
-def _compared(found: NDArray[Any], expected: NDArray[Any]) -> tuple[float, float]:
-    """The largest difference, which is infinite where only one is NaN, and the largest value."""
-    found, expected = found.astype(float), expected.astype(float).reshape(found.shape)
-    differs = (found != expected) & ~(np.isnan(found) & np.isnan(expected))
-    error = float(np.abs(found[differs] - expected[differs]).max(initial=0))
-    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    return math.inf if math.isnan(error) else error, largest
 
 
 def _finite(number: float) -> float | None:

@@ -35,10 +35,10 @@ def in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
         elif at not in seen:
             seen.add(at)
             pending.append((at, True))
-            pending += [(makers[name], False) for name in _reads(nodes[at]) if name in makers]
+            pending += [(makers[name], False) for name in names_read(nodes[at]) if name in makers]
 
 
-def _reads(node: NodeProto) -> list[str]:
+def names_read(node: NodeProto) -> list[str]:
     names: list[str] = node.input[:]
     if node.op_type == "If":
         names += (name for branch in node.attribute for name in _outer_names(branch.g))
@@ -48,7 +48,7 @@ def _reads(node: NodeProto) -> list[str]:
 def _outer_names(graph: GraphProto) -> list[str]:
     own = {each.name for each in (*graph.input, *graph.initializer)}
     own.update(name for node in graph.node for name in node.output)
-    read = [name for node in graph.node for name in _reads(node)]
+    read = [name for node in graph.node for name in names_read(node)]
     return [name for name in (*read, *(info.name for info in graph.output)) if name not in own]
 
 

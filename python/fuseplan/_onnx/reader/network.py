@@ -22,6 +22,7 @@ class Network:
     to its function's nodes, and an `If` is followed by those of the branch that it takes.
     `inputs` leaves out the `initializers`, whose external data is in `folder`, if that is known.
     Inputs that the user set are among those, and in `constants` as numbers or lists.
+    `unsized` are inputs that no output needs, and that were given no shape.
     """
 
     nodes: Sequence[Node]
@@ -33,6 +34,7 @@ class Network:
     folder: str | None
     constants: Mapping[str, Any]
     dropped_outputs: tuple[str, ...]
+    unsized: Sequence[str]
 
     def computed(self, reads: Callable[[Node], Iterable[str]] = lambda n: n.inputs) -> list[Node]:
         """The nodes that must run for each new input, if a node needs only the data it `reads`."""

@@ -70,6 +70,7 @@ def read(
         folder=folder,
         constants={name: _plain(fixed[name]) for name in sorted(fixed)},
         dropped_outputs=tuple(dropped),
+        unsized=list(shapes.unbound),
     )
 
 
@@ -169,7 +170,10 @@ class _Reader:
     def _flags(self, names: Sequence[str]) -> list[str]:
         """The inputs whose values would decide those of `names`, if they are all small."""
         unknown = [node for node in self.nodes if not node.is_constant]
-        read = {*names}.union(*(x.inputs for x in needed(unknown, names, lambda x: x.inputs)))
+        makers = needed(unknown, names, lambda node: node.inputs)
+        if any(node.op_type.startswith("Random") for node in makers):
+            return []
+        read = {*names}.union(*(node.inputs for node in makers))
         found = [name for name in self.inputs if name in read]
         return found if all(self.facts[name].size <= _LARGEST_FLAG for name in found) else []
 
