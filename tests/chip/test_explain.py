@@ -123,7 +123,7 @@ def assert_adds_up(explanation):
         assert kernel.held_bytes <= own.peak_scratchpad_bytes
         assert 0 <= kernel.array_utilisation <= 1
         assert sum(kernel.op_us.values()) == pytest.approx(own.latency_us)
-        assert kernel.op_us[kernel.name] == max(kernel.op_us.values())
+        assert min(kernel.op_us.values()) >= 0
         for kind, size in kernel.traffic.items():
             assert sum(x[kind] for x in kernel.op_traffic.values()) == pytest.approx(size)
     for spans in tracks_of(explanation).values():

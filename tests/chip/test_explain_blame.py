@@ -66,6 +66,26 @@ def test_a_kernel_goes_by_its_slowest_op_and_not_by_its_most_macs():
     assert "Its time goes to thin 94%, wide 6%." in text
 
 
+def test_a_kernel_goes_by_the_layer_whose_ops_together_take_longest():
+    builder = fc.WorkloadBuilder()
+    for name, shape in {"x": (1, 512), "w": (512, 64), "k": (384, 64), "v": (384, 64)}.items():
+        builder.input(name, shape)
+    builder.op("q[m,d] += x[m,e] * w[e,d]", layer="attention.q_proj")
+    builder.op("scores[m,t] += q[m,d] * k[t,d]", layer="attention")
+    builder.op("context[m,d] += scores[m,t] * v[t,d]", layer="attention")
+    [kernel] = all_in_one(builder.build()).kernels
+    assert max(kernel.op_us, key=kernel.op_us.get) == "q"
+    assert (kernel.name, kernel.layer) == ("context", "attention")
+
+
+def test_the_overhead_of_transfers_goes_to_the_ops_that_have_most():
+    inputs = {"big": (64, 64), "a": (64,), "b": (64,), "c": (64,)}
+    ops = "t[m] = sum(big[m,n])", "y[()] = sum(t[m] * a[m] + b[m] + c[m])"
+    [kernel] = all_in_one(workload_of(inputs, *ops), "tpu-v6e").kernels
+    assert (kernel.binds, kernel.name) == ("transfer_overhead", "y")
+    assert kernel.op_us["y"] / kernel.cost.latency_us == pytest.approx(4 / 5, abs=0.01)
+
+
 def test_units_that_are_busy_at_once_share_that_time():
     inputs = {"x": (1000, 128), "w": (128, 128)}
     workload = workload_of(inputs, "t[m,n] += x[m,k] * w[k,n]", "y[m,n] = relu(t[m,n])")

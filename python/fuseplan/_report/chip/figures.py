@@ -46,16 +46,17 @@ def kernel_records(
         nodes = list(walk(kernel.body))
         computes = [node for _, node in nodes if isinstance(node, Compute)]
         ops = [op_named(workload, node.op) for node in computes]
+        traffic = dict.fromkeys(TRAFFIC_KINDS, 0)
         op_traffic = {op.name: dict.fromkeys(TRAFFIC_KINDS, 0.0) for op in ops}
-        traffic, payers = dict.fromkeys(TRAFFIC_KINDS, 0), _payers(ops, workload)
-        for name, size in (*own.loaded.items(), *own.stored.items()):
+        payers, loads = _payers(ops, workload), {op.name: [*computing[op.name], 0.0] for op in ops}
+        for name, size, cycles in _moves(own, chip):
             traffic[kinds[name]] += size
             # All share a tensor without payers, such as one that is fetched for the next kernel.
-            for payer in (paying := payers.get(name, op_traffic)):
+            for payer in (paying := payers.get(name, loads)):
                 op_traffic[payer][kinds[name]] += size / len(paying)
-        loads = [(*computing[name], sum(x.values())) for name, x in op_traffic.items()]
-        op_us = dict(zip(op_traffic, _shared_latency(own, loads), strict=True))
-        main = max(ops, key=lambda op: op_us[op.name])
+                loads[payer][-1] += cycles / len(paying)
+        op_us = dict(zip(loads, _shared_latency(own, list(loads.values())), strict=True))
+        main = _main_op(ops, op_us)
         on_arrays = (op for op, node in zip(ops, computes, strict=True) if node.unit != "vector")
         yield record(
             mapping,
@@ -83,6 +84,26 @@ def _binding(cost: KernelCost, chip: Chip) -> str:
     dma_binds = cost.dma_cycles > max(cost.matrix_cycles, cost.vector_cycles)
     parts = ("dram", "transfer_overhead") if dma_binds else ("arrays", "vector")
     return max((*parts, "overhead"), key=cycles.__getitem__)
+
+
+def _main_op(ops: Sequence[Op], op_us: abc.Mapping[str, float]) -> Op:
+    """The slowest of the slowest layer. Attention's ops together may outweigh a larger product."""
+    totals = dict.fromkeys((op.layer for op in ops), 0.0)
+    for op in ops:
+        totals[op.layer] += op_us[op.name]
+    return max(
+        ops, key=lambda op: (totals[op.layer] if op.layer else op_us[op.name], op_us[op.name])
+    )
+
+
+def _moves(cost: KernelCost, chip: Chip) -> Iterator[tuple[str, int, float]]:
+    """Each tensor that is loaded or stored, with its bytes and its cycles on the DMA engine.
+
+    The cost counts only a whole kernel's transfers. Each move has one, and the rest go by bytes.
+    """
+    moves, wait = [*cost.loaded.items(), *cost.stored.items()], chip.transfer_overhead_cycles
+    for name, size in moves:
+        yield name, size, wait + (cost.dma_cycles - wait * len(moves)) * size / cost.dram_bytes
 
 
 def _payers(ops: Sequence[Op], workload: Workload) -> dict[str, list[str]]:

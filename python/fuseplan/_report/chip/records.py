@@ -24,7 +24,7 @@ class KernelRecord:
     ops: tuple[str, ...]
     name: str
     layer: str | None
-    """Both are those of the op that takes most of its time."""
+    """Both are those of the slowest op in the layer that takes most of its time."""
     cost: KernelCost
     start_us: float
     binds: str

@@ -55,8 +55,8 @@ def page(e: MappingRecord, chosen: Kernels | None, deadline: float) -> Iterator[
     if e.cost.latency_us:
         yield from (*_roofline(e, folds, links), *_traffic(e), _totals(e), *_timelines(e, links))
     note = (
-        "A kernel goes by its slowest op. Equal kernels share a row, with * for the numbers in "
-        "which their names differ. The share is of them all; other figures are of one."
+        "A kernel goes by the slowest op of its slowest module. Equal kernels share a row, with * "
+        "where their names differ. The share is of them all; other figures are of one."
     )
     yield from (b.Heading("Kernels", note=note), _kernel_table(e, folds, _MOST_KERNELS, links))
     opened = max(in_full, key=lambda fold: fold.total_us, default=None)
@@ -221,25 +221,25 @@ def _kernel_table(e: MappingRecord, folds: Sequence[Fold], most: int, links: _Li
 
 
 def _fused_with(kernel: KernelRecord) -> str | None:
-    others = _timed_ops(kernel)[1:]
+    others = [text for op, text in _timed_ops(kernel).items() if op != kernel.name]
     most = 2 if sum(map(len, others[:2])) < _WIDEST_OPS - 6 else 1
     return listed(others, len(others), most, _WIDEST_OPS) or None
 
 
-def _timed_ops(kernel: KernelRecord) -> list[str]:
+def _timed_ops(kernel: KernelRecord) -> dict[str, str]:
     """The slowest first, each with its share of the kernel's time unless that is small."""
     names, total = short_names(kernel.ops), kernel.cost.latency_us
-    return [
-        f"{names[op]} {percent(time, total)}" if time > total / 20 else names[op]
+    return {
+        op: f"{names[op]} {percent(time, total)}" if time > total / 20 else names[op]
         for op, time in sorted(kernel.op_us.items(), key=lambda item: -item[1])
-    ]
+    }
 
 
 def _section(e: MappingRecord, fold: Fold, is_open: bool) -> b.Section:
     kernel, count = fold.first, len(fold.first.ops)
     lines = findings(kernel)
     if count > 1:
-        lines.append(f"Its time goes to {listed(_timed_ops(kernel), count, 8)}.")
+        lines.append(f"Its time goes to {listed(_timed_ops(kernel).values(), count, 8)}.")
     if others := [other.index for other in fold.kernels[1:]]:
         lines.append(f"Equal kernels: {id_list(others).replace(',', ', ')}.")
     remark = f"{counted(count, 'op')}, {percent(fold.total_us, e.cost.latency_us)} of the time"
@@ -333,4 +333,4 @@ def _share(e: MappingRecord, time_us: float, longest_us: float, kind: str) -> b.
 
 
 def _bytes(size: float) -> str | None:
-    return amount(size) if size else None
+    return amount(round(size)) if round(size) else None
