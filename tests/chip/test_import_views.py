@@ -30,7 +30,6 @@ def test_a_split_and_a_merge_of_heads_are_indices():
             lambda m, x: m.Concat(m.cut(x, 1, 2, 6), m.cut(x, 1, 0, 2), axis=1),
             "(x[m, n+2] | x[m, n-4])",
         ),
-        (lambda m, x: m.Tile(x, [2, 1]), "x[m, n]"),
     ],
 )
 def test_one_op_reads_through_the_view(view, read):
@@ -60,13 +59,6 @@ def test_an_op_that_a_copy_would_follow_writes_in_the_new_shape_itself():
     lines = einsums(m.check(m.Conv(y, m.weight(3, 4, 3, 3), pads=[1] * 4)))
     outputs = [line[line.index("[") : line.index("]") + 1] for line in lines]
     assert outputs == ["[k, p, r, q, s]", "[k, 2*p+r, 2*q+s]", "[k, p, q]"]
-
-
-def test_an_output_is_a_view():
-    m = Net()
-    y = m.Relu(m.input("x", 4, 6))
-    views = m.Transpose(y), m.Reshape(y, [6, 4]), m.cut(y, 0, 1, 3), m.Concat(y, "x", axis=0)
-    assert len(m.check(*views).workload.ops) == 1
 
 
 def test_a_model_that_only_rearranges_moves_its_input_once():

@@ -8,7 +8,9 @@ convolution. The call that is wrong raises `WorkloadError`, and changes nothing.
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from fuseplan._core.checks import as_list, real_between, whole_between
+import numpy as np
+
+from fuseplan._core.checks import as_list, real_between, shown, whole_between
 from fuseplan._core.chip import op_checks
 from fuseplan._core.chip.errors import WorkloadError
 from fuseplan._core.chip.expressions import Index, quoted
@@ -32,7 +34,7 @@ def linear(
 ) -> str:
     """`x @ weight + bias`, with the ranks `m`, `k` and `n`."""
     with _block(builder, "linear", name, x, 1) as shape:
-        rows, features = _rows(shape), _size(features, "features")
+        rows, features, bias = _rows(shape), _size(features, "features"), _flag(bias, "bias")
         weight = builder.weight(f"{name}.weight", (shape[-1], features), bits=weight_bits)
         product = _at(f"{name}.product" if bias else name, *rows, "n")
         builder.op(f"{product} += {_at(x, *rows, 'k')} * {_at(weight, 'k', 'n')}")
@@ -85,6 +87,7 @@ def convolution(
     """
     with _block(builder, "convolution", name, x, 3, 5) as (batch, taken, *sizes):
         channels, groups = _size(channels, "channels"), _size(groups, "groups")
+        bias = _flag(bias, "bias")
         if channels % groups or taken % groups:
             raise WorkloadError(f"{groups} groups do not divide {taken} and {channels} channels")
         given = {"window": window, "stride": stride, "padding": padding, "dilation": dilation}
@@ -189,7 +192,7 @@ def attention(
         scores, shares = own("scores", "gjmt"), own("shares", "gjmt")
         builder.op(f"{scores} += {own('queries', 'gjmd')} * {own('keys', 'gtd')}")
         scaled = f"{scores} * {size**-0.5}"
-        if causal and tokens > 1:
+        if _flag(causal, "causal") and tokens > 1:
             scaled = f"where(t <= index(m + {past}), {scaled}, -inf)"
         builder.op(f"{shares} = softmax({scaled}, t)")
         builder.op(f"{own('mixed', 'gjmd')} += {shares} * {own('values', 'gtd')}")
@@ -237,6 +240,13 @@ def _rows(shape: Sequence[int]) -> list[str]:
 
 def _size(value: object, what: str, least: int = 1) -> int:
     return whole_between(value, what, WorkloadError, least, op_checks.MAX_EXTENT)
+
+
+def _flag(value: object, what: str) -> bool:
+    """Python would take the text "false" for true."""
+    if value is not None and not isinstance(value, int | np.bool_):
+        raise WorkloadError(f"{what} is {shown(value)}; it must be True or False")
+    return bool(value)
 
 
 def _for_each_axis(value: object, what: str, axes: int) -> list[int]:

@@ -10,6 +10,7 @@ from fuseplan._core.chip.errors import WorkloadError
 from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
 from fuseplan._core.chip.functions import FUNCTIONS, LOOKUP, OPAQUE, REDUCTIONS
 from fuseplan._core.chip.ops import Op
+from fuseplan._core.chip.products import constant
 from fuseplan._core.keys import near_miss
 from fuseplan._core.values import FrozenDict, brief
 
@@ -48,6 +49,8 @@ def parse_op(text: object) -> Op:
             raise WorkloadError(_FORM)
     output = _access(target)
     op = Op(output.tensor, "vector", FrozenDict(), output, 0.0)
+    if not adds and (summand := _summand(node)):
+        return replace(op, value=_expression(summand), reduction="sum")
     match node:
         case _ if adds:
             value = _expression(node)
@@ -64,6 +67,24 @@ def parse_op(text: object) -> Op:
             picks = (_expression(x) if _reads_a_tensor(x) else _index(x) for x in _subscripts(node))
             return replace(op, kind="lookup", value=Call(LOOKUP, tuple(picks)), table=_tensor(node))
     return replace(op, value=_expression(node))
+
+
+def _summand(node: ast.expr) -> ast.expr | None:
+    """What a sum adds up, with any numbers that scale the sum moved inside it."""
+
+    def is_number(part: ast.expr) -> bool:
+        return not _reads_a_tensor(part) and constant(_expression(part)) is not None
+
+    match node:
+        case ast.Call(func=ast.Name(id="sum"), args=[inner], keywords=[]):
+            return inner
+        case ast.UnaryOp(op=ast.USub(), operand=total) if found := _summand(total):
+            return ast.copy_location(ast.UnaryOp(node.op, found), node)
+        case ast.BinOp(left=a, op=ast.Mult() | ast.Div(), right=b):
+            for total, number in [(a, b), (b, a)][: 1 + isinstance(node.op, ast.Mult)]:
+                if (found := _summand(total)) and is_number(number):
+                    return ast.copy_location(ast.BinOp(found, node.op, number), node)
+    return None
 
 
 def parse_operand(text: object) -> Operand:

@@ -1,20 +1,32 @@
 """What an op computes at one point of its ranks, as a tree, and the text that stands for it."""
 
 import keyword
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class Index:
-    """`offset + Σ factor·rank`. `terms` holds each `(rank, factor)`, and no factor is 0."""
+    """A place on one axis of a tensor, as a sum of multiples of ranks.
+
+    `2*p+r-1` has the `terms` `(("p", 2), ("r", 1))` and the `offset` -1. No factor is 0.
+    """
 
     terms: tuple[tuple[str, int], ...] = ()
     offset: int = 0
 
     @staticmethod
     def of(rank: str) -> "Index":
+        """The index that is just this rank."""
         return Index(((rank, 1),))
+
+    @staticmethod
+    def flattened(indices: Iterable["Index"], sizes: Iterable[int]) -> "Index":
+        """The place of an element in row-major order."""
+        flat = Index()
+        for index, size in zip(indices, sizes, strict=True):
+            flat = flat * size + index
+        return flat
 
     @property
     def rank(self) -> str | None:
@@ -38,6 +50,14 @@ class Index:
         parts = (values.get(rank, Index.of(rank)) * factor for rank, factor in self.terms)
         return sum(parts, Index((), self.offset))
 
+    def span(self, values: Mapping[str, range]) -> range:
+        """From its least value to its greatest, where each rank has these `values`."""
+        least = most = self.offset
+        for rank, factor in self.terms:
+            ends = factor * values[rank][0], factor * values[rank][-1]
+            least, most = least + min(ends), most + max(ends)
+        return range(least, most + 1)
+
     def __str__(self) -> str:
         parts = [{1: "+", -1: "-"}.get(n, f"{n:+}*") + rank for rank, n in self.terms]
         if self.offset or not parts:
@@ -47,7 +67,10 @@ class Index:
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """One element of a tensor. Where an index is out of range, there is none: that is padding."""
+    """One element of the `tensor` of this name, with one of `indices` for each axis.
+
+    Where an index is out of range, there is no element: that is padding.
+    """
 
     tensor: str
     indices: tuple[Index, ...]
@@ -58,7 +81,10 @@ class Access:
 
 @dataclass(frozen=True, slots=True)
 class Operand:
-    """The first of `parts` that is in range, or else `fill`. Several parts are a concatenation."""
+    """What an op reads: the first of `parts` that is in range, or else the number `fill`.
+
+    Most have one part. Several are a concatenation.
+    """
 
     parts: tuple[Access, ...]
     fill: float = 0.0
@@ -70,7 +96,10 @@ class Operand:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One of the functions in `functions.FUNCTIONS`."""
+    """The `function` of this name, such as `"gelu"` or `"add"`, of its `arguments`.
+
+    Each of those is an `Operand`, an `Index`, a float or another `Call`.
+    """
 
     function: str
     arguments: tuple["Expression", ...]

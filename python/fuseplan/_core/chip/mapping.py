@@ -3,15 +3,15 @@
 import dataclasses
 import itertools
 from collections import abc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 from fuseplan._core.checks import as_list, shown, whole_numbers
 from fuseplan._core.chip.chip import Chip
-from fuseplan._core.chip.errors import MappingError, malformed
+from fuseplan._core.chip.errors import MappingError, NoMappingError, malformed
+from fuseplan._core.chip.expressions import quoted
 from fuseplan._core.chip.native import native_kernel, native_workload
-from fuseplan._core.chip.nest import loop_nest
 from fuseplan._core.chip.nodes import (
     MAX_DEPTH,
     Buffer,
@@ -20,13 +20,16 @@ from fuseplan._core.chip.nodes import (
     Loop,
     Node,
     check_node_count,
+    rebuilt,
     walk,
 )
-from fuseplan._core.chip.workload import Workload, checked_workload
+from fuseplan._core.chip.ops import Op
+from fuseplan._core.chip.workload import Workload, WorkloadBuilder, checked_workload
+from fuseplan._core.chip.workload_file import read_workload
 from fuseplan._core.errors import placed
 from fuseplan._core.files import StrPath, read_json_as, write_json
 from fuseplan._core.keys import check_version, near_miss, strict_object
-from fuseplan._core.values import Immutable, brief
+from fuseplan._core.values import Immutable, brief, printable
 from fuseplan._native import NativeMapping
 
 FORMAT, VERSION = "fuseplan-mapping", 1
@@ -35,9 +38,12 @@ ChipLike = Chip | StrPath | abc.Mapping[str, Any]
 
 
 class Mapping(Immutable):
-    """Kernels that run one after another. They need not be legal: `fc.evaluate` says if they are.
+    """How a `workload` runs on a `chip`: as `kernels`, one after another.
 
-    A name that the workload lacks raises `MappingError`. `print` shows the loop nests.
+    The chip may be given as a shipped chip's name, a path or a dict. The kernels need not be legal:
+    `fc.evaluate` says if they are. A name that the workload lacks raises `MappingError`. If they
+    leave out a copy that `WorkloadBuilder.build` added for an output, it gets a kernel at the end.
+    `print` shows the loop nests.
     """
 
     workload: Workload
@@ -54,7 +60,10 @@ class Mapping(Immutable):
         for at, kernel in enumerate(listed):
             if fault := next(_misnamed(kernel, workload), None):
                 raise MappingError("malformed", fault, at)
-        vars(self).update(workload=workload, chip=Chip.load(chip), kernels=tuple(listed))
+        chip = Chip.load(chip)
+        vars(self).update(
+            workload=workload, chip=chip, kernels=_with_copies(listed, workload, chip)
+        )
 
     @classmethod
     def _trusted(cls, workload: Workload, chip: Chip, kernels: Iterable[Kernel]) -> "Mapping":
@@ -83,12 +92,22 @@ class Mapping(Immutable):
                 f"chip is {shown(data['chip'])}; it must be an object or one of {names}"
             )
         with placed("workload", malformed):
-            workload = Workload.load(data["workload"])
+            workload, contracted = read_workload(data["workload"], in_mapping=True)
         with placed("chip", malformed):
             chip = Chip.load(data["chip"])
-        return cls._trusted(workload, chip, read_kernels(data["kernels"], workload))
+        kernels = read_kernels(data["kernels"], workload)
+        if contracted:
+            # They were mapped as vector ops, and on the arrays their sums might not fit.
+            moved = {Compute(op): Compute(op, "vector") for op in contracted}
+
+            def kept(node: Node) -> list[Node]:
+                return [moved.get(node, node)] if isinstance(node, Compute) else [node]
+
+            kernels = [Kernel(rebuilt(x.body, kept), x.hold) for x in kernels]
+        return cls._trusted(workload, chip, _with_copies(kernels, workload, chip))
 
     def to_json(self) -> dict[str, Any]:
+        """The dict that its file holds, with the whole of its workload and chip."""
         return {
             "format": FORMAT,
             "version": VERSION,
@@ -98,27 +117,35 @@ class Mapping(Immutable):
         }
 
     def save(self, path: StrPath) -> None:
+        """Writes `to_json()` to a file."""
         write_json(path, self.to_json())
 
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        """Those of every kernel, top to bottom. `with_tiles` takes a tile for each."""
+        return tuple(loop for kernel in self.kernels for loop in kernel.loops)
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        """For each of `loops`, the whole extent of its rank: no larger tile changes anything."""
+        return tuple(loop_extent(loop, self.workload) or 1 for loop in self.loops)
+
     def with_chip(self, chip: ChipLike) -> "Mapping":
+        """The same kernels on another chip, on which they may not fit."""
         return Mapping._trusted(self.workload, Chip.load(chip), self.kernels)
 
     def with_tiles(self, tiles: Iterable[int]) -> "Mapping":
         """The same trees with other tiles: one for each loop, in the order in which they stand."""
         sizes = whole_numbers(tiles, "tiles", malformed)
-        if len(sizes) != (count := sum(len(kernel.loops) for kernel in self.kernels)):
+        if len(sizes) != (count := len(self.loops)):
             raise malformed(f"there are {len(sizes):,} tiles for {count:,} loops")
         remaining = iter(sizes)
 
-        def retiled(body: Iterable[Node]) -> list[Node]:
-            return [
-                Loop(x.rank, next(remaining), retiled(x.body)) if isinstance(x, Loop) else x
-                for x in body
-            ]
+        def retiled(node: Node) -> list[Node]:
+            return [Loop(node.rank, next(remaining), node.body) if isinstance(node, Loop) else node]
 
-        return Mapping(
-            self.workload, self.chip, [Kernel(retiled(k.body), k.hold) for k in self.kernels]
-        )
+        kernels = [Kernel(rebuilt(x.body, retiled), x.hold) for x in self.kernels]
+        return Mapping._trusted(self.workload, self.chip, kernels)
 
     @cached_property
     def _native(self) -> NativeMapping:
@@ -152,6 +179,68 @@ def checked_mapping(mapping: Mapping) -> Mapping:
     return mapping
 
 
+def loop_extent(loop: Loop, workload: Workload) -> int | None:
+    """The extent of its rank in the ops that it cuts, which are those that nothing in it reads."""
+    ops = [workload.op(node.op) for _, node in walk(loop.body) if isinstance(node, Compute)]
+    read = {name for op in ops for name in op.inputs}
+    drivers = (op for op in ops if op.output.tensor not in read and loop.rank in op.ranks)
+    return max((op.ranks[loop.rank] for op in drivers), default=None)
+
+
+def loop_nest(kernel: Kernel, workload: Workload) -> str:
+    lines = ["    " * depth + node_line(node, workload) for depth, node in walk(kernel.body)]
+    return printable("\n".join([*lines, *(f"hold {quoted(name)}" for name in kernel.hold)]))
+
+
+def node_line(node: Node, workload: Workload) -> str:
+    if isinstance(node, Buffer):
+        operand = "" if node.operand is None else f" for operand {node.operand}"
+        return f"buffer {quoted(node.tensor)}{operand}{', 2 copies' * (node.copies == 2)}"
+    if isinstance(node, Loop):
+        whole = f" in {extent:,}" if (extent := loop_extent(node, workload)) else ""
+        return f"for {node.rank}{whole} by {node.tile:,}:"
+    notes = {
+        "on the vector unit": node.unit == "vector",
+        "first operand stationary": node.stationary == 0,
+        "streamed": node.streamed,
+    }
+    note = ", ".join(text for text, applies in notes.items() if applies)
+    return workload.op(node.op).einsum + (f"  # {note}" if note else "")
+
+
+def _with_copies(kernels: Sequence[Kernel], workload: Workload, chip: Chip) -> tuple[Kernel, ...]:
+    """Then a kernel for each copy that was added to the workload, and that these lack."""
+    result = list(kernels)
+    mapped = {op for kernel in kernels for op in kernel.ops} if workload._added_copies else ()
+    for name in (name for name in workload._added_copies if kernels and name not in mapped):
+        result.append(_copy_kernel(workload.op(name), workload, chip, result[-1].hold))
+    return tuple(result)
+
+
+def _copy_kernel(op: Op, workload: Workload, chip: Chip, resident: Sequence[str]) -> Kernel:
+    """The mapper's best for this op alone, in the room that the `resident` tensors leave."""
+    # The mapper makes mappings, so it cannot be imported before this module is complete.
+    from fuseplan._core.chip.solve import solve
+
+    builder, tensors = WorkloadBuilder(), workload.tensors
+    for name in op.inputs:
+        builder.input(name, tensors[name].shape, bits=tensors[name].bits)
+    made = tensors[op.output.tensor]
+    builder._add(op, made.shape, made.bits)
+    taken = sum(-(-tensors[x].size * (tensors[x].bits or chip.float_bits) // 8) for x in resident)
+    rest = dataclasses.replace(chip, scratchpad_bytes=max(chip.scratchpad_bytes - taken, 1))
+    try:
+        (kernel,) = solve(builder.build(), rest, iterations=500, threads=1).mapping.kernels
+    except NoMappingError:
+        # Evaluating this says how much room it lacks.
+        kernel = Kernel([*map(Buffer, (*op.inputs, op.output.tensor)), Compute(op.name)])
+
+    def unless_held(node: Node) -> list[Node]:
+        return [] if isinstance(node, Buffer) and node.tensor in resident else [node]
+
+    return Kernel(rebuilt(kernel.body, unless_held))
+
+
 def _misnamed(kernel: object, workload: Workload) -> Iterator[str]:
     if not isinstance(kernel, Kernel):
         yield f"it is {shown(kernel)}, not a Kernel"
@@ -164,7 +253,7 @@ def _misnamed(kernel: object, workload: Workload) -> Iterator[str]:
         if node.op not in workload._op_ids:
             yield _unknown("op", node.op, workload._op_ids)
             return
-        kind = workload.ops[workload._op_ids[node.op]].kind
+        kind = workload.op(node.op).kind
         if kind != "contraction" and (node.unit is not None or node.stationary is not None):
             yield f"only a contraction chooses a unit or an operand, and {brief(node.op)} is none"
         if kind != "softmax" and node.streamed:

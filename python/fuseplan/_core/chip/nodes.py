@@ -1,6 +1,6 @@
 """The nodes of a kernel's tree. `Mapping` checks the names in them."""
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,7 +18,9 @@ _set = object.__setattr__
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Buffer:
-    """Room for the box of `tensor` that the nodes after it touch, in one copy or two.
+    """Room for the box of `tensor` that the nodes after it touch, in one or two `copies`.
+
+    With two, one is filled or drained while the other is in use.
 
     With `operand`, it serves only that operand of each op, counted from 0. That gives each side
     of a product such as `X[m,k] * X[n,k]` a buffer of its own.
@@ -64,7 +66,11 @@ class Compute:
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Loop:
-    """Runs `body` once for each run of `tile` values of `rank`; the last may be shorter."""
+    """Runs `body`, a node or several, once for each run of `tile` values of `rank`.
+
+    The last run may be shorter. The rank is that of the last ops in the body; those that feed them
+    make what is needed. `Mapping.extents` has how far it goes.
+    """
 
     rank: str
     tile: int
@@ -86,7 +92,11 @@ Node = Loop | Buffer | Compute
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Kernel:
-    """A tree of nodes. The tensors in `hold` stay on the chip, whole, for the next kernel."""
+    """Ops that run fused. `body` is a `Loop`, a `Buffer` or a `Compute`, or several of them.
+
+    The tensors named in `hold` stay on the chip, whole, for the next kernel. They take no `Buffer`
+    in either.
+    """
 
     body: tuple[Node, ...]
     hold: tuple[str, ...]
@@ -102,7 +112,7 @@ class Kernel:
 
     @property
     def ops(self) -> tuple[str, ...]:
-        """In the order in which they stand."""
+        """The names of those that it computes, in the order in which they stand."""
         return tuple(node.op for _, node in walk(self.body) if isinstance(node, Compute))
 
     @property
@@ -120,6 +130,15 @@ def walk(body: Iterable[Node], depth: int = 0) -> Iterator[tuple[int, Node]]:
         yield depth, node
         if isinstance(node, Loop):
             yield from walk(node.body, depth + 1)
+
+
+def rebuilt(body: Iterable[Node], change: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """With what `change` gives in place of each node, top to bottom."""
+    return [
+        Loop(new.rank, new.tile, rebuilt(new.body, change)) if isinstance(new, Loop) else new
+        for node in body
+        for new in change(node)
+    ]
 
 
 def _nodes(body: object) -> tuple[Node, ...]:

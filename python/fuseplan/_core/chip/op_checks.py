@@ -253,11 +253,15 @@ def output_shape(op: Op, given: object) -> tuple[int, ...]:
     may_add = op.kind in ("contraction", "vector") and op.reduction in (None, "sum")
     for axis, (index, run, size) in enumerate(zip(indices, runs, sizes, strict=True)):
         if size == 0 or run.start > 0 or run.stop < size:
-            raise WorkloadError(f"{index} does not write all of the output's axis {axis}")
+            raise WorkloadError(
+                f"{index} does not write all of the output's axis {axis}: it runs from "
+                f"{run.start:,} up to {run.stop:,}, and the shape says {size:,}"
+            )
         is_plain = run == range(size) and (index.rank is not None or not index.terms)
         if not is_plain and not may_add:
             raise WorkloadError(
-                f"the output's index {index} must be one whole rank; only sums may overlap or crop"
+                f"the output's index {index} must be one whole rank; only sums may overlap or "
+                f"crop, and it has {len(run):,} values where the shape says {size:,}"
             )
     return sizes
 

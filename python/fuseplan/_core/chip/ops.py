@@ -26,7 +26,11 @@ OpKind = Literal["contraction", "vector", "softmax", "lookup"]
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Tensor:
-    """An op makes each `activation`. `bits` is None for a float of the chip's own width."""
+    """An N-D array of a workload.
+
+    Its `kind` is `"input"` or `"weight"` if it starts in DRAM, and `"activation"` if an op makes
+    it. `bits` is the width of an element, or None for a float of the chip's own width.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -37,15 +41,27 @@ class Tensor:
 
     @property
     def size(self) -> int:
+        """The number of its elements."""
         return math.prod(self.shape)
 
 
 @dataclass(frozen=True, repr=False)
 class Op:
-    """At every point of `ranks`, `value` goes to `output`; `reduction` combines those that meet.
+    """One step of a workload, which makes one tensor. `einsum` is its text.
 
-    A softmax normalises `value` over the ranks in `axes`, and a lookup reads `table`.
-    `approximates` names what an importer could only price, and `fc.run` therefore refuses.
+    `ranks` has the extent of each of its loop variables, by name. At every point of those, `value`
+    goes to the element `output`. `reduction` (`"sum"`, `"max"`, `"min"` or `"prod"`) combines the
+    values that meet in one element.
+
+    Its `kind` is one of:
+
+    - `"contraction"`, a sum of products of two `operands`, times the number `scale`;
+    - `"vector"`, any other elementwise function or reduction;
+    - `"softmax"`, which normalises `value` over the ranks in `axes`;
+    - `"lookup"`, which picks elements of the tensor named `table`.
+
+    `layer` is the part of the network that reports count it under. `approximates` names what an
+    importer could only price, and `fc.run` therefore refuses.
     """
 
     name: str
@@ -58,6 +74,7 @@ class Op:
     table: str | None = None
     layer: str | None = None
     approximates: str | None = None
+    scale: float = 1.0
 
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
@@ -65,6 +82,12 @@ class Op:
         is_product = self.kind == "contraction" and isinstance(self.value, Call)
         parts = self.value.arguments if is_product else distinct_parts(self.value)  # type: ignore[union-attr]
         return tuple(part for part in parts if isinstance(part, Operand))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the tensors that it reads, each once. A lookup's table is the last."""
+        names = (part.tensor for operand in self.operands for part in operand.parts)
+        return tuple(dict.fromkeys([*names, *filter(None, [self.table])]))
 
     @cached_property
     def operations(self) -> float:
@@ -86,9 +109,10 @@ class Op:
 
     @property
     def einsum(self) -> str:
+        """The op as `WorkloadBuilder.op` takes it, such as `Y[m, n] += X[m, k] * W[k, n]`."""
         value = text_of(self.value)
         if self.kind == "contraction":
-            return f"{self.output} += {value}"
+            return f"{self.output} += {value}" + f" * {text_of(self.scale)}" * (self.scale != 1)
         if self.table is not None and isinstance(self.value, Call):
             picks = (str(x) if isinstance(x, Index) else text_of(x) for x in self.value.arguments)
             value = f"{quoted(self.table)}[{', '.join(picks)}]"
@@ -106,7 +130,8 @@ class Op:
 class Output:
     """A result of the workload: `value` at every point of `ranks`, in order, laid out as `shape`.
 
-    It is only a view, so what is stored is the tensors that it reads.
+    It is a view of tensors that ops make, and those are stored straight into it. A cache also
+    shows its past, which stays where it is.
     """
 
     name: str

@@ -1,36 +1,37 @@
-"""`Workload`, its builder, and its file. They are together because each makes the others."""
+"""`Workload` and its builder."""
 
 import contextlib
 import copy
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from fuseplan._core.checks import as_list, one_of, whole_between
+from fuseplan._core.chip import edits
 from fuseplan._core.chip import op_checks as checks
-from fuseplan._core.chip.einsum import check_length, parse_op, parse_operand
+from fuseplan._core.chip.einsum import check_length, parse_op
 from fuseplan._core.chip.errors import WorkloadError
 from fuseplan._core.chip.expressions import Access, Index, Operand
 from fuseplan._core.chip.ops import Op, Output, Tensor, TensorKind
+from fuseplan._core.chip.outputs import Copy, cached_tensors, written
+from fuseplan._core.chip.products import as_contraction, contracted, hidden_product
 from fuseplan._core.errors import placed
 from fuseplan._core.files import StrPath, read_json_as, write_json
-from fuseplan._core.keys import check_version, json_object, strict_object
 from fuseplan._core.values import FrozenDict, Immutable, brief
 
 FORMAT, VERSION = "fuseplan-workload", 1
 MAX_OPS = 100_000
 
-_OP_OPTIONS = ("name", "ranks", "shape", "bits", "layer", "approximates")
-
 
 class Workload(Immutable):
-    """A DAG of ops on N-D tensors. `WorkloadBuilder`, `load` and `fc.from_onnx` make one.
+    """What is computed: ops on N-D tensors. `WorkloadBuilder`, `load` and `fc.from_onnx` make one.
 
-    Each op comes after those whose tensors it reads. `dims` holds the sizes that an imported
-    model's symbolic dimensions were given.
+    `tensors` has every `Tensor` by name. `ops` has each `Op` after those whose tensors it reads,
+    and `outputs` each `Output`. `print` shows an einsum for each op.
+
+    `dims`, `constants` and `dropped_outputs` are the options with which a model was imported.
     """
 
     tensors: Mapping[str, Tensor]
@@ -39,22 +40,42 @@ class Workload(Immutable):
     dims: Mapping[str, int]
     constants: Mapping[str, Any]
     dropped_outputs: tuple[str, ...]
+    _added_copies: tuple[str, ...]
+    """The ops that were not asked for, and that a mapping written by hand may therefore lack."""
 
     def __init__(self) -> None:
         raise TypeError("make a Workload with WorkloadBuilder, Workload.load or from_onnx")
 
     @classmethod
     def load(cls, source: StrPath | Mapping[str, Any]) -> "Workload":
-        """From a file, or from its dict."""
-        if isinstance(source, Mapping):
-            return _from_json(source)
-        return read_json_as(source, _from_json, WorkloadError)
+        """From a JSON file, or from its dict. Raises `WorkloadError` if it is malformed.
+
+        That includes a shape that was edited and no longer agrees with the saved ranks.
+        """
+        # The reader builds workloads, so it cannot be imported before this module is complete.
+        from fuseplan._core.chip.workload_file import read_workload
+
+        def read(data: Any) -> Workload:
+            return read_workload(data, in_mapping=False)[0]
+
+        return (
+            read(source)
+            if isinstance(source, Mapping)
+            else read_json_as(source, read, WorkloadError)
+        )
+
+    def op(self, name: str) -> Op:
+        """The op of this name. Raises `KeyError` if there is none."""
+        return self.ops[self._op_ids[name]]
 
     def save(self, path: StrPath) -> None:
+        """Writes `to_json()` to a file."""
         write_json(path, self.to_json())
 
     def to_json(self) -> dict[str, Any]:
-        return self._contents()
+        """The dict that its file holds."""
+        data = self._contents()
+        return data | {edits.KEY: edits.saved_for((*self.ops, *self.outputs), self.tensors, data)}
 
     def _contents(self) -> dict[str, Any]:
         """What tells this workload from others. Resume files hold a digest of it."""
@@ -66,7 +87,10 @@ class Workload(Immutable):
             made = self.tensors[op.output.tensor]
             sizes = {"ranks": dict(op.ranks), "shape": list(made.shape), "bits": made.bits}
             labels = {"layer": op.layer, "approximates": op.approximates}
-            return given(name=op.name, einsum=op.einsum, **sizes, **labels)
+            # An imported sum of products may be vector work, as it is in the model's runtime.
+            is_product = as_contraction(op) or hidden_product(op, self.tensors)
+            kind = op.kind if is_product else None
+            return given(name=op.name, einsum=op.einsum, kind=kind, **sizes, **labels)
 
         sources = (tensor for tensor in self.tensors.values() if tensor.kind != "activation")
         return {
@@ -92,10 +116,8 @@ class Workload(Immutable):
 
     @cached_property
     def caches(self) -> frozenset[str]:
-        """The parts of each output that is an input with rows appended."""
-        joined = ([part.tensor for part in x.value.parts] for x in self.outputs)
-        grown = (x for x in joined if len(x) > 1 and self.tensors[x[0]].kind == "input")
-        return frozenset(name for parts in grown for name in parts)
+        """The names of the past and the new rows of each output that appends to an input."""
+        return cached_tensors(self.outputs, self.tensors)
 
     @cached_property
     def _op_ids(self) -> dict[str, int]:
@@ -110,12 +132,12 @@ class Workload(Immutable):
         return list(self.tensors)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).load, (self.to_json(),)
+        return type(self).load, (self.to_json(),), {"_added_copies": self._added_copies}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Workload):
             return NotImplemented
-        return self is other or self.to_json() == other.to_json()
+        return self is other or self._contents() == other._contents()
 
     def __hash__(self) -> int:
         return hash((len(self.ops), self.macs))
@@ -141,10 +163,14 @@ class WorkloadBuilder:
         self._caches: dict[str, Output] = {}
 
     def input(self, name: str, shape: Sequence[int], *, bits: int | None = None) -> str:
-        """An axis may be 0 long, as an empty cache's is, if the input is only concatenated."""
+        """Adds a tensor that starts in DRAM, of `bits` an element or else the chip's floats.
+
+        An axis may be 0 long, as an empty cache's is, if the input is only concatenated.
+        """
         return self._source(name, shape, "input", bits)
 
     def weight(self, name: str, shape: Sequence[int], *, bits: int | None = None) -> str:
+        """As `input`, for a tensor that is the same on every run."""
         return self._source(name, shape, "weight", bits)
 
     def op(
@@ -161,19 +187,21 @@ class WorkloadBuilder:
         """Adds an op such as `Y[m,n] += X[m,k] * W[k,n]`, by default named after its output.
 
         A rank that is the whole index of an axis takes that axis's size. `ranks` gives the extents
-        of the others, or overrules it. `shape` crops an output whose index is a sum.
+        of the others, or overrules it. `shape` crops an output whose index is a sum. `bits` is the
+        width of the output: by default the chip's floats', or for a lookup its table's. Reports
+        group ops by `layer`. `approximates` names what the op only stands in for.
+
+        A sum of the product of two tensors and any numbers is a contraction, however it is written.
+        A matrix product with a third tensor or a function in it is refused: make that two ops.
         """
-        with placed(f"op {brief(einsum if name is None else name)}", WorkloadError):
-            op = parse_op(einsum)
-        name = op.name if name is None else name
-        ranks = {} if ranks is None else ranks
-        op = replace(op, name=name, ranks=ranks, layer=layer, approximates=approximates)
-        return self._add(op, shape, bits)
+        op = labelled_op(einsum, ranks, name=name, layer=layer, approximates=approximates)
+        return self._add(op, shape, bits, contracted)
 
     def concat(self, name: str, parts: Sequence[str], axis: int) -> str:
         """Names the parts laid end to end. That moves nothing: each is read where it is.
 
-        As an output that starts with an input, it is a cache, and only the new rows are stored.
+        As an output that starts with an input and goes on with rows that come from other inputs,
+        it is a cache, and only the new rows are stored.
         """
         with placed(f"concatenation {brief(name)}", WorkloadError):
             self._check_new(name)
@@ -181,15 +209,20 @@ class WorkloadBuilder:
         return name
 
     def shape(self, name: str) -> tuple[int, ...]:
+        """The shape of a tensor or a concatenation that has been added."""
         return checks.shape_of(name, self._tensors, self._joined)
 
     def output(self, *names: str) -> None:
-        """Makes tensors or concatenations outputs, even if ops read them."""
+        """Makes tensors or concatenations outputs, even if ops read them.
+
+        Each is written in full. `build` adds a copy op, such as `X_copy`, for an input or a weight
+        in an output, and for a tensor that is in the outputs twice.
+        """
         self._outputs.update({name: self._whole(name) for name in map(checks.name, names)})
 
     def build(self) -> Workload:
         """Unless `output` was called, the outputs are the tensors that no op reads."""
-        return self._built({})
+        return copy.copy(self)._built({})
 
     def __copy__(self) -> "WorkloadBuilder":
         other = WorkloadBuilder()
@@ -205,14 +238,24 @@ class WorkloadBuilder:
             self._tensors[name] = Tensor(name, checks.shape(shape), kind, checks.bits(bits))
         return name
 
-    def _add(self, op: Op, shape: Sequence[int] | None, bits: int | None) -> str:
-        """Takes an op whose `ranks` need not be complete. Importers call this, to spare parsing."""
+    def _add(
+        self,
+        op: Op,
+        shape: Sequence[int] | None,
+        bits: int | None,
+        settled: Callable[[Op, Mapping[str, Tensor]], Op] | None = None,
+    ) -> str:
+        """Takes an op whose `ranks` need not be complete. Importers call this, to spare parsing.
+
+        `settled` may change the op's kind, once its ranks are known.
+        """
         with placed(f"op {brief(op.name)}", WorkloadError):
             self._check_new(op.output.tensor)
             if checks.name(op.name) in self._ops:
                 raise WorkloadError("there is an op of this name already")
-            _check_op_count(len(self._ops) + 1)
+            check_op_count(len(self._ops) + 1)
             op = checks.completed(op, self._tensors, self._joined)
+            op = settled(op, self._tensors) if settled else op
             made = Tensor(
                 op.output.tensor, checks.output_shape(op, shape), "activation", checks.bits(bits)
             )
@@ -222,7 +265,27 @@ class WorkloadBuilder:
         return made.name
 
     def _add_output(self, output: Output) -> None:
-        self._outputs[output.name] = self._checked_output(output)
+        output = self._checked_output(output)
+        if output.name in self._outputs:
+            raise WorkloadError(f"there are two outputs {brief(output.name)}")
+        self._outputs[output.name] = output
+
+    def _set_bits(self, name: str, bits: int | None) -> None:
+        self._tensors[name] = replace(self._tensors[name], bits=bits)
+
+    def _write_outputs(self) -> list[Copy]:
+        """Settles what the outputs are, and adds the copies that they need."""
+        ops = list(self._ops.values())
+        if not self._outputs:
+            read = {name for op in ops for name in op.inputs}
+            self.output(*(op.output.tensor for op in ops if op.output.tensor not in read))
+        outputs, copies = written((self._outputs | self._caches).values(), self._tensors, ops)
+        self._outputs, self._caches = {output.name: output for output in outputs}, {}
+        # They come last, so that the mapper first fuses the other readers of what they copy.
+        for added in copies:
+            self._joined.pop(added.op.name, None)
+            self._add(added.op, added.shape, added.bits)
+        return copies
 
     def _always_output(self, cache: str) -> None:
         """Unlike `output`, it leaves the tensors that no op reads as outputs too."""
@@ -240,7 +303,8 @@ class WorkloadBuilder:
             check_length(str(value))
             shape = checks.shape(output.shape)
             if math.prod(shape) != math.prod(ranks.values()):
-                raise WorkloadError(f"its ranks cannot be laid out in the shape {list(shape)}")
+                sizes = list(ranks.values())
+                raise WorkloadError(f"its ranks, {sizes}, do not fill the shape {list(shape)}")
             return Output(checks.name(output.name), ranks, value, shape)
 
     @contextlib.contextmanager
@@ -268,25 +332,20 @@ class WorkloadBuilder:
         constants: Mapping[str, Any] | None = None,
         dropped_outputs: Iterable[str] = (),
     ) -> Workload:
-        if not self._ops:
+        copies = self._write_outputs()
+        if not (ops := tuple(self._ops.values())):
             raise WorkloadError("a workload needs at least one op")
-        outputs, ops = self._outputs, tuple(self._ops.values())
-        if not outputs:
-            read = {part.tensor for op in ops for x in op.operands for part in x.parts}
-            read.update(op.table for op in ops if op.table)
-            unread = (op.output.tensor for op in ops if op.output.tensor not in read)
-            outputs = {name: self._whole(name) for name in unread}
-        results = tuple((outputs | self._caches).values())
         # Sources first, as a file has them, so that a workload and its copy number them alike.
         tensors = sorted(self._tensors.items(), key=lambda item: item[1].kind == "activation")
         workload = Workload.__new__(Workload)
         vars(workload).update(
             tensors=FrozenDict(tensors),
             ops=ops,
-            outputs=results,
+            outputs=tuple(self._outputs.values()),
             dims=FrozenDict(dims),
             constants=FrozenDict(copy.deepcopy(dict(constants or {}))),
             dropped_outputs=tuple(dropped_outputs),
+            _added_copies=tuple(added.op.name for added in copies),
         )
         return workload
 
@@ -300,46 +359,13 @@ def checked_workload(workload: Workload) -> Workload:
     return workload
 
 
-def _check_op_count(count: int) -> None:
+def check_op_count(count: int) -> None:
     if count > MAX_OPS:
         raise WorkloadError(f"there are too many ops; the limit is {MAX_OPS:,}")
 
 
-def _from_json(data: Any) -> Workload:
-    check_version(data, FORMAT, VERSION, "workload", WorkloadError)
-    optional = ("format", "version", "dims", "constants", "dropped_outputs", "outputs")
-    data = strict_object(data, ("tensors", "ops"), optional, "workload", WorkloadError)
-    _check_op_count(len(as_list(data["ops"], "ops", WorkloadError)))
-    builder = WorkloadBuilder()
-
-    def entries(key: str, required: Sequence[str], optional: Sequence[str]) -> Iterable[Any]:
-        for at, entry in enumerate(as_list(data.get(key, ()), key, WorkloadError)):
-            yield strict_object(entry, required, optional, f"entry {key}[{at}]", WorkloadError)
-
-    for tensor in entries("tensors", ("name", "shape"), ("kind", "bits")):
-        place = f"the kind of {brief(tensor['name'])}"
-        kind = one_of(tensor.get("kind", "input"), ("input", "weight"), place, WorkloadError)
-        getattr(builder, kind)(tensor["name"], tensor["shape"], bits=tensor.get("bits"))
-    for op in entries("ops", ("einsum",), _OP_OPTIONS):
-        builder.op(**op)
-    for output in entries("outputs", ("name",), ("value", "ranks", "shape")):
-        if "value" not in output:
-            builder.output(checks.name(output["name"]))
-            continue
-        with placed(f"output {brief(output['name'])}", WorkloadError):
-            value, ranks = (
-                parse_operand(output["value"]),
-                checks.extents(output.get("ranks", {}), 0),
-            )
-        shape = output.get("shape", list(ranks.values()))
-        builder._add_output(Output(output["name"], ranks, value, shape))
-    dims, constants = (
-        json_object(data.get(key, {}), (), f"entry {key}", WorkloadError)
-        for key in ("dims", "constants")
-    )
-    dropped = as_list(data.get("dropped_outputs", ()), "dropped_outputs", WorkloadError)
-    with placed("dims", WorkloadError):
-        sizes = {
-            checks.name(k): whole_between(n, k, WorkloadError, 0, 2**63) for k, n in dims.items()
-        }
-    return builder._built(sizes, constants, map(checks.name, dropped))
+def labelled_op(einsum: str, ranks: Any, name: str | None, **labels: Any) -> Op:
+    with placed(f"op {brief(einsum if name is None else name)}", WorkloadError):
+        op = parse_op(einsum)
+    name = op.name if name is None else name
+    return replace(op, name=name, ranks={} if ranks is None else ranks, **labels)

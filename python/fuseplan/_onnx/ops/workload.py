@@ -1,6 +1,7 @@
 """Puts the drafts together as a workload, with their names and widths."""
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,16 +9,19 @@ from typing import NamedTuple
 from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
 from fuseplan._core.chip.functions import OPAQUE
 from fuseplan._core.chip.ops import Output, is_weight
+from fuseplan._core.chip.outputs import cached_tensors
+from fuseplan._core.chip.products import contracted_if_matrices
 from fuseplan._core.chip.workload import Workload, WorkloadBuilder
+from fuseplan._onnx.elements import element_of
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.indices import ZERO
-from fuseplan._onnx.graph.terms import Map, Product, Term
+from fuseplan._onnx.graph.terms import COPY, Map, Product, Term, View
 from fuseplan._onnx.ops.drafts import Draft, Drafts, blame
 from fuseplan._onnx.ops.letters import rank_names
 from fuseplan._onnx.ops.names import op_names
 from fuseplan._onnx.ops.plan import StoragePlan
 from fuseplan._onnx.ops.reading import tensor_of
-from fuseplan._onnx.reader import Network
+from fuseplan._onnx.reader import Network, Node
 
 
 class Widths(NamedTuple):
@@ -29,11 +33,20 @@ class Widths(NamedTuple):
 
 
 def workload_of(
-    results: Mapping[str, Term], network: Network, dims: Mapping[str, int], widths: Widths
+    results: Mapping[str, Term],
+    network: Network,
+    dims: Mapping[str, int],
+    widths: Widths,
+    origins: dict[str, Node] | None = None,
 ) -> Workload:
+    """Notes in `origins` the node that each op comes from."""
+    origins = {} if origins is None else origins
+    results = _as_written(results, network)
     plan = StoragePlan(results.values())
     _name_attention(plan)
-    drafts, outputs = _drafted(plan, results)
+    made = Drafts(plan)
+    outputs = [made.output(name, value) for name, value in results.items()]
+    drafts = _in_order(made.made, outputs)
 
     read = [part for draft in drafts for x in draft.op.operands for part in x.parts]
     read += [part for output in outputs for part in output.value.parts]
@@ -45,21 +58,20 @@ def workload_of(
     axis_counts = {draft.op.name: len(draft.shape) for draft in drafts}
     for part in read:
         axis_counts[part.tensor] = max(axis_counts.get(part.tensor, 0), len(part.indices))
-    inputs = {tensor for tensor, source in sources.items() if source.kind == "input"}
-    joined = (x.value.parts for x in outputs if len(x.value.parts) > 1)
-    caches = {part.tensor for parts in joined if parts[0].tensor in inputs for part in parts}
+    own_widths: set[str] = set()
 
-    def bits(tensor: str, value: Term, otherwise: int | None) -> int | None:
-        return value.bits or (widths.cache if tensor in caches else None) or otherwise
+    def bits(name: str, own: int | None, otherwise: int | None) -> int | None:
+        own_widths.update([name] if own else ())
+        return own or otherwise
 
     if widths.weight and not any(is_weight(x.name, x.kind) for x in sources.values()):
         _warn_unused("weights", "no constant, and no input whose name ends in .weight or .bias")
-    if widths.cache and not caches:
-        _warn_unused("caches", "no output that is an input with rows appended")
     builder = WorkloadBuilder()
-    for tensor, source in sources.items():
+    for source in sources.values():
         default = widths.weight if is_weight(source.name, source.kind) else widths.activation
-        builder._source(source.name, source.shape, source.kind, bits(tensor, source, default))
+        builder._source(
+            source.name, source.shape, source.kind, bits(source.name, source.bits, default)
+        )
     letters = rank_names(drafts)
     for draft, (name, layer) in zip(drafts, labels, strict=True):
         op, ranks = draft.op, letters[draft.op.name]
@@ -76,13 +88,28 @@ def workload_of(
             layer=layer,
             approximates=_approximated(draft),
         )
+        if node := draft.value.origin:
+            origins[name] = node
+        # A model may spell a matrix product as a Mul and a ReduceSum.
+        settled = contracted_if_matrices if node and node.op_type.startswith("Reduce") else None
+        width = bits(name, views.beneath(draft.value).bits, widths.activation)
         with blame(draft.value):
-            builder._add(final, shape, bits(op.name, views.beneath(draft.value), widths.activation))
+            builder._add(final, shape, width, settled)
     for output in outputs:
         ranks = {rank: f"i{at}" for at, rank in enumerate(output.ranks)}
         operand = _Renaming(names, axis_counts, ranks).operand(output.value)
         extents = {ranks[rank]: extent for rank, extent in output.ranks.items()}
         builder._add_output(Output(output.name, extents, operand, output.shape))
+    for added in builder._write_outputs():
+        if node := results[added.output].origin:
+            origins[added.op.name] = node
+        declared = _declared_bits(added.output, network)
+        builder._set_bits(added.op.name, bits(added.op.name, declared, widths.activation))
+    if widths.cache:
+        if not (caches := cached_tensors(builder._outputs.values(), builder._tensors)):
+            _warn_unused("caches", "no output that is an input with rows appended")
+        for name in caches - own_widths:
+            builder._set_bits(name, widths.cache)
     return builder._built(dims, network.constants, network.dropped_outputs)
 
 
@@ -90,15 +117,37 @@ def _warn_unused(kind: str, lack: str) -> None:
     warnings.warn(f"the width of {kind} changes nothing: the model has {lack}", stacklevel=5)
 
 
-def _drafted(plan: StoragePlan, results: Mapping[str, Term]) -> tuple[list[Draft], list[Output]]:
-    made = Drafts(plan)
-    outputs = [made.output(name, value) for name, value in results.items()]
-    if not _in_order(made.made, outputs):
-        # A model that only rearranges its inputs must still move them.
-        for value in dict.fromkeys(results.values()):
-            made.copy(value)
-        outputs = [made.output(name, value) for name, value in results.items()]
-    return _in_order(made.made, outputs), outputs
+def _declared_bits(output: str, network: Network) -> int | None:
+    return element_of(network.facts[output].element).bits
+
+
+def _as_written(results: Mapping[str, Term], network: Network) -> dict[str, Term]:
+    """Has an elementwise op write an output itself, where its own result would be the wrong thing.
+
+    A slice then loads only what it needs, and a dequantised value gets its full width. What else
+    needs a copy gets it from the builder.
+    """
+    shown = Counter(map(views.beneath, results.values()))
+    written = dict(results)
+    for name, value in results.items():
+        core, bits = views.beneath(value), _declared_bits(name, network)
+        is_slice = value.size < core.size and shown[core] == 1 and _is_map_of_sources(core)
+        if core.origin and (is_slice or value.bits not in (None, bits)):
+            own = written[name] = Map(value.shape, COPY, (value,))
+            own.bits, own.origin = bits, core.origin
+            own.role = core.role or (core.function if isinstance(core, Map) else None)
+    return written
+
+
+def _is_map_of_sources(value: Term) -> bool:
+    pending, seen = [value], {value}
+    while pending:
+        fresh = set(pending.pop().inputs) - seen
+        if any(x.inputs and not isinstance(x, Map | View) for x in fresh):
+            return False
+        pending += fresh
+        seen |= fresh
+    return isinstance(value, Map)
 
 
 def _name_attention(plan: StoragePlan) -> None:

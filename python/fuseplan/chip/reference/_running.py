@@ -133,7 +133,7 @@ class _Machine:
         known: dict[Expression, Array] = dict(zip(op.operands, operands, strict=True))
         summed = tuple(at for at, rank in enumerate(tile) if rank not in ranks_of(op, op.output))
         if op.kind == "contraction":
-            values = summed_product(operands[0], operands[1], summed, sizes)
+            values = summed_product(operands[0], operands[1], summed, sizes) * op.scale
         elif op.table is not None and isinstance(op.value, Call):
             values = self._picked(
                 op, [expression_values(x, tile, known) for x in op.value.arguments]

@@ -23,7 +23,7 @@ def random_workload(dice: Dice, max_ops: int, max_extent: int) -> Workload:
     while len(writer.made) < count:
         recipe, has_room = dice.pick(recipes), len(writer.made) + 2 <= count
         (recipe if has_room or recipe != writer.attention else writer.softmax)()
-    return writer.finished()
+    return writer.finished(max_ops)
 
 
 def _some(dice: Dice, choices: list[_T]) -> list[_T]:
@@ -126,12 +126,14 @@ class _Writer:
             picks.append(rank if rank in self._ranks else "0")
         self._write(f"{table}[{', '.join(picks)}]", self._kept(everything=True))
 
-    def finished(self) -> Workload:
+    def finished(self, max_ops: int) -> Workload:
         """Besides what nothing reads, the outputs may be caches and tensors that ops read."""
+        plain = self._builder.build()
         if self._caches or self._dice.one_in(3):
             more = [name for name in self.made[:-1] if self._dice.one_in(2)]
             self._builder.output(*self._caches, *more, self.made[-1])
-        return self._builder.build()
+        # Outputs may need copies, which are ops too.
+        return workload if len((workload := self._builder.build()).ops) <= max_ops else plain
 
     def _extent(self) -> int:
         """The greater of two draws, since short axes leave little to cut."""
@@ -229,7 +231,7 @@ class _Writer:
         dice, value = self._dice, self._filled(first)
         if dice.one_in(2):
             other = self._other_read([rank for rank in self._ranks if not dice.one_in(4)])
-            value = dice.pick(["{} + {}", "maximum({}, {})", "tanh({}) * {}"]).format(value, other)
+            value = dice.pick(["{} + {}", "maximum({}, {})", "tanh({} * {})"]).format(value, other)
         if self._ranks and dice.one_in(8):
             value = f"{value} + {dice.pick(list(self._ranks))} / 4"
         return dice.pick(["{}", "relu({})", "tanh({})", "({}) * 0.5"]).format(value)
@@ -242,7 +244,7 @@ class _Writer:
             shared.append(self._new_rank("n"))
             kept.insert(dice.between(0, len(kept)), "n")
         operands = [self._filled(first), str(self._other_read(shared))]
-        return " * ".join(operands[:: -1 if dice.one_in(4) else 1])
+        return " * ".join(operands[:: -1 if dice.one_in(4) else 1]) + " / -4" * dice.one_in(6)
 
     def _kept(self, *, everything: bool = False, most: int = _MOST_AXES) -> list[str]:
         """The output's ranks, as many as an output may have at most."""

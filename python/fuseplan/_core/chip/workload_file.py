@@ -1,0 +1,120 @@
+"""Reads a workload's file, through the builder."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fuseplan._core.checks import as_list, one_of, whole_between
+from fuseplan._core.chip import edits
+from fuseplan._core.chip import op_checks as checks
+from fuseplan._core.chip.einsum import parse_operand
+from fuseplan._core.chip.errors import WorkloadError
+from fuseplan._core.chip.ops import Op, Output
+from fuseplan._core.chip.products import contracted, contracted_if_matrices, multiplies_matrices
+from fuseplan._core.chip.workload import (
+    FORMAT,
+    VERSION,
+    Workload,
+    WorkloadBuilder,
+    check_op_count,
+    labelled_op,
+)
+from fuseplan._core.errors import FuseplanWarning, placed
+from fuseplan._core.keys import check_version, json_object, strict_object
+from fuseplan._core.values import brief
+
+_OP_OPTIONS = ("name", "kind", "ranks", "shape", "bits", "layer", "approximates")
+
+
+def read_workload(data: Any, in_mapping: bool) -> tuple[Workload, set[str]]:
+    """Also gives the ops that were saved as vector ops, and are contractions."""
+    check_version(data, FORMAT, VERSION, "workload", WorkloadError)
+    optional = ("format", "version", "dims", "constants", "dropped_outputs", "outputs", edits.KEY)
+    data = strict_object(data, ("tensors", "ops"), optional, "workload", WorkloadError)
+    check_op_count(len(as_list(data["ops"], "ops", WorkloadError)))
+    reader = _FileReader(data)
+    reader.read_tensors()
+    reader.read_ops()
+    reader.read_outputs()
+    return reader.finished(in_mapping), reader.contracted
+
+
+class _FileReader:
+    """`saved` has the ops and outputs whose entries fix their ranks or shapes, as `save` does."""
+
+    def __init__(self, data: Mapping[str, Any]) -> None:
+        self._data, self._builder = data, WorkloadBuilder()
+        self._saved: list[Op | Output] = []
+        self.contracted: set[str] = set()
+
+    def _entries(self, key: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Any]:
+        for at, entry in enumerate(as_list(self._data.get(key, ()), key, WorkloadError)):
+            yield strict_object(entry, required, optional, f"entry {key}[{at}]", WorkloadError)
+
+    def read_tensors(self) -> None:
+        for entry in self._entries("tensors", ("name", "shape"), ("kind", "bits")):
+            place = f"the kind of {brief(entry['name'])}"
+            kind = one_of(entry.get("kind", "input"), ("input", "weight"), place, WorkloadError)
+            getattr(self._builder, kind)(entry["name"], entry["shape"], bits=entry.get("bits"))
+
+    def read_ops(self) -> None:
+        builder = self._builder
+        for entry in self._entries("ops", ("einsum",), _OP_OPTIONS):
+            labels = {key: entry.get(key) for key in ("name", "layer", "approximates")}
+            given = labelled_op(entry["einsum"], entry.get("ranks"), **labels)
+            if "kind" in entry:
+                one_of(
+                    entry["kind"], (given.kind,), f"the kind of {brief(given.name)}", WorkloadError
+                )
+            # Files without that key never give a kind, and may have been imported.
+            is_older = edits.KEY not in self._data and entry.keys() >= {"name", "ranks", "shape"}
+            settled = (
+                None if "kind" in entry else contracted_if_matrices if is_older else contracted
+            )
+            builder._add(given, entry.get("shape"), entry.get("bits"), settled)
+            op = builder._ops[given.name]
+            if "shape" in entry or ("name" in entry and len(given.ranks) == len(op.ranks)):
+                self._saved.append(op)
+            if is_older and op.kind != given.kind:
+                self.contracted.add(op.name)
+            if is_older and multiplies_matrices(op, builder._tensors):
+                message = f"op {brief(op.name)} prices a matrix product as vector work"
+                warnings.warn(f"{message}; write it as two ops", FuseplanWarning, stacklevel=2)
+
+    def read_outputs(self) -> None:
+        for entry in self._entries("outputs", ("name",), ("value", "ranks", "shape")):
+            name = checks.name(entry["name"])
+            with placed(f"output {brief(name)}", WorkloadError):
+                ranks = checks.extents(entry.get("ranks", {}), 0)
+                if "value" in entry:
+                    output = Output(name, ranks, parse_operand(entry["value"]), (*ranks.values(),))
+                else:
+                    output = self._builder._whole(name)
+                if "ranks" in entry and (*ranks.values(),) != output.shape:
+                    raise WorkloadError(
+                        f"its ranks are {list(ranks.values())}, and its tensor {list(output.shape)}"
+                    )
+            self._builder._add_output(replace(output, shape=entry.get("shape", output.shape)))
+            if "shape" in entry:
+                self._saved.append(self._builder._outputs[name])
+
+    def finished(self, in_mapping: bool) -> Workload:
+        data, tensors = self._data, self._builder._tensors
+        if edits.KEY in data:
+            edits.check_unedited(self._saved, tensors, data)
+        else:
+            # A mapping is the mapper's work, so what looks odd in one is more likely meant.
+            sources = {name for name, tensor in tensors.items() if tensor.kind != "activation"}
+            edits.check_plausible(self._saved, tensors, () if in_mapping else sources)
+        dims, constants = (
+            json_object(data.get(key, {}), (), f"entry {key}", WorkloadError)
+            for key in ("dims", "constants")
+        )
+        dropped = as_list(data.get("dropped_outputs", ()), "dropped_outputs", WorkloadError)
+        with placed("dims", WorkloadError):
+            sizes = {
+                checks.name(k): whole_between(n, k, WorkloadError, 0, 2**63)
+                for k, n in dims.items()
+            }
+        return self._builder._built(sizes, constants, map(checks.name, dropped))
