@@ -135,6 +135,7 @@ def test_attention_can_be_streamed_and_stores_only_its_new_rows():
         (lambda b: blocks.linear(b, "z", 4), "there is no tensor 'z'"),
         (lambda b: blocks.linear(b, "x", 4, name="x"), "there is a tensor 'x' already"),
         (lambda b: blocks.linear(b, "x", 4, name=None), "a name is null"),
+        (lambda b: blocks.linear(b, "x", 4, bias="no"), "bias is .*; it must be True or False"),
         (lambda b: blocks.gated_mlp(b, "x", 4, weight_bits=0), "bits is 0"),
         (lambda b: blocks.rms_norm(b, "x", epsilon=-1), "epsilon is -1; it cannot be negative"),
         (lambda b: blocks.convolution(b, "x", 4, 9), "a window spans 9 of 8 padded elements"),

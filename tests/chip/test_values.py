@@ -41,6 +41,10 @@ VALUES = [
     WORDY.tensors[LONG],
     WORDY.ops[0],
     WORDY.outputs[0],
+    WORDY.ops[0].output,
+    WORDY.ops[0].output.indices[0],
+    WORDY.ops[0].value,
+    MAPPING.workload.ops[-2].value,
     MAPPING.kernels[0],
     Loop(LONG, 2**48, [Buffer(LONG)] * 1000),
     Buffer(LONG, 2, 1),
@@ -55,6 +59,27 @@ VALUES = [
 def test_a_value_pickles_copies_and_has_a_short_repr(value):
     assert copies(value) == [value] * 4
     assert len(repr(value)) < 250
+
+
+def test_a_workload_and_a_mapping_can_be_read():
+    op = GEMM.workload.op("C")
+    assert (op.kind, op.inputs, dict(op.ranks)) == (
+        "contraction",
+        ("A", "B"),
+        {"m": 2, "n": 4, "k": 3},
+    )
+    assert op.operands[0] == fc.Operand((fc.Access("A", (fc.Index.of("m"), fc.Index.of("k"))),))
+    assert GEMM.workload.tensors["B"] == fc.Tensor("B", (3, 4), "weight")
+    assert GEMM.extents == tuple(op.ranks[loop.rank] for loop in GEMM.loops)
+    assert GEMM.with_tiles(loop.tile for loop in GEMM.loops) == GEMM
+    assert GEMM.with_chip("server").chip.name == "server"
+
+
+def test_a_loops_extent_is_that_of_the_op_that_it_cuts():
+    (made := builder()).op("H[m,k] = relu(X[m,k])")
+    made.op("Y[m,k] = H[2*m,k]", {"m": 2})
+    loop = Loop("m", 1, [*map(Buffer, "XHY"), Compute("H"), Compute("Y")])
+    assert fc.Mapping(made.build(), EDGE, Kernel(loop)).extents == (2,)
 
 
 def test_so_does_a_batch():

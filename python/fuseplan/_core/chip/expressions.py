@@ -4,9 +4,18 @@ import keyword
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from fuseplan._core.values import brief
 
-@dataclass(frozen=True, slots=True)
-class Index:
+
+class _Text:
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {brief(str(self))}>"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Index(_Text):
     """A place on one axis of a tensor, as a sum of multiples of ranks.
 
     `2*p+r-1` has the `terms` `(("p", 2), ("r", 1))` and the `offset` -1. No factor is 0.
@@ -65,8 +74,8 @@ class Index:
         return "".join(parts).removeprefix("+")
 
 
-@dataclass(frozen=True, slots=True)
-class Access:
+@dataclass(frozen=True, slots=True, repr=False)
+class Access(_Text):
     """One element of the `tensor` of this name, with one of `indices` for each axis.
 
     Where an index is out of range, there is no element: that is padding.
@@ -79,8 +88,8 @@ class Access:
         return f"{quoted(self.tensor)}[{', '.join(map(str, self.indices)) or '()'}]"
 
 
-@dataclass(frozen=True, slots=True)
-class Operand:
+@dataclass(frozen=True, slots=True, repr=False)
+class Operand(_Text):
     """What an op reads: the first of `parts` that is in range, or else the number `fill`.
 
     Most have one part. Several are a concatenation.
@@ -94,8 +103,8 @@ class Operand:
         return texts[0] if len(texts) == 1 else f"({' | '.join(texts)})"
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+@dataclass(frozen=True, slots=True, repr=False)
+class Call(_Text):
     """The `function` of this name, such as `"gelu"` or `"add"`, of its `arguments`.
 
     Each of those is an `Operand`, an `Index`, a float or another `Call`.

@@ -16,8 +16,14 @@ MAX_HELD = 256
 _set = object.__setattr__
 
 
+class _AnyNode:
+    """Lets a type checker take a list of mixed nodes for a body, with no annotation."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True, repr=False)
-class Buffer:
+class Buffer(_AnyNode):
     """Room for the box of `tensor` that the nodes after it touch, in one or two `copies`.
 
     With two, one is filled or drained while the other is in use.
@@ -40,7 +46,7 @@ class Buffer:
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Compute:
+class Compute(_AnyNode):
     """Runs `op` on the tile that the loops above it leave.
 
     A contraction runs on the `matrix` unit unless `unit` says `vector`, and keeps its second
@@ -65,7 +71,7 @@ class Compute:
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
-class Loop:
+class Loop(_AnyNode):
     """Runs `body`, a node or several, once for each run of `tile` values of `rank`.
 
     The last run may be shorter. The rank is that of the last ops in the body; those that feed them
@@ -76,7 +82,7 @@ class Loop:
     tile: int
     body: tuple["Node", ...]
 
-    def __init__(self, rank: str, tile: int, body: "Iterable[Node] | Node") -> None:
+    def __init__(self, rank: str, tile: int, body: Iterable[_AnyNode] | _AnyNode) -> None:
         _set(self, "rank", _check_name(rank, "a loop's rank"))
         _set(self, "tile", whole_between(tile, f"the tile of {rank:.60}", malformed, 1, 2**48))
         _set(self, "body", _nodes(body))
@@ -101,7 +107,7 @@ class Kernel:
     body: tuple[Node, ...]
     hold: tuple[str, ...]
 
-    def __init__(self, body: Iterable[Node] | Node, hold: Iterable[str] = ()) -> None:
+    def __init__(self, body: Iterable[_AnyNode] | _AnyNode, hold: Iterable[str] = ()) -> None:
         names = as_list(sorted(hold, key=str) if isinstance(hold, Set) else hold, "hold", malformed)
         if len(names) > MAX_HELD:
             raise malformed(f"a kernel holds too many tensors; the limit is {MAX_HELD}")
