@@ -3,6 +3,8 @@
 mod counts;
 mod latency;
 mod room;
+mod row;
+mod times;
 mod walk;
 
 use fuseplan_common::text::grouped;
@@ -13,7 +15,7 @@ use crate::chip::Dataflow;
 use crate::fault::{Fault, require};
 use crate::masks::has;
 use crate::plan::{MappingPlan, Plan, Unit, Work};
-use counts::WorkCounts;
+use row::WorkCounts;
 
 /// Counts are exact below this.
 const EXACT_END: f64 = (1u64 << 53) as f64;

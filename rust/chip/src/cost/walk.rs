@@ -4,7 +4,7 @@
 //! the next tile at which some index crosses the edge of its tensor. Only the tiles that straddle
 //! an edge are visited one by one.
 
-use super::counts::{BODY_COUNTS, Layout, ROOM_COUNTS, WORK_COUNTS};
+use super::row::{BODY_COUNTS, Layout, ROOM_COUNTS, WORK_COUNTS};
 use crate::masks::{Mask, has, members};
 use crate::plan::Plan;
 use crate::plan::walks::{Axis, Level, Measure, Span, View};

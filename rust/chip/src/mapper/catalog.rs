@@ -61,7 +61,7 @@ pub(super) struct Catalog {
 
 impl Catalog {
     pub(super) fn shape_id(&mut self, segment: &Segment<'_>, op_shapes: &[u32]) -> usize {
-        *self.shape_ids.entry(segment.key(op_shapes)).or_insert_with(|| {
+        *self.shape_ids.entry(segment.key(&|op| op_shapes[op])).or_insert_with(|| {
             let workload = segment.extracted();
             let contractions =
                 workload.ops.iter().filter(|op| op.kind == Kind::Contraction).count();

@@ -5,6 +5,7 @@
 
 mod alone;
 mod catalog;
+mod hasty;
 mod holds;
 mod kernel;
 mod network;
@@ -37,6 +38,8 @@ use rounds::Rounds;
 const LEAST_TIME: Duration = Duration::from_millis(200);
 const MOST_TIME: Duration = Duration::from_secs(3);
 const TIME_AN_OP: Duration = Duration::from_millis(50);
+/// With more ops, even the first path can outlast a time limit, so a hasty mapping comes first.
+const MANY_OPS: usize = 4000;
 
 pub struct Options {
     pub objective: Objective,
@@ -100,6 +103,18 @@ impl<'a> Mapper<'a> {
         if let Some(totals) = self.totals_of(&self.options.initial) {
             self.offer(totals, || self.options.initial.clone());
         }
+        if self.best.is_none()
+            && self.stop.budget.time.is_some()
+            && self.workload.ops.len() > MANY_OPS
+        {
+            let weights = self.options.objective.weights(self.floor);
+            let threads = thread_count(self.options.threads);
+            if let Some((totals, kernels)) =
+                hasty::op_by_op(self.workload, self.chip, weights, threads)
+            {
+                self.offer(totals, || kernels);
+            }
+        }
         // Tensors that are always held can crowd a kernel out, so the last resort holds nothing.
         for fuses in [true, false] {
             let Some(mut rounds) = self.rounds(fuses) else { continue };
@@ -124,16 +139,24 @@ impl<'a> Mapper<'a> {
         })
     }
 
-    /// `None` if the search is interrupted before the larger network is laid out.
+    /// `None` if the network cannot be laid out in time, and there is something to fall back on.
     fn rounds(&self, fuses: bool) -> Option<Rounds<'a>> {
         let (mut catalog, weights) =
             (Catalog::default(), self.options.objective.weights(self.floor));
-        let keep_going = || !fuses || !self.stop.is_interrupted();
+        let has_fallback = self.best.is_some();
+        let keep_going = || match (has_fallback, fuses) {
+            // Some time must be left to search it, or else to lay out the smaller one.
+            (true, true) => self.stop.has_time(0.6, Duration::ZERO, Duration::ZERO),
+            (true, false) => self.stop.has_time(0.9, Duration::ZERO, Duration::ZERO),
+            (false, _) => !fuses || !self.stop.is_interrupted(),
+        };
+        keep_going().then_some(())?;
         Some(Rounds {
             network: Network::new(self.workload, self.chip, &mut catalog, fuses, &keep_going)?,
             catalog,
             chip: self.chip,
             stop: self.stop,
+            has_fallback,
             seed: self.options.seed,
             threads: thread_count(self.options.threads),
             // A sum of 8,000 times the floor is still exact.

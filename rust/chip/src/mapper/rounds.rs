@@ -37,6 +37,8 @@ pub(super) struct Rounds<'a> {
     pub stop: &'a StopRule,
     pub seed: u64,
     pub threads: usize,
+    /// Whether some mapping is known already, so that nothing need outlast the time limit.
+    pub has_fallback: bool,
     pub weights: Weights,
     /// Scores are rounded to multiples of its inverse.
     pub scale: f64,
@@ -51,6 +53,9 @@ impl Rounds<'_> {
     }
 
     fn is_abandoned(&self) -> bool {
+        if self.has_fallback {
+            return !self.stop.has_time(1.0, GRACE, Duration::ZERO);
+        }
         self.stop.is_interrupted() && self.stop.elapsed() > PATIENCE
     }
 

@@ -48,13 +48,13 @@ impl<'a> Segment<'a> {
         self.tensors.iter().position(|&own| own == tensor).expect("the segment touches it")
     }
 
-    /// `op_shapes` numbers the workload's ops by [`op_key`].
-    pub(super) fn key(&self, op_shapes: &[u32]) -> SmallVec<[u32; 64]> {
+    /// `op_shape` numbers the workload's ops by [`op_key`].
+    pub(super) fn key(&self, op_shape: &dyn Fn(usize) -> u32) -> SmallVec<[u32; 64]> {
         let mut key = SmallVec::new();
         for &op in self.ops {
             let own = &self.workload.ops[op];
             let read = own.reads.iter().map(|read| read.access.tensor);
-            key.push(op_shapes[op]);
+            key.push(op_shape(op));
             key.extend(read.chain(own.table()).map(|tensor| self.local(tensor) as u32));
         }
         key

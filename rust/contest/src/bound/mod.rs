@@ -23,7 +23,6 @@ mod pass;
 mod piece;
 mod reach;
 mod root;
-mod skips;
 mod slicing;
 mod tariff;
 #[cfg(test)]

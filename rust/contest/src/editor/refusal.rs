@@ -8,9 +8,11 @@ use fuseplan_common::text::{grouped, listed};
 
 use super::SubgraphId;
 use super::group::Body;
-use super::settle::MOST_REPAIRS;
 use crate::graph::Graph;
 use crate::schedule::Code;
+
+/// This is what keeps an edit's time from growing with the schedule.
+pub(super) const MOST_REPAIRS: usize = 32;
 
 /// A subgraph that the edit would have made has no id, so it is named by its ops.
 #[derive(Clone, Debug)]

@@ -10,13 +10,10 @@ use fuseplan_common::meter::Meter;
 use super::draft::Draft;
 use super::group::{Body, Group, Plan, has, sorted};
 use super::order::Slot;
-use super::refusal::{Halt, Refusal};
+use super::refusal::{Halt, MOST_REPAIRS, Refusal};
 use super::tables::Change;
 use crate::sim::Thoroughness;
 use crate::sim::cache::{Price, SharedPrices, Workspace};
-
-/// This is what keeps an edit's time from growing with the schedule.
-pub(super) const MOST_REPAIRS: usize = 32;
 
 /// What to do where a subgraph would load a tensor that none stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

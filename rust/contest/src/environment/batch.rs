@@ -7,7 +7,8 @@ use fuseplan_common::meter::{Meter, Metered};
 use fuseplan_common::parallel::for_each_brief_task;
 
 use super::episode::{Episode, Outcome};
-use super::observation::{Layout, Observations};
+use super::layout::Layout;
+use super::observation::Observations;
 use super::pace::Pace;
 use super::task::Task;
 

@@ -6,11 +6,13 @@
 
 mod batch;
 mod episode;
+mod layout;
 mod observation;
 mod pace;
 mod task;
 
 pub use batch::{Batch, Move};
 pub use episode::{Episode, Outcome};
-pub use observation::{Extents, Layout, Observations};
+pub use layout::{Extents, Layout};
+pub use observation::Observations;
 pub use task::{Rules, Task};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fuseplan_common::meter::{Meter, Metered};
 
-use super::observation::Layout;
+use super::layout::Layout;
 use crate::graph::Graph;
 use crate::stepper::{Breadth, Candidate, Features, StepCache, Stepper};
 

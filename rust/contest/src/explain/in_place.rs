@@ -1,7 +1,5 @@
 //! Which inputs a subgraph could overwrite with its outputs.
 
-use super::subgraph::SubgraphFigures;
-use crate::graph::Graph;
 use crate::sim::Analysis;
 use crate::sim::needs::{Part, Source};
 
@@ -23,15 +21,4 @@ pub(super) fn read_only_by_tile(analysis: &Analysis) -> Vec<bool> {
         }
     }
     by_tile
-}
-
-/// Leaves `in_place` only on inputs that the graph made itself and that nothing reads again.
-pub(super) fn keep_last_uses(graph: &Graph, subgraphs: &mut [SubgraphFigures]) {
-    let mut is_read_later = vec![false; graph.tensor_count()];
-    for tensor in subgraphs.iter_mut().rev().flat_map(|subgraph| &mut subgraph.tensors) {
-        let id = tensor.member.id;
-        let is_last_use =
-            tensor.is_read() && !std::mem::replace(&mut is_read_later[id.index()], true);
-        tensor.in_place &= is_last_use && graph.producer(id).is_some();
-    }
 }

@@ -50,7 +50,7 @@ pub fn explain(
     let mut subgraphs = map_subgraphs(graph, actions, meter, |_, priced, meter| {
         subgraph::figures(priced, &mut has_run, meter)
     })?;
-    in_place::keep_last_uses(graph, &mut subgraphs);
+    subgraph::keep_last_uses(graph, &mut subgraphs);
     Ok(Ok(subgraphs))
 }
 

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::slices::{Slice, SliceLists};
 use super::time::Time;
 use super::{Priced, in_place};
+use crate::graph::Graph;
 use crate::schedule::{Order, Traversal};
 use crate::sim::needs::Source;
 use crate::sim::{Cost, Member, TensorRole, is_close};
@@ -216,4 +217,15 @@ fn traffic_by_op(priced: Priced<'_>, tensors: &[TensorFigures]) -> Vec<f64> {
         }
     }
     traffic
+}
+
+/// Leaves `in_place` only on inputs that the graph made itself and that nothing reads again.
+pub(super) fn keep_last_uses(graph: &Graph, subgraphs: &mut [SubgraphFigures]) {
+    let mut is_read_later = vec![false; graph.tensor_count()];
+    for tensor in subgraphs.iter_mut().rev().flat_map(|subgraph| &mut subgraph.tensors) {
+        let id = tensor.member.id;
+        let is_last_use =
+            tensor.is_read() && !std::mem::replace(&mut is_read_later[id.index()], true);
+        tensor.in_place &= is_last_use && graph.producer(id).is_some();
+    }
 }

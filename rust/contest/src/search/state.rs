@@ -4,10 +4,12 @@
 //! recomputes whatever is not available, drops whatever is not needed, and splits groups that are
 //! no longer connected. Only groups that changed are scored again.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
-use super::group::Score;
-use super::mask::{Mask, reach, union_of};
+use super::group::{Score, Sequence};
+use super::mask::{Mask, members, reach, union_of};
 use super::scorer::{Over, Scorer};
 use super::window::Window;
 use crate::sim::is_at_most;
@@ -74,6 +76,34 @@ impl<const N: usize> Clone for State<N> {
 impl<const N: usize> State<N> {
     pub fn new(slots: Vec<Slot<N>>, keep: Mask<N>) -> Self {
         Self { slots, keep, score: Score::default() }
+    }
+}
+
+impl<const N: usize> Window<N> {
+    /// A latency that the group cannot beat; infinite if what it keeps in fast memory cannot fit.
+    pub fn floor(&self, slot: &Slot<N>) -> f64 {
+        let size = |values: Mask<N>| members(values).map(|at| self.sizes[at]).sum::<f64>();
+        if size(slot.resident | slot.retain) > self.hardware.capacity as f64 {
+            return f64::INFINITY;
+        }
+        let mut moved = size(slot.needs() & !slot.resident | slot.sinks() & !slot.retain);
+        let mut compute = 0.0;
+        for at in members(slot.made) {
+            compute += self.least[at][0];
+            moved += self.least[at][1];
+        }
+        compute.max(moved / self.hardware.bandwidth)
+    }
+
+    /// A settled state as groups of the whole schedule.
+    pub fn groups(&self, state: &State<N>, scorer: &mut Scorer<'_>) -> Sequence {
+        let group = |slot: &Slot<N>| {
+            let ops: Vec<_> = self.ops(slot.made).collect();
+            let [resident, retain] =
+                [slot.resident, slot.retain].map(|m| self.tensors(m).collect::<Vec<_>>());
+            Arc::new(scorer.group(&ops, &resident, &retain).expect("a settled slot has a price"))
+        };
+        state.slots.iter().map(group).collect()
     }
 }
 

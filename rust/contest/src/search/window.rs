@@ -9,10 +9,8 @@ use std::sync::Arc;
 
 use fuseplan_common::ids::{OpId, TensorId};
 
-use super::group::{Group, Sequence, resident_at};
+use super::group::{Group, resident_at};
 use super::mask::{Mask, bit, members};
-use super::scorer::Scorer;
-use super::state::{Slot, State};
 use crate::graph::Graph;
 use crate::problem::Hardware;
 
@@ -43,11 +41,11 @@ pub(super) struct Window<const N: usize> {
     pub own_groups: Vec<Mask<N>>,
     pub own_keep: Mask<N>,
     /// For each value, its size.
-    sizes: Vec<f64>,
+    pub sizes: Vec<f64>,
     /// For each op, at its first output: its least compute, and the size of the inputs from outside
     /// the window that no other op here reads. Floors are summed from these.
-    least: Vec<[f64; 2]>,
-    hardware: Hardware,
+    pub least: Vec<[f64; 2]>,
+    pub hardware: Hardware,
 }
 
 /// For each tensor, the first group that stores it and the last that loads it.
@@ -156,21 +154,6 @@ impl<const N: usize> Window<N> {
         }
     }
 
-    /// A latency that the group cannot beat; infinite if what it keeps in fast memory cannot fit.
-    pub fn floor(&self, slot: &Slot<N>) -> f64 {
-        let size = |values: Mask<N>| members(values).map(|at| self.sizes[at]).sum::<f64>();
-        if size(slot.resident | slot.retain) > self.hardware.capacity as f64 {
-            return f64::INFINITY;
-        }
-        let mut moved = size(slot.needs() & !slot.resident | slot.sinks() & !slot.retain);
-        let mut compute = 0.0;
-        for at in members(slot.made) {
-            compute += self.least[at][0];
-            moved += self.least[at][1];
-        }
-        compute.max(moved / self.hardware.bandwidth)
-    }
-
     /// Those of `list` that are values.
     pub fn mask(&self, list: &[TensorId]) -> Mask<N> {
         mask_among(&self.tensors, list)
@@ -182,17 +165,6 @@ impl<const N: usize> Window<N> {
 
     pub fn tensors(&self, values: Mask<N>) -> impl Iterator<Item = TensorId> {
         members(values).map(|at| self.tensors[at])
-    }
-
-    /// A settled state as groups of the whole schedule.
-    pub fn groups(&self, state: &State<N>, scorer: &mut Scorer<'_>) -> Sequence {
-        let group = |slot: &Slot<N>| {
-            let ops: Vec<_> = self.ops(slot.made).collect();
-            let [resident, retain] =
-                [slot.resident, slot.retain].map(|m| self.tensors(m).collect::<Vec<_>>());
-            Arc::new(scorer.group(&ops, &resident, &retain).expect("a settled slot has a price"))
-        };
-        state.slots.iter().map(group).collect()
     }
 }
 

@@ -1,13 +1,14 @@
 //! A subgraph's ops and tensors, their roles, and the rules that an op set must meet.
 
 use fuseplan_common::ids::{OpId, TensorId};
-use fuseplan_common::meter::{Meter, Metered};
 
 use super::fault::Fault;
-use super::limits::ConfigLimits;
-use super::needs::{self, Demand, SinkGroup, Use};
+use super::limits::{ConfigLimits, Limit};
+use super::needs::{Demand, SinkGroup, Use};
+use super::tiling::Tiling;
 use crate::graph::{Graph, Shape};
 use crate::problem::Hardware;
+use crate::schedule::Config;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TensorRole {
@@ -67,7 +68,7 @@ pub struct Scratch {
     places: Vec<u32>,
     ranks: Vec<u32>,
     parents: Vec<u32>,
-    demands: Vec<Demand>,
+    pub(super) demands: Vec<Demand>,
 }
 
 /// Everything about a subgraph that no config changes. Filling it again reuses its memory.
@@ -116,29 +117,8 @@ impl Default for Analysis {
 }
 
 impl Analysis {
-    /// Analyses `ops`, checking the rules from `bad_ops` to `bad_retain`.
-    ///
-    /// `resident` must be tensors of the graph. `is_stored` says whether an earlier subgraph stored
-    /// a tensor. After a fault, the analysis serves only to describe it.
-    #[expect(clippy::too_many_arguments, reason = "the lists come in as many types as callers")]
-    pub fn fill(
-        &mut self,
-        graph: &Graph,
-        ops: impl IntoIterator<Item = i64>,
-        resident: impl IntoIterator<Item = TensorId>,
-        retain: impl IntoIterator<Item = i64>,
-        is_stored: impl Fn(TensorId) -> bool,
-        scratch: &mut Scratch,
-        meter: &mut Meter,
-    ) -> Metered<Result<(), Fault>> {
-        if let Err(fault) = self.check(graph, ops, resident, retain, is_stored, scratch) {
-            return meter.spend(self.members.len()).map(|()| Err(fault));
-        }
-        needs::trace(self, &mut scratch.demands, meter).map(Ok)
-    }
-
     #[inline]
-    fn check(
+    pub(super) fn check(
         &mut self,
         graph: &Graph,
         ops: impl IntoIterator<Item = i64>,
@@ -172,8 +152,14 @@ impl Analysis {
         }
         let pinned = self.members.iter().filter(|member| member.resident || member.retained);
         self.pinned = pinned.fold(0, |sum, member| member.shape.size().saturating_add(sum));
-        self.limits = ConfigLimits::new(self);
-
+        self.limits = ConfigLimits::new(&self.hardware);
+        for op in self.ops.iter().filter(|op| op.depth > 0) {
+            let prologues = [0, 1].map(|side| {
+                let producer = self.members[self.inputs(op)[side] as usize].producer;
+                producer.is_some_and(|at| self.ops[at as usize].depth == 0)
+            });
+            self.limits.add_matmul(&self.hardware, Limit { depth: op.depth, op: op.id }, prologues);
+        }
         Ok(())
     }
 
@@ -292,4 +278,12 @@ fn root(parents: &mut [u32], mut op: u32) -> u32 {
         op = parents[op as usize];
     }
     op
+}
+
+impl Analysis {
+    /// Checks the rules `bad_granularity` and `prologue`.
+    #[inline]
+    pub fn tiling(&self, config: Config) -> Result<Tiling, Fault> {
+        self.limits.admit(config).ok_or_else(|| self.limits.fault(config))
+    }
 }

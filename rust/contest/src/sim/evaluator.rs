@@ -5,7 +5,8 @@ use fuseplan_common::meter::{Meter, Metered};
 
 use super::analysis::{Analysis, Scratch};
 use super::fault::Fault;
-use super::pricer::{Cost, Pricer};
+use super::pricer::Pricer;
+use super::tables::Cost;
 use crate::graph::Graph;
 use crate::schedule::{Action, ScheduleError};
 

@@ -3,20 +3,13 @@
 use smallvec::SmallVec;
 
 use super::analysis::Analysis;
-use super::grid::Tiling;
 use super::lanes::Lanes;
 use super::mixed::{FEW_SHAPES, Mixed, Term};
-use super::pricer::PriceTables;
+use super::tables::PriceTables;
+use super::tiling::{ConfigCell, Tiling};
 use super::uniform::Uniform;
 use super::work::{ByLoop, PerDepth, Work};
 use crate::graph::Shape;
-
-/// The configs of one regime from `least` to `most`, all with the same number of tiles for each sink.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct ConfigCell {
-    pub least: Tiling,
-    pub most: Tiling,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Floor {

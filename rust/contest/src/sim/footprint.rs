@@ -3,9 +3,9 @@
 use fuseplan_common::ids::TensorId;
 
 use super::analysis::{Analysis, TensorRole};
-use super::grid::Tiling;
 use super::items::{Item, WHOLE};
 use super::needs::{Part, Parts, SinkGroup, Source};
+use super::tiling::Tiling;
 use crate::graph::Shape;
 
 /// Elements for each of 1, `w`, `h` and `w·h`. Sums saturate, far above any capacity.

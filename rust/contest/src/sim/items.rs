@@ -4,8 +4,8 @@
 //! one. Configs that cover the same axes, a *regime*, have the same items.
 
 use super::analysis::Analysis;
-use super::grid::Tiling;
 use super::needs::{Part, Parts, Source, Steps, Use};
+use super::tiling::Tiling;
 use super::work::Work;
 use crate::graph::Shape;
 

@@ -2,16 +2,16 @@
 
 use fuseplan_common::ids::OpId;
 
-use super::analysis::Analysis;
 use super::fault::Fault;
-use super::grid::Tiling;
+use super::tiling::Tiling;
+use crate::problem::Hardware;
 use crate::schedule::Config;
 
 /// A MatMul that limits a config, and its depth.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Limit {
     pub depth: u32,
-    op: OpId,
+    pub op: OpId,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,30 +27,23 @@ pub(super) struct ConfigLimits {
 }
 
 impl ConfigLimits {
-    pub fn new(analysis: &Analysis) -> Self {
-        let hardware = &analysis.hardware;
-        let mut limits = Self {
-            native_w: hardware.native_w,
-            native_h: hardware.native_h,
-            most_k: 1,
-            ..Self::default()
-        };
-        for op in analysis.ops.iter().filter(|op| op.depth > 0) {
-            let limit = Limit { depth: op.depth, op: op.id };
-            if limits.shallowest.is_none_or(|least| op.depth < least.depth) {
-                (limits.shallowest, limits.most_k) = (Some(limit), op.depth.min(hardware.native_k));
-            }
-            limits.deepest = limits.deepest.max(op.depth);
-            for (side, &operand) in limits.prologue.iter_mut().zip(analysis.inputs(op)) {
-                let producer = analysis.members[operand as usize].producer;
-                if op.depth > side.depth
-                    && producer.is_some_and(|p| analysis.ops[p as usize].depth == 0)
-                {
-                    *side = limit;
-                }
+    /// Those of a subgraph with no MatMul.
+    pub fn new(hardware: &Hardware) -> Self {
+        let Hardware { native_w, native_h, .. } = *hardware;
+        Self { native_w, native_h, most_k: 1, ..Self::default() }
+    }
+
+    /// `prologues` says of each operand whether a Pointwise of the subgraph produces it.
+    pub fn add_matmul(&mut self, hardware: &Hardware, limit: Limit, prologues: [bool; 2]) {
+        if self.shallowest.is_none_or(|least| limit.depth < least.depth) {
+            (self.shallowest, self.most_k) = (Some(limit), limit.depth.min(hardware.native_k));
+        }
+        self.deepest = self.deepest.max(limit.depth);
+        for (side, has_prologue) in self.prologue.iter_mut().zip(prologues) {
+            if has_prologue && limit.depth > side.depth {
+                *side = limit;
             }
         }
-        limits
     }
 
     /// The least `w` and `h` that the prologue rule allows at this `k`.
@@ -98,13 +91,5 @@ impl ConfigLimits {
             if w < self.prologue[0].depth.into() { ('w', w, 0) } else { ('h', h, 1) };
         let Limit { depth, op } = self.prologue[side];
         Fault::Prologue { axis, size: size as u32, k: k as u32, op, depth }
-    }
-}
-
-impl Analysis {
-    /// Checks the rules `bad_granularity` and `prologue`.
-    #[inline]
-    pub fn tiling(&self, config: Config) -> Result<Tiling, Fault> {
-        self.limits.admit(config).ok_or_else(|| self.limits.fault(config))
     }
 }

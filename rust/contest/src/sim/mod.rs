@@ -14,6 +14,7 @@
 mod analysis;
 mod best;
 mod bits;
+mod block;
 pub(crate) mod cache;
 mod evaluator;
 mod fault;
@@ -24,13 +25,18 @@ pub(crate) mod items;
 mod lanes;
 mod limits;
 mod many;
+mod message;
 pub(crate) mod mixed;
 pub(crate) mod needs;
 mod pricer;
 mod regimes;
+mod results;
 mod subgraph;
+mod tables;
 #[cfg(test)]
 mod tests;
+mod tiling;
+mod trace;
 mod uniform;
 pub(crate) mod work;
 mod zones;
@@ -40,10 +46,11 @@ pub use best::{Best, Thoroughness};
 pub use evaluator::Evaluator;
 pub use fault::Fault;
 pub use footprint::Occupant;
-pub use grid::Tiling;
-pub use many::Results;
-pub use pricer::{Cost, Pricer};
+pub use pricer::Pricer;
+pub use results::Results;
 pub use subgraph::Subgraph;
+pub use tables::Cost;
+pub use tiling::Tiling;
 
 /// Times this close, relative to their size, are a tie: rounding alone could part them.
 pub(crate) const TIE: f64 = 1e-12;

@@ -1,141 +1,34 @@
-//! The one cost function: a regime's coefficients, and the price of a config under them.
+//! The memory for pricing and searching one analysis after another.
 
 use fuseplan_common::meter::{Meter, Metered};
 
 use super::analysis::Analysis;
-use super::best::Trials;
+use super::block::{BLOCK, Block};
 use super::fault::Fault;
-use super::footprint::Footprint;
-use super::grid::Tiling;
-use super::mixed::{Mixed, MixedScratch};
+use super::mixed::MixedScratch;
 use super::needs::Use;
-use super::uniform::Uniform;
-use super::zones::Zones;
-use crate::schedule::{Config, Order, Traversal};
+use super::tables::{Cost, PriceTables};
+use super::tiling::Tiling;
+use crate::schedule::{Config, Order};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Cost {
-    pub latency: f64,
-    pub working_set: u64,
+/// A config that waits for its price in each order.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Trial {
+    pub tiling: Tiling,
+    /// Cells are numbered as the search comes to them.
+    pub cell: u64,
+    /// Where its walk ends. Only `w` or `h` differs.
+    pub end: Tiling,
+    /// The totals one size back.
+    pub before: [f64; 3],
 }
 
-/// Only one of `uniform` and `mixed` is filled; both stay so that their memory is reused.
+/// Trials of the current regime, and memory for pricing them.
 #[derive(Clone, Debug, Default)]
-pub(super) struct PriceTables {
-    pub footprint: Footprint,
-    pub uniform: Uniform,
-    pub mixed: Mixed,
-    /// What `mixed` comes to, once [`Self::prepare`] has been called.
-    pub zones: Zones,
-}
-
-impl Analysis {
-    #[inline]
-    pub(super) fn is_uniform(&self) -> bool {
-        self.groups.len() == 1
-    }
-}
-
-impl PriceTables {
-    /// Fills it for the regime of `tiling`, and prepares every named order.
-    pub fn fill(&mut self, analysis: &Analysis, tiling: Tiling, buffer: &mut Vec<Use>) {
-        self.sum_items(analysis, tiling, buffer);
-        Traversal::ALL.into_iter().for_each(|order| self.prepare(analysis, tiling, order));
-    }
-
-    /// Fills all but `zones`.
-    pub fn sum_items(&mut self, analysis: &Analysis, tiling: Tiling, buffer: &mut Vec<Use>) {
-        let Self { footprint, uniform, mixed, zones } = self;
-        *footprint = Footprint::new(analysis, tiling);
-        if analysis.is_uniform() {
-            uniform.reset(analysis, tiling);
-            analysis.for_each_item(tiling, buffer, |item| {
-                footprint.hold(&item);
-                uniform.add(analysis, &item);
-            });
-            uniform.finish();
-        } else {
-            mixed.reset(analysis);
-            analysis.for_each_item(tiling, buffer, |item| {
-                footprint.hold(&item);
-                mixed.add(analysis, &item);
-                mixed.merge_newest();
-            });
-            mixed.merge_distant(analysis);
-            zones.reset();
-        }
-    }
-
-    /// Whether named orders have a formula that prices several configs at once.
-    #[inline]
-    pub fn has_formula(&self, analysis: &Analysis) -> bool {
-        analysis.is_uniform() || Zones::can_hold(analysis, &self.mixed)
-    }
-
-    /// Must come before a price in this order. A search rules out many regimes without one.
-    #[inline]
-    pub fn prepare(&mut self, analysis: &Analysis, tiling: Tiling, traversal: Traversal) {
-        if !analysis.is_uniform() && self.has_formula(analysis) {
-            self.zones.prepare(analysis, &self.mixed, tiling, traversal);
-        }
-    }
-
-    /// Checks the rules `bad_traversal` and `out_of_memory`.
-    #[inline]
-    pub fn price(
-        &self,
-        analysis: &Analysis,
-        tiling: Tiling,
-        order: Order<'_>,
-        scratch: &mut MixedScratch,
-        meter: &mut Meter,
-    ) -> Metered<Result<Cost, Fault>> {
-        match analysis.checked_order(tiling, order) {
-            Ok(order) => self.price_checked(analysis, tiling, order, scratch, meter),
-            Err(fault) => Ok(Err(fault)),
-        }
-    }
-
-    #[inline]
-    fn price_checked(
-        &self,
-        analysis: &Analysis,
-        tiling: Tiling,
-        order: Order<'_>,
-        scratch: &mut MixedScratch,
-        meter: &mut Meter,
-    ) -> Metered<Result<Cost, Fault>> {
-        let working_set = self.footprint.at(tiling);
-        if working_set > analysis.hardware.capacity {
-            return Ok(Err(Fault::OutOfMemory { needed: working_set, tiling }));
-        }
-        let total = self.total::<false>(analysis, tiling, order, scratch, meter)?;
-        Ok(Ok(Cost { latency: total / analysis.hardware.bandwidth, working_set }))
-    }
-
-    /// Latency × bandwidth in a checked order. See `Uniform::named` for `RELAXED`.
-    pub fn total<const RELAXED: bool>(
-        &self,
-        analysis: &Analysis,
-        tiling: Tiling,
-        order: Order<'_>,
-        scratch: &mut MixedScratch,
-        meter: &mut Meter,
-    ) -> Metered<f64> {
-        match order {
-            Order::Named(traversal) if analysis.is_uniform() => {
-                Ok(self.uniform.named::<f64, RELAXED>(tiling.sizes(), traversal))
-            }
-            Order::Named(traversal) if !RELAXED && self.has_formula(analysis) => {
-                Ok(self.zones.total(tiling, traversal))
-            }
-            Order::Explicit(tiles) if analysis.is_uniform() => {
-                meter.spend(tiles.len())?;
-                Ok(self.uniform.listed(tiling, tiles))
-            }
-            _ => self.mixed.total::<RELAXED>(analysis, tiling, order, scratch, meter),
-        }
-    }
+pub(super) struct Trials {
+    pub waiting: Vec<Trial>,
+    pub block: Option<Box<Block>>,
+    pub totals: Vec<[f64; BLOCK]>,
 }
 
 /// Prices analyses that are used once, reusing its memory from one to the next.

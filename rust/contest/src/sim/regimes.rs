@@ -10,10 +10,10 @@ use fuseplan_common::meter::{Meter, Metered};
 use rustc_hash::FxHashMap;
 
 use super::analysis::Analysis;
-use super::floor::ConfigCell;
 use super::footprint::Footprint;
-use super::grid::Tiling;
 use super::needs::Source;
+use super::tiling::ConfigCell;
+use super::tiling::Tiling;
 use crate::graph::Shape;
 
 /// The legal sizes of each regime, larger first.

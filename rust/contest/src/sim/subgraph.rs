@@ -11,9 +11,10 @@ use fuseplan_common::reuse::with_reused;
 use super::analysis::{Analysis, Scratch};
 use super::best::{Best, Thoroughness};
 use super::fault::Fault;
-use super::grid::Tiling;
-use super::pricer::{Cost, PriceTables, Pricer};
+use super::pricer::Pricer;
 use super::regimes::{RegimeRooms, regimes};
+use super::tables::{Cost, PriceTables};
+use super::tiling::Tiling;
 use crate::graph::Graph;
 use crate::schedule::{Config, Order, ScheduleError};
 

@@ -6,9 +6,10 @@
 use fuseplan_common::ids::TensorId;
 
 use super::Stepper;
-use super::candidates::Candidate;
-use super::flow::{is_wanted, outputs, reads};
+use super::candidate::Candidate;
+use super::flow::{outputs, reads};
 use super::state::RuleState;
+use super::state::is_wanted;
 use crate::graph::Graph;
 
 pub const STATE_FEATURES: [&str; 3] = ["ops_run", "latency", "resident"];

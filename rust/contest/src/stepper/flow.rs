@@ -2,7 +2,6 @@
 
 use fuseplan_common::ids::{OpId, TensorId};
 
-use super::state::RuleState;
 use crate::graph::Graph;
 
 pub(super) fn reads(graph: &Graph, ops: &[OpId], tensor: TensorId) -> bool {
@@ -15,10 +14,4 @@ pub(super) fn outputs(graph: &Graph, ops: &[OpId]) -> impl Iterator<Item = Tenso
 
 pub(super) fn sinks(graph: &Graph, ops: &[OpId]) -> impl Iterator<Item = TensorId> {
     outputs(graph, ops).filter(move |&tensor| !reads(graph, ops, tensor))
-}
-
-/// Whether a pending op other than `ops`, which are ascending, reads the tensor.
-pub(super) fn is_wanted(graph: &Graph, state: &RuleState, ops: &[OpId], t: TensorId) -> bool {
-    let wants = |op: &OpId| state.is_pending(graph, *op) && ops.binary_search(op).is_err();
-    graph.consumers(t).iter().any(wants)
 }

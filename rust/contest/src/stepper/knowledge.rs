@@ -9,10 +9,9 @@ use fuseplan_common::memo::Memo;
 use fuseplan_common::meter::{Meter, Metered};
 use fuseplan_common::reuse::with_reused;
 use rustc_hash::FxBuildHasher;
-use smallvec::{Array, SmallVec};
 
 use super::WORKSPACE;
-use super::candidates::Candidate;
+use super::candidate::{ALLOCATOR_OVERHEAD, Candidate};
 use super::digest::{Digest, Role};
 use super::quote::Quote;
 use super::trial_log::TrialLog;
@@ -20,7 +19,6 @@ use crate::graph::Graph;
 use crate::sim::Thoroughness;
 use crate::sim::cache::{Price, SharedPrices};
 
-pub(super) const ALLOCATOR_OVERHEAD: usize = 16;
 /// A list that took more work than this is always kept.
 const COSTLY_LIST: u64 = 10_000;
 
@@ -150,9 +148,4 @@ impl Knowledge {
         }
         Ok(list)
     }
-}
-
-/// What the list takes on the heap.
-pub(super) fn spilled_bytes<A: Array>(list: &SmallVec<A>) -> usize {
-    if list.spilled() { list.capacity() * size_of::<A::Item>() + ALLOCATOR_OVERHEAD } else { 0 }
 }

@@ -5,6 +5,7 @@
 //! `recipes`: for each op, a group of ops that is known to fit and that stores its outputs.
 //! A list is made by a `trial` of each group from a `queue`, and `knowledge` remembers the results.
 
+mod candidate;
 mod candidates;
 mod digest;
 mod features;
@@ -30,7 +31,7 @@ use fuseplan_common::ids::{OpId, TensorId};
 use fuseplan_common::meter::{Meter, Metered};
 use fuseplan_common::reuse::with_reused;
 
-pub use candidates::{Breadth, Candidate};
+pub use candidate::{Breadth, Candidate};
 pub use features::{ACTION_FEATURES, Features, OP_FEATURES, STATE_FEATURES, TENSOR_FEATURES};
 pub use knowledge::StepCache;
 pub use quote::Quote;

@@ -7,7 +7,7 @@ use std::ops::Range;
 use fuseplan_common::ids::OpId;
 use rustc_hash::FxHashSet;
 
-use super::candidates::{Breadth, TRIES_PER_PLACE};
+use super::candidate::{Breadth, TRIES_PER_PLACE};
 use super::digest::Digest;
 use super::finish::Lookahead;
 use super::flow::outputs;

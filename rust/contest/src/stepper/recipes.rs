@@ -13,7 +13,6 @@ use fuseplan_common::meter::{Meter, Metered};
 use rustc_hash::FxHashSet;
 
 use super::flow::reads;
-use super::state::RuleState;
 use crate::graph::Graph;
 use crate::sim::Tiling;
 use crate::sim::cache::Workspace;
@@ -93,18 +92,6 @@ impl Recipes {
     #[inline]
     pub fn ops_for(&self, op: OpId) -> impl Iterator<Item = OpId> {
         self.companions(op).iter().copied().chain(std::iter::once(op))
-    }
-
-    /// The pending ops that may depend on what has been run, in topological order.
-    pub fn waiting_ops(&self, graph: &Graph, state: &RuleState) -> Vec<OpId> {
-        let mut ops = Vec::with_capacity(state.open_count());
-        state.open_ops(graph).for_each(|op| ops.push(op));
-        if !self.companions.is_empty() {
-            ops.extend(self.fused_ops().filter(|&op| state.is_pending(graph, op)));
-            ops.sort_unstable_by_key(|&op| graph.rank(op));
-            ops.dedup();
-        }
-        ops
     }
 }
 

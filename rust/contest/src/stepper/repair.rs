@@ -5,7 +5,7 @@
 
 use fuseplan_common::ids::OpId;
 
-use super::candidates::{Breadth, Candidate};
+use super::candidate::{Breadth, Candidate};
 use super::finish::Lookahead;
 
 impl Lookahead<'_, '_> {

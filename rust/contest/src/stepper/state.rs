@@ -262,3 +262,23 @@ fn ops_in(graph: &Graph, words: &[u32]) -> impl Iterator<Item = OpId> {
             .map(move |rest| order[at * WORD + rest.trailing_zeros() as usize])
     })
 }
+
+/// Whether a pending op other than `ops`, which are ascending, reads the tensor.
+pub(super) fn is_wanted(graph: &Graph, state: &RuleState, ops: &[OpId], t: TensorId) -> bool {
+    let wants = |op: &OpId| state.is_pending(graph, *op) && ops.binary_search(op).is_err();
+    graph.consumers(t).iter().any(wants)
+}
+
+impl Recipes {
+    /// The pending ops that may depend on what has been run, in topological order.
+    pub fn waiting_ops(&self, graph: &Graph, state: &RuleState) -> Vec<OpId> {
+        let mut ops = Vec::with_capacity(state.open_count());
+        state.open_ops(graph).for_each(|op| ops.push(op));
+        if self.fused_ops().next().is_some() {
+            ops.extend(self.fused_ops().filter(|&op| state.is_pending(graph, op)));
+            ops.sort_unstable_by_key(|&op| graph.rank(op));
+            ops.dedup();
+        }
+        ops
+    }
+}

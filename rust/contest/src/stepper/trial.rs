@@ -5,11 +5,12 @@
 
 use fuseplan_common::ids::OpId;
 
-use super::candidates::Candidate;
+use super::candidate::ALLOCATOR_OVERHEAD;
+use super::candidate::Candidate;
 use super::digest::{Digest, Role};
 use super::finish::Lookahead;
-use super::flow::{is_wanted, outputs, sinks};
-use super::knowledge::ALLOCATOR_OVERHEAD;
+use super::flow::{outputs, sinks};
+use super::state::is_wanted;
 use super::trial_log::{TrialLog, Verdict};
 
 /// How many tensors of one group are each offered for retention alone.

@@ -6,7 +6,7 @@
 
 use fuseplan_common::ids::{OpId, TensorId};
 
-use super::candidates::Candidate;
+use super::candidate::Candidate;
 use super::quote::Quote;
 use super::state::{Fact, RuleState};
 

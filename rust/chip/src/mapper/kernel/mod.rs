@@ -9,6 +9,7 @@ mod fitting;
 mod genome;
 mod ladder;
 mod layout;
+mod moves;
 mod space;
 mod trials;
 
@@ -101,6 +102,14 @@ pub(super) fn search(task: &Task<'_>, starts: &[&Genome], seed: Option<u64>) -> 
         }
     }
     Some(trials.finished(best))
+}
+
+/// The most usual kind of tree, shrunk until it fits.
+pub(super) fn first_that_fits(task: &Task<'_>) -> Option<Found> {
+    let mut trials = Trials::new(task);
+    let usual = task.space.usual_genomes().swap_remove(0);
+    let fitted = trials.fitted(usual).or_else(|| trials.fitted(task.space.smallest_genome()))?;
+    Some(trials.found(fitted))
 }
 
 /// The room in which [`search`] is sure to find a tree for one op alone.

@@ -13,6 +13,8 @@ use crate::plan::{Context, Plan};
 /// Analysing a tree takes about as long as pricing this many tilings of it.
 const TRIALS_A_TREE: u64 = 12;
 const TRIALS_A_POLL: u64 = 64;
+/// After a tiling that takes this much counting, the clock is read at once.
+const LONG_EFFORT: usize = 1 << 14;
 
 #[derive(Clone)]
 pub(super) struct Candidate {
@@ -119,7 +121,11 @@ impl<'a> Trials<'a> {
         let Analysed { plan, pricer, sources } = analysed.as_deref_mut()?;
         self.tiles.clear();
         self.tiles.extend(sources.iter().map(|&source| layout::tile(task, &genome, source)));
-        let figures = pricer.figures(plan, &self.tiles)?;
+        let figures = pricer.figures(plan, &self.tiles);
+        if pricer.take_effort() > LONG_EFFORT {
+            self.next_poll = 0;
+        }
+        let figures = figures?;
         let (totals, peak_bytes) = (figures.into(), figures.peak_bytes);
         let [own, traffic, transfers] = task.weights.score(totals);
         let score = [own, traffic, if self.saves_room { peak_bytes as f64 } else { transfers }];
@@ -143,6 +149,10 @@ impl<'a> Trials<'a> {
                 best = without.filter(|x| self.fits(x) && x.score <= best.score).unwrap_or(best);
             }
         }
+        self.found(best)
+    }
+
+    pub(super) fn found(&self, best: Candidate) -> Found {
         let (tree, _) = layout::tree(self.task, &best.genome).expect("it has been priced");
         Found { tree, genome: best.genome, totals: best.totals, peak_bytes: best.peak_bytes }
     }

@@ -4,9 +4,9 @@ use fuseplan_common::meter::Metered;
 
 use super::{ConfigSearch, evened};
 use crate::schedule::{Order, Traversal};
-use crate::sim::grid::Tiling;
 use crate::sim::is_at_most;
 use crate::sim::pricer::Pricer;
+use crate::sim::tiling::Tiling;
 
 impl ConfigSearch<'_, '_> {
     /// Tries one tile size with `k` from `most_k` down to `least.k`, none of which beats `floor`.

@@ -15,12 +15,11 @@ use fuseplan_common::meter::{Meter, Metered};
 use smallvec::SmallVec;
 
 use self::trials::Rank;
-pub(super) use self::trials::Trials;
 use super::analysis::Analysis;
-use super::floor::{ConfigCell, Floor};
-use super::grid::Tiling;
+use super::floor::Floor;
 use super::pricer::Pricer;
 use super::regimes::{RegimeRooms, regimes};
+use super::tiling::{ConfigCell, Tiling};
 use super::{TIE, is_at_most};
 use crate::schedule::{Config, Order, Traversal};
 

@@ -10,35 +10,16 @@ use pulp::Arch;
 use super::ConfigSearch;
 use crate::schedule::Traversal;
 use crate::sim::TIE;
-use crate::sim::floor::ConfigCell;
-use crate::sim::grid::Tiling;
-use crate::sim::many::{BLOCK, Block, BlockPricer, first_rows};
+use crate::sim::block::{BLOCK, BlockPricer, first_rows};
+use crate::sim::pricer::{Trial, Trials};
+use crate::sim::tiling::ConfigCell;
+use crate::sim::tiling::Tiling;
 
 /// So many configs of a block take from the budget what one alone does.
 const CONFIGS_A_PRICE: usize = 8;
 
-/// A config that waits for its price in each order.
-#[derive(Clone, Copy, Debug)]
-struct Trial {
-    tiling: Tiling,
-    /// Cells are numbered as the search comes to them.
-    cell: u64,
-    /// Where its walk ends. Only `w` or `h` differs.
-    end: Tiling,
-    /// The totals one size back.
-    before: [f64; 3],
-}
-
 /// Of configs that tie in latency and in steps, the one with the least rank wins.
 pub(super) type Rank = (u64, u32, u32, usize, std::cmp::Reverse<u32>);
-
-/// Trials of the current regime, and memory for pricing them.
-#[derive(Clone, Debug, Default)]
-pub(in crate::sim) struct Trials {
-    waiting: Vec<Trial>,
-    block: Option<Box<Block>>,
-    totals: Vec<[f64; BLOCK]>,
-}
 
 impl Trials {
     /// A search that was stopped may have left some.

@@ -3,20 +3,17 @@
 //! The configs of a vector must be of one regime, and most of a batch usually are. A block in which
 //! one regime prevails is priced as it stands. Each other row waits until its regime fills a block.
 
-mod block;
 mod read;
-mod results;
 
 use fuseplan_common::meter::{Meter, Metered};
 use pulp::Arch;
 
-use self::block::RowSet;
-pub(super) use self::block::{BLOCK, Block, BlockPricer, first_rows};
 use self::read::{REFUSED, ReadBlock};
-pub use self::results::Results;
 use super::bits::members;
-use super::grid::Tiling;
+use super::block::{BLOCK, Block, BlockPricer, RowSet, first_rows};
+use super::results::Results;
 use super::subgraph::Subgraph;
+use super::tiling::Tiling;
 use crate::schedule::{Config, Order, Traversal};
 
 impl Subgraph {

@@ -2,9 +2,9 @@
 
 use pulp::{Arch, Simd, WithSimd};
 
-use super::block::{BLOCK, Block, RowSet, first_rows, rows_where};
 use crate::schedule::Config;
 use crate::sim::analysis::Analysis;
+use crate::sim::block::{BLOCK, Block, RowSet, first_rows, rows_where};
 
 /// Rows that are not admitted count as regimes from this one on. Few shapes never have as many.
 pub(super) const REFUSED: u32 = 1 << 16;

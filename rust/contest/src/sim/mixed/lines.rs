@@ -9,7 +9,8 @@ use fuseplan_common::meter::{Meter, Metered};
 use super::Mixed;
 use crate::schedule::{Order, Traversal};
 use crate::sim::analysis::Analysis;
-use crate::sim::grid::{Arrival, Bands, TileClass, Tiling};
+use crate::sim::grid::{Arrival, Bands, TileClass};
+use crate::sim::tiling::Tiling;
 
 /// With no more sink shapes and needs than this, lines do not repay their set-up.
 pub(crate) const FEW_SHAPES: usize = 8;

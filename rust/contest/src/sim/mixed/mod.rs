@@ -20,9 +20,10 @@ use rustc_hash::FxHashMap;
 use crate::graph::Shape;
 use crate::schedule::Order;
 use crate::sim::analysis::Analysis;
-use crate::sim::grid::{Bands, Tile, Tiling};
+use crate::sim::grid::{Bands, Tile};
 use crate::sim::items::Item;
 use crate::sim::needs::{Source, Steps};
+use crate::sim::tiling::Tiling;
 use crate::sim::work::Work;
 
 /// A sink group's need for a term.

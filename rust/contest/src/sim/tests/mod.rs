@@ -11,8 +11,8 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 
 use super::grid::{Bands, TileClass};
 use super::mixed::{Charge, Mixed, Term, TileWork, Tour};
-use super::pricer::PriceTables;
 use super::regimes::{RegimeRooms, regimes};
+use super::tables::PriceTables;
 use super::work::Work;
 use super::*;
 use crate::explain::explain;

@@ -7,9 +7,10 @@ mod steps;
 
 use self::steps::TileSteps;
 use super::analysis::Analysis;
-use super::grid::{Tiling, listed_tiles};
+use super::grid::listed_tiles;
 use super::items::Item;
 use super::lanes::Lanes;
+use super::tiling::Tiling;
 use super::work::{ByLoop, PerDepth, Work};
 use crate::graph::Shape;
 use crate::schedule::Traversal;

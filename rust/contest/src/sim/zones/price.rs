@@ -5,8 +5,8 @@ use std::ops::{Add, Mul};
 use super::spans::{Axis, Pair};
 use super::{Gate, Rate, Sum, Zone, Zones};
 use crate::schedule::Traversal;
-use crate::sim::grid::Tiling;
 use crate::sim::lanes::Lanes;
+use crate::sim::tiling::Tiling;
 
 impl Zones {
     /// [`Self::named`] for one config, compiled once for all its callers.

@@ -7,9 +7,9 @@ use crate::graph::Shape;
 use crate::schedule::Traversal;
 use crate::sim::analysis::Analysis;
 use crate::sim::bits::members;
-use crate::sim::grid::Tiling;
 use crate::sim::mixed::{Mixed, Term};
 use crate::sim::needs::Steps;
+use crate::sim::tiling::Tiling;
 use crate::sim::work::Work;
 
 impl Zones {

@@ -7,8 +7,9 @@ use rustc_hash::FxHashSet;
 use super::MOST_OPS;
 use crate::graph::Graph;
 use crate::stepper::finish::Lookahead;
-use crate::stepper::flow::{is_wanted, reads};
+use crate::stepper::flow::reads;
 use crate::stepper::state::RuleState;
+use crate::stepper::state::is_wanted;
 
 /// An op that runs again is fused with its reader, for about this share of its latency alone.
 pub(in crate::stepper) const REPEAT_SHARE: f64 = 0.5;

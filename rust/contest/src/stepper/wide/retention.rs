@@ -6,7 +6,8 @@ use fuseplan_common::ids::{OpId, TensorId};
 
 use super::MOST_OPS;
 use crate::stepper::finish::Lookahead;
-use crate::stepper::flow::{is_wanted, outputs, reads};
+use crate::stepper::flow::{outputs, reads};
+use crate::stepper::state::is_wanted;
 
 /// How many readers of the resident tensors are each tried alone.
 const MOST_READERS_ALONE: usize = 4;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::sim::fault::Fault;
+use super::fault::Fault;
 
 /// Three slices of one length. An illegal row has an infinite latency, its `Code` as status, and a
 /// working set of 0 unless it is out of memory.

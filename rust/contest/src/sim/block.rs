@@ -7,22 +7,22 @@ use std::hint::select_unpredictable;
 
 use pulp::{Arch, Simd, WithSimd};
 
-use super::Results;
+use super::analysis::Analysis;
+use super::footprint::Footprint;
+use super::lanes::{Lanes, Vector, WHOLE};
+use super::results::Results;
+use super::tables::PriceTables;
+use super::tiling::Tiling;
+use super::uniform::Uniform;
+use super::zones::Zones;
 use crate::schedule::{Code, Traversal};
-use crate::sim::analysis::Analysis;
-use crate::sim::footprint::Footprint;
-use crate::sim::grid::Tiling;
-use crate::sim::lanes::{Lanes, Vector, WHOLE};
-use crate::sim::pricer::PriceTables;
-use crate::sim::uniform::Uniform;
-use crate::sim::zones::Zones;
 
 /// A set of a block's rows.
-pub(in crate::sim) type RowSet = u64;
-pub(in crate::sim) const BLOCK: usize = RowSet::BITS as usize;
+pub(super) type RowSet = u64;
+pub(super) const BLOCK: usize = RowSet::BITS as usize;
 
 #[inline(always)]
-pub(in crate::sim) fn first_rows(count: usize) -> RowSet {
+pub(super) fn first_rows(count: usize) -> RowSet {
     RowSet::MAX.unbounded_shr((BLOCK - count) as u32)
 }
 
@@ -34,7 +34,7 @@ pub(super) fn rows_where(is_in: impl Fn(usize) -> bool) -> RowSet {
 /// `w`, `h` and `k`. Every row holds positive sizes, whether or not it is in use.
 #[derive(Clone, Debug)]
 #[repr(align(64))]
-pub(in crate::sim) struct Block(pub [[f64; BLOCK]; 3]);
+pub(super) struct Block(pub [[f64; BLOCK]; 3]);
 
 impl Default for Block {
     fn default() -> Self {
@@ -62,7 +62,7 @@ impl Block {
 
 /// What prices the blocks of one regime in one order. The tables must have a formula.
 #[derive(Clone, Copy)]
-pub(in crate::sim) struct BlockPricer<'a> {
+pub(super) struct BlockPricer<'a> {
     pub arch: Arch,
     pub analysis: &'a Analysis,
     pub tables: &'a PriceTables,
