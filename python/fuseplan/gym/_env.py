@@ -25,13 +25,17 @@ class ScheduleEnv(gymnasium.Env[Observation, SupportsIndex]):
     """Builds a schedule of `graph` (a `Graph` or a problem file), one subgraph a step.
 
     Given a list, every reset draws one of its graphs. Without `graph`, every reset draws one from
-    `fuseplan.generate`, given `ops`, `ragged`, `memory` and `family` (by default any).
+    `fuseplan.generate`, given `ops` (30), `ragged`, `memory` and `family` (by default any).
     `reset(options={"graph": ...})` changes what is played from then on. Observations have room for
     the largest graph, or for `pad_to`: a number of ops, or of ops, tensors and edges.
 
     Action `i` takes `candidates()[i]`, and its reward is minus its latency over the graph's simple
     bound. An action that the mask forbids ends the episode, with the reward that brings its return
-    to `forbidden_return`.
+    to `forbidden_return`. `max_actions`, `max_ops` and `wide` are the `limit`, `max_ops` and `wide`
+    of `ScheduleBuilder.candidates`.
+
+    An `observation` is one `"flat"` vector, or with `"graph"` a dict for graph networks.
+    `render_mode` is `"ansi"` for the steps and actions as text, or `"rgb_array"` for a picture.
     """
 
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 1}  # noqa: RUF012

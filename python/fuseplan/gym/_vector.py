@@ -35,7 +35,9 @@ class ScheduleVectorEnv(gymnasium.vector.SyncVectorEnv):
     """`num_envs` of `ScheduleEnv(graph, **arguments)`, with one cache, stepped in Rust.
 
     It gives what Gymnasium's `SyncVectorEnv` of them gives. Up to `threads` are used when a step is
-    long enough to gain by them, by default all cores; no result depends on it.
+    long enough to gain by them, by default all cores; no result depends on it. `autoreset_mode` is
+    `"NextStep"`, `"SameStep"` or `"Disabled"`, or the `AutoresetMode` of that name.
+    `max_episode_steps` truncates an episode, as Gymnasium's `TimeLimit` does.
     """
 
     envs: list[ScheduleEnv]  # type: ignore[assignment]

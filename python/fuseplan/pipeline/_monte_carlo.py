@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -94,7 +94,7 @@ class Trials(Figures[Samples]):
         self._unpack(plan, list(map(Samples, rows.T)), peak_samples)
         self.__dict__.update(_rows=rows, _peaks=peaks, _replay=replay)
 
-    def timeline(self, trial: int) -> Timeline:
+    def timeline(self, trial: SupportsIndex) -> Timeline:
         """Runs one trial again in full: `trials.timeline(trials.makespan.values.argmax())`."""
         return self._replay(whole(trial, "trial", least=0, most=len(self._rows) - 1))
 

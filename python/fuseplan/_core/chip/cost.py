@@ -13,19 +13,27 @@ from numpy.typing import NDArray
 @dataclass(frozen=True, slots=True, repr=False)
 class _Figures:
     latency_us: float
+    """The time, in microseconds."""
     dram_bytes: int
+    """Loads and stores together."""
     energy_uj: float | None
-    """None on a chip without energies."""
+    """In microjoules, or None on a chip without energies."""
     macs: int
     """Each contraction once, on whichever unit it runs."""
     recomputed_macs: int
+    """What halos and repeats add to `macs`."""
     peak_scratchpad_bytes: int
+    """The most that lives in the scratchpad at once."""
     latency_cycles: float
+    """The time, in cycles of the chip's clock."""
     dma_cycles: float
+    """How long the DMA engine is busy."""
     matrix_cycles: float
+    """How long the matrix arrays are busy."""
     vector_cycles: float
-    """Like the two before it, the time for which the unit is busy."""
+    """How long the vector unit is busy."""
     transfers: int
+    """How many times data moves to or from DRAM."""
 
     def _figures(self) -> dict[str, Any]:
         return {key.name: getattr(self, key.name) for key in dataclasses.fields(_Figures)}

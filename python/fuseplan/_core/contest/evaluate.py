@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -86,7 +86,7 @@ class PackedSchedules(Immutable):
     def __len__(self) -> int:
         return len(self._native)
 
-    def __getitem__(self, index: int) -> Schedule:
+    def __getitem__(self, index: SupportsIndex) -> Schedule:
         """Unpacks one schedule."""
         return Schedule(self._native.actions(range(len(self))[operator.index(index)]))
 

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -124,12 +124,12 @@ class Graph(Immutable):
         """`len(operations)`, without building them."""
         return self._native.op_count
 
-    def get_tensor(self, id: int) -> Tensor:
+    def get_tensor(self, id: SupportsIndex) -> Tensor:
         id = index_below(operator.index(id), self.tensor_count, "tensor", "graph", IndexError)
         name, layer = self._label("tensor_names", id), self._label("tensor_layers", id)
         return Tensor(id, *self._native.tensor(id), name, layer)
 
-    def get_op(self, id: int) -> Operation:
+    def get_op(self, id: SupportsIndex) -> Operation:
         id = index_below(operator.index(id), self.op_count, "op", "graph", IndexError)
         is_matmul, inputs, outputs, cost = self._native.op(id)
         op_type = OpType.MATMUL if is_matmul else OpType.POINTWISE

@@ -2,7 +2,7 @@
 
 import operator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -30,7 +30,7 @@ class PartitionResult:
     # A copy, because a genetic algorithm goes on to mutate the arrays above.
     _genomes: tuple[NDArray[np.int64], NDArray[np.bool_]] = field(kw_only=True)
 
-    def schedule(self, index: int) -> Schedule:
+    def schedule(self, index: SupportsIndex) -> Schedule:
         """One genome's schedule. Raises `ScheduleError` if its latency is inf."""
         row = operator.index(index)
         if not -len(self) <= row < len(self):

@@ -160,7 +160,11 @@ ConfigLike = Config | Sequence[int] | NDArray[Any]
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Action:
-    """One subgraph of a schedule. Lists, sets and arrays are stored as tuples."""
+    """One subgraph of a schedule. Lists, sets and arrays are stored as tuples.
+
+    It fuses `operation_ids`, in tiles of `config`, and keeps `tensors_to_retain` in fast memory for
+    the next subgraph. `traversal_order` is a `Traversal`, tile numbers, or None for raster order.
+    """
 
     operation_ids: tuple[int, ...]
     config: Config
@@ -209,7 +213,7 @@ class SubgraphEntry:
 
 @dataclass(repr=False)
 class ScheduleState:
-    """How far a schedule has come."""
+    """How far a schedule has come: the ops that ran, what is resident, and each step taken."""
 
     scheduled_op_ids: set[int] = field(default_factory=set)
     tensors_in_fast_memory: set[int] = field(default_factory=set)
