@@ -105,6 +105,7 @@ def test_without_hypothesis_it_names_the_extra():
     assert "`pip install hypothesis`" in run.stderr
 
 
+@pytest.mark.slow
 def test_the_example_finds_where_a_shortcut_is_wrong(tmp_path):
     run = run_python(EXAMPLES / "differential_test.py", cwd=tmp_path)
     assert run.status == 0, run.stderr

@@ -303,4 +303,4 @@ class EditorMachine(RuleBasedStateMachine):
 EditorMachine.TestCase.settings = settings(
     max_examples=settings().max_examples // 2, stateful_step_count=30
 )
-TestEditorMachine = EditorMachine.TestCase
+TestEditorMachine = pytest.mark.slow(EditorMachine.TestCase)

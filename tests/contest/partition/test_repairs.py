@@ -84,6 +84,7 @@ def at_best(graph, groups, bits):
         return None
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(testing.graphs(max_ops=5, max_extent=6), st.integers(0, 2**32))
 def test_a_genome_that_is_legal_in_any_order_is_left_alone(graph, seed):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from fuseplan._core import hardware as keys
+from fuseplan._core import hardware
 from fuseplan._core.checks import shown
 from fuseplan._core.contest import HardwareSpec
 from fuseplan._core.errors import ProblemError
@@ -39,7 +39,7 @@ class HardwareProfile:
     element_bytes: Rate = key(real(1 / 8, 1024, "B"))
     """The width of every tensor, such as `2` or `"4 bits"`."""
     array: Converted[tuple[int, ...], Sequence[int] | str] = key(
-        keys.shape("[w, h] or [w, h, k]", [2, 3], 2**26)
+        hardware.shape("[w, h] or [w, h, k]", [2, 3], 2**26)
     )
     """The native tile, `(w, h)` or `(w, h, k)`."""
     macs_per_second: Rate = key(real(1e-30, 1e30, "MAC/s"))
@@ -50,7 +50,7 @@ class HardwareProfile:
     """Where the figures come from."""
 
     def __post_init__(self) -> None:
-        keys.convert_fields(self, _fault)
+        hardware.convert_fields(self, _fault)
         if self.scratchpad_bytes < self.element_bytes:
             raise _fault("scratchpad_bytes is less than element_bytes")
 
@@ -61,7 +61,7 @@ class HardwareProfile:
     @staticmethod
     def names() -> tuple[str, ...]:
         """The names of the shipped profiles."""
-        return keys.shipped_names(_SHIPPED)
+        return hardware.shipped_names(_SHIPPED)
 
     @classmethod
     def named(cls, name: str) -> "HardwareProfile":
@@ -73,7 +73,7 @@ class HardwareProfile:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "HardwareProfile":
         require_version(data, FORMAT_VERSION, _WHAT, ProblemError)
-        known, required = keys.rules(cls), keys.required_keys(cls)
+        known, required = hardware.rules(cls), hardware.required_keys(cls)
         for name in json_object(data, required, _WHAT, ProblemError):
             # The format allows other keys, but one of them may describe hardware.
             if name not in known and name not in ("version", "$schema"):
@@ -106,21 +106,21 @@ class HardwareProfile:
 HardwareLike = HardwareProfile | HardwareSpec | Mapping[str, Any] | StrPath | None
 
 
-def as_profile(hardware: HardwareLike) -> HardwareProfile:
+def as_profile(given: HardwareLike) -> HardwareProfile:
     """A profile from itself, its dict, a shipped name or a path."""
-    if hardware is None:
+    if given is None:
         return _shipped(DEFAULT)
-    if isinstance(hardware, HardwareProfile):
-        return hardware
-    if isinstance(hardware, Mapping):
-        return HardwareProfile.from_json(hardware)
-    if isinstance(hardware, HardwareSpec):
-        return _with_assumed_rates(hardware)
-    if not isinstance(hardware, str | os.PathLike):
+    if isinstance(given, HardwareProfile):
+        return given
+    if isinstance(given, Mapping):
+        return HardwareProfile.from_json(given)
+    if isinstance(given, HardwareSpec):
+        return _with_assumed_rates(given)
+    if not isinstance(given, str | os.PathLike):
         raise ProblemError(
-            f"hardware is {shown(hardware)}; it must be a HardwareProfile, its name or its file"
+            f"hardware is {shown(given)}; it must be a HardwareProfile, its name or its file"
         )
-    return HardwareProfile.from_json_file(keys.find_file(hardware, _SHIPPED, _WHAT, ProblemError))
+    return HardwareProfile.from_json_file(hardware.find_file(given, _SHIPPED, _WHAT, ProblemError))
 
 
 def _fault(message: str) -> ProblemError:
