@@ -1,24 +1,25 @@
-"""Fits `tpu-v6e` on the even GEMMs of its measurements, and tests it on the other rows.
+"""The chip model against measurements
 
-It also gives the rooflines' errors on the two simulators, which tests/chip/test_measured.py holds
-the model to.
-
-With --write, the shipped chip takes the fitted numbers and the manual the plot.
+`fc.calibrate` starts from the datasheet of the TPU v6e, and makes its trial fit on every second
+GEMM of PyTorchSim's timings. The shipped `tpu-v6e` has such a fit. Its errors are mean absolute
+errors of `fc.solve`, with default settings, on the rows that the fit never saw. The roofline has an
+overhead and two efficiencies, fitted on the same rows. The last table has the error of a plain
+roofline on the two simulators that the tests hold the model to.
 """
 
 import argparse
-import csv
 import re
 import time
+import warnings
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 
 import fuseplan.chip as fc
-from common import ROOT, require_release_build, shared
+from common import ROOT, scaled, shared, shared_rows, table
+from fuseplan._studies.calibrate.fit import Roofline
 from fuseplan._studies.calibrate.measurements import read_measurements
-from fuseplan._studies.calibrate.roofline import Roofline
 
-CHIP = ROOT / "python" / "fuseplan" / "chip" / "chips" / "tpu-v6e.json"
 DATASHEET = {
     "kernel_overhead_cycles": 0,
     "transfer_overhead_cycles": 0,
@@ -27,18 +28,14 @@ DATASHEET = {
 }
 
 
-def write_numbers(chip: fc.Chip) -> None:
-    text = CHIP.read_text(encoding="utf-8")
+def write_numbers(path: Path, chip: fc.Chip) -> None:
+    text = path.read_text(encoding="utf-8")
     for name in DATASHEET:
         text = re.sub(rf'"{name}": [^,]+', f'"{name}": {getattr(chip, name):g}', text)
-    CHIP.write_text(text, encoding="utf-8")
+    path.write_text(text, encoding="utf-8")
 
 
-def print_simulator_baselines() -> None:
-    def table(name: str) -> list[dict[str, int]]:
-        rows = csv.DictReader(shared("measured", name).read_text(encoding="utf-8").splitlines())
-        return [{key: int(x) for key, x in row.items() if x.isdigit()} for row in rows]
-
+def simulator_baselines() -> str:
     def rtl_error(row: dict[str, int]) -> float:
         macs = sum(row[f"M{at}"] * row[f"N{at}"] * row[f"K{at}"] for at in "12")
         bits = row["mem_to_buf"] + row["buf_to_mem"]
@@ -48,49 +45,58 @@ def print_simulator_baselines() -> None:
         cycles = row["M"] * row["K"] * row["N"] / (row["rows"] * row["columns"])
         return abs(cycles / row["cycles"] - 1)
 
-    for name, error in ("tileflow-rtl.csv", rtl_error), ("scale-sim.csv", scale_sim_error):
-        print(f"a roofline on {name}: {fmean(map(error, table(name))):.1%}")
+    lines = []
+    for label, name, error in (
+        ("TileFlow's RTL", "tileflow-rtl.csv", rtl_error),
+        ("SCALE-Sim", "scale-sim.csv", scale_sim_error),
+    ):
+        rows = shared_rows("measured", name)
+        errors = (error({key: int(x) for key, x in row.items() if x.isdigit()}) for row in rows)
+        lines.append([label, len(rows), f"{fmean(errors):.1%}"])
+    return table(["simulator", "rows", "roofline"], lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--write", action="store_true")
+    parser.add_argument("--write", action="store_true", help="renew the shipped chip and its plot")
     write = parser.parse_args().write
-    require_release_build()
-    print_simulator_baselines()
-    path = shared("measured", "tpu-v6e.csv")
-    measured = read_measurements(path)
+    (path,) = (ROOT / "python" / "fuseplan").rglob("tpu-v6e.json")
+    datasheet = replace(fc.Chip.load(path), **DATASHEET)
+    measured = read_measurements(shared("measured", "tpu-v6e.csv"), datasheet)[:: scaled(1, 25)]
     gemms = [at for at, row in enumerate(measured) if row.name.startswith("gemm")]
     ffns = [at for at, row in enumerate(measured) if row.name.startswith("ffn")]
-    held_out = {"odd GEMMs": gemms[1::2], "FFNs": ffns}
 
     started = time.process_time()
-    datasheet = replace(fc.Chip.load(CHIP), **DATASHEET)
-    fit = fc.calibrate(path, datasheet, hold_out=gemms[1::2] + ffns, threads=1)
-    print(f"calibrated on {len(gemms[::2])} rows in {time.process_time() - started:.0f} s of CPU")
+    timings = [(row.workload, row.latency_us) for row in measured]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        fit = fc.calibrate(timings, datasheet, hold_out=gemms[1::2] + ffns, threads=1)
+    seconds = time.process_time() - started
+    print(f"Both fits of {len(measured)} rows take {seconds:.0f} s of CPU.\n")
     if write:
-        write_numbers(fit.chip)
-    shipped = fc.Chip.load(CHIP)
-    for name in DATASHEET:
-        print(f"  {name}: {getattr(fit.chip, name):g} (shipped: {getattr(shipped, name):g})")
+        write_numbers(path, fit.trial_chip)
+    shipped = fc.Chip.load(path)
+    chips = shipped, fit.trial_chip, fit.chip
+    numbers = ([f"`{key}`", *(f"{getattr(x, key):g}" for x in chips)] for key in DATASHEET)
+    print(table(["number", "shipped", "trial fit", "fit on all rows"], numbers))
 
     rows = [
         replace(row, predicted_us=fc.solve(x.workload, shipped).value) if row.held_out else row
         for row, x in zip(fit.rows, measured, strict=True)
     ]
-    at_peak = Roofline([x.workload for x in measured], datasheet).latencies_us([0, 0, 1, 1])
-    print("mean absolute error of the shipped chip, by fc.solve with its default settings")
-    for label, chosen in held_out.items():
+    at_peak_us, lines = Roofline(measured, datasheet).at_peak_us, []
+    for label, chosen in ("GEMMs", gemms[1::2]), ("feed-forward blocks", ffns):
         errors = [rows[at].error for at in chosen]
         roofline = fmean(abs(rows[at].roofline_error) for at in chosen)
-        unfitted = fmean(abs(at_peak[at] / rows[at].measured_us - 1) for at in chosen)
-        print(
-            f"  {len(chosen)} {label}: {fmean(map(abs, errors)):.1%} (bias {fmean(errors):+.1%}, "
-            f"from {min(errors):+.0%} to {max(errors):+.0%}); "
-            f"fitted roofline {roofline:.1%}, datasheet roofline {unfitted:.1%}"
-        )
+        unfitted = fmean(abs(at_peak_us[at] / rows[at].measured_us - 1) for at in chosen)
+        ours = f"{fmean(map(abs, errors)):.1%}", f"{fmean(errors):+.1%}"
+        extremes = f"{min(errors):+.0%} to {max(errors):+.0%}"
+        lines.append([label, len(chosen), *ours, extremes, f"{roofline:.1%}", f"{unfitted:.1%}"])
+    headers = ["rows", "fuseplan", "its bias", "its range", "fitted roofline", "datasheet roofline"]
+    print(table(["held out", *headers], lines))
+    print(simulator_baselines())
     if write:
-        replace(fit, rows=tuple(rows)).plot(ROOT / "docs" / "chip-evidence.png")
+        replace(fit, rows=tuple(rows)).plot(ROOT / "docs" / "chip" / "evidence.png")
 
 
 if __name__ == "__main__":

@@ -1,93 +1,103 @@
-"""What the commands that sweep a grid share: lists of values, files, progress and Ctrl-C."""
+"""What the commands that study a grid share: lists of values, files, progress and Ctrl-C."""
 
 import argparse
+import re
 import sys
-from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from fuseplan._cli.files import add_output
-from fuseplan._cli.output import DONE, print_json
+from fuseplan._cli.output import DONE, ILLEGAL, print_json
 from fuseplan._cli.progress import progress_bar
+from fuseplan._cli.search_options import search_options
+from fuseplan._core.units import has_unit
 from fuseplan._core.values import printable
-from fuseplan._studies.errors import SweepInterrupted
+from fuseplan._report.text import table
 from fuseplan._studies.plot import plot_format
+from fuseplan._studies.result import StudyResult, setting_text
+from fuseplan._studies.run import SweepInterrupted
+
+_Point = TypeVar("_Point")
+
+_LEADING_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.I)
+# Beside values with units, a bare number below this has more likely lost its unit than meant none.
+_LEAST_BARE = 10_000
 
 
-class _Table(Protocol):
-    def to_json(self) -> dict[str, Any]: ...
-    def to_csv(self, path: str, /) -> object: ...
-    def plot(self, path: str, /) -> object: ...
-
-
-_Result = TypeVar("_Result", bound=_Table)
-
-
-def add_axis(
-    parser: argparse.ArgumentParser, name: str, read: Callable[[str], Any], about: str
-) -> None:
-    def values(text: str) -> list[Any]:
-        return [read(item.strip()) for item in text.removesuffix(",").split(",")]
-
-    parser.add_argument(name, type=values, action="extend", metavar="A,B,...", help=about)
-
-
-def ungrouped(text: str) -> str:
-    """Refuses what is left of a number that had commas in it."""
-    if text[:1] == "0" and text[1:2].isdigit():
-        raise argparse.ArgumentTypeError(
-            f"{text!r} starts with a zero; commas separate values, so write 50000, not 50,000"
-        )
-    return text
-
-
-def number(text: str) -> float:
-    for read in int, float:
-        try:
-            return read(ungrouped(text))
-        except ValueError:
-            pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number")
-
-
-def shape(text: str) -> float | list[float]:
-    """`128`, or `128x32`."""
-    sizes = [number(size.strip()) for size in text.lower().replace("×", "x").split("x")]
-    return sizes[0] if len(sizes) == 1 else sizes
-
-
-def add_grid_files(parser: argparse.ArgumentParser, plotted: str) -> None:
+def add_grid(parser: argparse.ArgumentParser, axes: Mapping[str, str], example: str) -> None:
+    """`axes` has the help of each flag, which is named as the study's argument is."""
+    add = parser.add_argument
+    for name, about in axes.items():
+        add(f"--{name}", type=_values, action="extend", metavar="A,B,...", help=about)
+    about = f"values for any key of the hardware, such as {example}; give it once for each key"
+    add("--vary", type=_axis, action="append", default=[], metavar="KEY=A,B,...", help=about)
     add_output(parser, "--csv", "a table of points", help="write the table")
-    add_output(parser, "--plot", "a plot", help=f"write {plotted} as .png, .svg or .pdf")
+    about = "write the costs against the first axis that varies, as .png, .svg or .pdf"
+    add_output(parser, "--plot", "a plot", help=about)
     about = "keep each finished point here, even across a kill"
     add_output(parser, "--resume", "a resume file", help=about)
+    parser.set_defaults(axes=list(axes))
+
+
+def _axis(text: str) -> tuple[str, list[str]]:
+    key, _, values = text.partition("=")
+    if not key.strip() or not values.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=A,B,...")
+    return key.strip().lower().replace("-", "_"), _values(values)
+
+
+def _values(text: str) -> list[str]:
+    """In a rising list such as `50,100,200GB/s`, the last value's unit is that of all."""
+    items = [item.strip() for item in text.strip().removesuffix(",").split(",")]
+    for item in items:
+        if re.match(r"0\d", item):
+            raise argparse.ArgumentTypeError(
+                f"{item!r} starts with a zero; commas separate values, so write 50000, not 50,000"
+            )
+    bare = [item for item in items if _LEADING_NUMBER.fullmatch(item)]
+    if not bare or not any(map(has_unit, items)):
+        return items
+    if re.fullmatch(r"\d,\d{3}\D.*", text):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} may be one value or two; leave out the comma, or give each its unit"
+        )
+    last = _LEADING_NUMBER.match(items[-1])
+    if last and bare == items[:-1] and max(map(float, bare)) < float(last[0]):
+        return [item + items[-1][last.end() :] for item in bare] + items[-1:]
+    if (least := min(map(float, bare))) < _LEAST_BARE:
+        raise argparse.ArgumentTypeError(
+            f"{least:g} has no unit, and other values in {text!r} do; give each value its own"
+        )
+    return items
 
 
 def run_grid_command(
     args: argparse.Namespace,
-    sweep: Callable[..., _Result],
-    table: Callable[[_Result], str],
-    summary: Callable[[_Result], str],
+    study: Callable[..., StudyResult[_Point]],
+    figures: Callable[[_Point], dict[str, object]],
+    names: Mapping[str, str],
 ) -> int:
-    """`sweep` takes the keywords `resume` and `progress`."""
+    """`figures` gives a row's cells after its status, and `names` shorter headers for keys."""
     if args.plot is not None:
         plot_format(args.plot)
-    status = "starting"
-
-    def progress(finished: int, total: int) -> None:
-        nonlocal status
-        status = f"{finished:,} of {total:,} points solved"
-        show(finished, total)
-
+    options = {name: getattr(args, name) for name in args.axes} | search_options(args)
+    vary: dict[str, list[str]] = {}
+    for key, values in args.vary:
+        vary.setdefault(key, []).extend(values)
     try:
-        with progress_bar("points") as show:
-            result = sweep(resume=args.resume, progress=progress)
+        with progress_bar("points") as progress:
+            result = study(vary=vary, resume=args.resume, progress=progress, **options)
     except SweepInterrupted as stop:
         # With --json, standard output is left for the error's object.
-        print(table(stop.result), file=sys.stderr if args.json else args.text)
+        print(_table(stop.result, figures, names), file=sys.stderr if args.json else args.text)
+        solved = sum(point.status != "unfinished" for point in stop.result)
         advice = "the same command resumes" if stop.resumable else "nothing was kept"
+        status = f"{solved:,} of {len(stop.result):,} points solved"
         print(f"fuseplan: {status}; {advice}", file=sys.stderr)
         raise
-    lines = [table(result) + summary(result)]
+    least = result._least_room(result._WITHIN)
+    parts = [_table(result, figures, names), _summary(result, least, names)]
+    lines = ["\n\n".join(filter(None, parts))]
     # A closed pipe must not cost the files, nor a full disk the table.
     try:
         for path, write in (args.csv, result.to_csv), (args.plot, result.plot):
@@ -97,6 +107,39 @@ def run_grid_command(
     finally:
         if not args.json:
             print("\n".join(lines), file=args.text)
+    code, message = result._NOTHING
     if args.json:
-        print_json(result.to_json())
-    return DONE
+        error = {"valid": False, "error": {"code": code, "message": message}}
+        print_json(result.to_json() | ({} if least else error))
+    if not least:
+        print(f"fuseplan: error: {message}", file=sys.stderr)
+    return DONE if least else ILLEGAL
+
+
+def _table(
+    result: StudyResult[Any], figures: Callable[[Any], dict[str, object]], names: Mapping[str, str]
+) -> str:
+    rows = [
+        {names.get(key, key): setting_text(key, x) for key, x in result._place(point).items()}
+        | {"status": point.status}
+        | figures(point)
+        for point in result
+    ]
+    text = table(list(rows[0]), (list(row.values()) for row in rows), left=("status",))
+    return f"{text}\n\n{result._notice()}".rstrip()
+
+
+def _summary(result: StudyResult[Any], least: list[Any], names: Mapping[str, str]) -> str:
+    room = result._KEYS[0]
+    if not least or room not in result._differing():
+        return ""
+    largest = max(result._place(point)[room] for point in result)
+    goal = getattr(least[0], "objective", "latency")
+    lines = [
+        f"The smallest {names.get(room, room)} within {result._WITHIN:.0%} of the best {goal}:"
+    ]
+    for point in least:
+        size = result._place(point)[room]
+        edge = "; no larger size was tried" if size == largest else ""
+        lines.append(f"  {setting_text(room, size)} at {result._curve_name(point, room)}{edge}")
+    return "\n".join(lines)

@@ -1,1 +1,1 @@
-"""Sweeping any solver over a grid of hardware: executors, resuming and plots."""
+"""Studies that run a search many times: over a grid of hardware, or to fit a chip to timings."""

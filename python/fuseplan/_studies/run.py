@@ -1,48 +1,69 @@
-"""Solves the points of a grid that are missing, and keeps each as it comes."""
+"""Searches the points of a study that are missing, and keeps each as it comes."""
 
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Executor, Future
 from functools import partial
-from typing import TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 from fuseplan._core.checks import shown
+from fuseplan._core.errors import FuseplanError
 from fuseplan._core.files import StrPath, check_writable
-from fuseplan._studies.dispatch import check_executor, dispatch
-from fuseplan._studies.errors import SweepError, SweepInterrupted
-from fuseplan._studies.journal import Codec, Journal, Outcome, Point
-from fuseplan._studies.stash import Stash
+from fuseplan._studies.journal import Journal, Stash
+from fuseplan._studies.study import Found, Hardware, Plan, Point, Study
 
+Progress = Callable[[int, int], object]
+
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
+# On Windows, Ctrl-C cannot break a wait that has no timeout.
+_POLL_SECONDS = 0.2
 
-def run_grid(
-    grid: Sequence[Point],
-    work: Callable[..., Outcome],
-    finish: Callable[[Mapping[Point, Outcome]], _Result],
-    codec: Codec[Point, Outcome],
-    *,
+
+class SweepError(FuseplanError):
+    """Some points could not be solved, as when a worker dies. `result` holds the others."""
+
+    def __init__(self, message: str, result: Any) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.result)
+
+
+class SweepInterrupted(KeyboardInterrupt):
+    """Ctrl-C during a sweep.
+
+    `result` holds the points that were finished, and `resumable` says whether a rerun finds them.
+    """
+
+    def __init__(self, result: Any, resumable: bool = False) -> None:
+        super().__init__(result)
+        self.result = result
+        self.resumable = resumable
+
+
+def run_study(
+    study: Study[Hardware, Plan, Point],
+    grid: Sequence[Hardware],
+    finish: Callable[[list[Point]], _Result],
     executor: Executor | None,
     resume: StrPath | bool | None,
-    progress: Callable[[int, int], object] | None,
-    leaders: Mapping[Point, Point] | None = None,
+    progress: Progress | None,
 ) -> _Result:
-    """`finish` makes the result from the outcomes: all of them, unless the sweep is cut short.
-
-    A point in `leaders` waits for its leader, and is solved as `work(point, start=that outcome)`.
-    So what it starts from does not depend on which worker finishes first.
-    """
-    follows = leaders or {}
+    """`finish` makes the result from the rows, even if the study is cut short."""
+    follows = study.leaders(grid)
     if executor is not None:
-        check_executor(executor)
-    if progress is not None and not callable(progress):
-        raise TypeError(f"progress is {shown(progress)}; it must take (finished, total)")
+        _check_executor(executor)
+    check_progress(progress)
     journal, stash, known = None, None, {}
     if resume is None or resume is True:
-        stash = Stash(codec, grid)
+        stash = Stash(study, grid)
         known = stash.read()
     elif resume is not False:
         check_writable(resume)
-        journal = Journal(resume, codec)
+        journal = Journal(resume, study)
         journal.write(known := journal.read())
     outcomes = {point: known[point] for point in grid if point in known}
 
@@ -54,7 +75,7 @@ def run_grid(
             callback(len(outcomes), len(grid))
         progress = callback
 
-    def keep(point: Point, outcome: Outcome) -> None:
+    def keep(point: Hardware, outcome: Found[Plan]) -> None:
         if point not in outcomes:
             if journal is not None:
                 journal.add(point, outcome)
@@ -63,12 +84,13 @@ def run_grid(
 
     def put_by() -> bool:
         """Whether a rerun will find the finished points."""
-        return journal is not None or bool(stash and outcomes and stash.write(outcomes))
+        return journal is not None or bool(stash and outcomes and stash.keep(outcomes))
 
-    def work_for(point: Point) -> Callable[[Point], Outcome]:
-        return partial(work, start=outcomes[follows[point]]) if point in follows else work
+    def work_for(point: Hardware) -> Callable[[Hardware], Found[Plan]]:
+        start = outcomes[follows[point]].plan if point in follows else None
+        return partial(study.search, start=start)
 
-    def is_ready(point: Point) -> bool:
+    def is_ready(point: Hardware) -> bool:
         return point not in follows or follows[point] in outcomes
 
     missing = [point for point in grid if point not in outcomes]
@@ -81,11 +103,11 @@ def run_grid(
                 for point in ready:
                     keep(point, work_for(point)(point))
             else:
-                failures += dispatch(executor, work_for, ready, keep)
-        result = finish(outcomes)
+                failures += _dispatch(executor, work_for, ready, keep)
+        result = finish(study.repriced(grid, outcomes))
     except KeyboardInterrupt:
         resumable = put_by()
-        raise SweepInterrupted(finish(outcomes), resumable) from None
+        raise SweepInterrupted(finish(study.repriced(grid, outcomes)), resumable) from None
     except BaseException:
         put_by()
         raise
@@ -99,3 +121,60 @@ def run_grid(
     if stash is not None:
         stash.discard()
     return result
+
+
+def check_progress(progress: object) -> None:
+    if progress is not None and not callable(progress):
+        raise TypeError(f"progress is {shown(progress)}; it must take (finished, total)")
+
+
+def _check_executor(executor: object) -> None:
+    if hasattr(executor, "get_executor"):
+        raise TypeError("executor is a Dask client; pass client.get_executor()")
+    if isinstance(executor, type) or not hasattr(executor, "submit"):
+        raise TypeError(f"executor is {executor!r:.60}; it must be a concurrent.futures.Executor")
+
+
+def _dispatch(
+    executor: Executor,
+    work_for: Callable[[_Item], Callable[[_Item], _Result]],
+    items: Sequence[_Item],
+    keep: Callable[[_Item, _Result], None],
+) -> list[BaseException]:
+    """Calls `keep` on this thread for every item that succeeds, and returns the failures.
+
+    If this thread raises, the rest is cancelled and what has finished is still kept, which may
+    show `keep` an item again.
+    """
+    unsettled: dict[Future[_Result], _Item] = {}
+    finished: SimpleQueue[Future[_Result]] = SimpleQueue()
+    failures: list[BaseException] = []
+
+    def settle(future: Future[_Result]) -> None:
+        if failure := CancelledError() if future.cancelled() else future.exception():
+            failures.append(failure)
+        else:
+            keep(unsettled[future], future.result())
+        del unsettled[future]
+
+    try:
+        for item in items:
+            try:
+                future = executor.submit(work_for(item), item)
+            except Exception as error:
+                failures.append(error)
+                break
+            unsettled[future] = item
+            future.add_done_callback(finished.put)
+            while not finished.empty():
+                settle(finished.get())
+        while unsettled:
+            try:
+                future = finished.get(timeout=_POLL_SECONDS)
+            except Empty:
+                continue
+            settle(future)
+    finally:
+        for future in [future for future in unsettled if not future.cancel() and future.done()]:
+            settle(future)
+    return failures

@@ -1,9 +1,11 @@
 import pytest
 
 import fuseplan as fp
-from fuseplan._studies.calibrate.layers import layer
-from fuseplan._studies.calibrate.measurements import read_measurements
+import fuseplan.chip as fc
+from fuseplan._studies.calibrate.measurements import layer, read_measurements
+from support import shared
 
+CHIP = fc.Chip.load("server")
 HEADER = "op,M,K,N,latency_us\n"
 CLEAN = HEADER + "gemm,8,1024,16,1234.5\nffn_gated,2,4,6,7\n"
 EXPECTED = [(layer("gemm", 8, 1024, 16), 1234.5), (layer("ffn_gated", 2, 4, 6), 7)]
@@ -13,7 +15,8 @@ EXPECTED = [(layer("gemm", 8, 1024, 16), 1234.5), (layer("ffn_gated", 2, 4, 6), 
 def read(tmp_path):
     def read(text, decimal=None, encoding="utf-8"):
         (tmp_path / "t.csv").write_bytes(text.encode(encoding))
-        return [(x.workload, x.latency_us) for x in read_measurements(tmp_path / "t.csv", decimal)]
+        rows = read_measurements(tmp_path / "t.csv", CHIP, decimal)
+        return [(row.workload, row.latency_us) for row in rows]
 
     return read
 
@@ -33,10 +36,20 @@ def read(tmp_path):
         "op;M;K;N;latency_us\ngemm;8;1\u202f024;16;1\xa0234,5\nffn_gated;2;4;6;7",
         ',Latency (µs),note,n,k,m,Op\n0,1234.5,"a\nb",16,1024,8,GEMM\n1,7,,6,4,2,FFN gated',
         'op,M,K,N,latency_ns\ngemm,8,1024,16,"1,234,500"\nffn_gated,2,4,6,"7,000"',
+        "op,M,K,N,Time\ngemm,8,1024,16,1234.5 µs\nffn_gated,2,4,6,7000ns",
+        "op,M,K,N,time,Duration [usec]\ngemm,8,1024,16,9:30,1234.5\nffn_gated,2,4,6,9:31,7",
+        HEADER + "gemm,8,1024,16,1234500 ns\n#gemm,1,2,3,4\nffn_gated,2,4,6,7",
+        "# " + CLEAN,
+        "run," + HEADER + "#1,gemm,8,1024,16,1234.5\n# warm\n#2,ffn_gated,2,4,6,7",
+        "#," + HEADER + "1,gemm,8,1024,16,1234.5\n# 2,gemm,1,2,3,4\n3,ffn_gated,2,4,6,7",
+        "M,K,N,latency_us,name\n8,1024,16,1234.5,first\n2,4,6,7,ffn_gated",
+        "batch,dtype,gpu," + HEADER + "1,bf16,a,gemm,8,1024,16,1234.5\n,half,a,ffn_gated,2,4,6,7",
+        "op,M,K,N,latency_us,watts\ngemm,8,1024,16,1234.5,300\nffn_gated,2,4,6,7,250",
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_as_spreadsheets_save_it(read, text, encoding):
+    text = text.replace("\u202f", " ") if encoding == "cp1252" else text
     assert read(text, encoding=encoding) == EXPECTED
 
 
@@ -45,7 +58,25 @@ def test_as_spreadsheets_save_it(read, text, encoding):
     [
         ("", "no header"),
         ("gemm,1,2,3,4\n", "no header"),
-        ("op,M,K,N,latency\n", "no latency with its unit"),
+        ("op,M,K,N,latency_cycles\n", "no latency with its unit"),
+        ("op,M,K,N,latency_\ufffds\n", "no latency with its unit"),
+        ("op,M,K,N,latency\ngemm,1,2,3,4\n", "line 2: the latency has no unit"),
+        (HEADER + "gemm,1,2,3,4 cycles\n", "must be a number"),
+        (HEADER + "gemm,1,2 ms,3,4\n", "K is '2 ms'"),
+        (HEADER + ",1,2,3,4\n", "op is ''"),
+        ("op,M,K,N,latency_us,host\ngemm,1,2,3,2,9\n", "line 2: 2,9 may be one number"),
+        ("op,M,K,N,latency_us,tag\ngemm,1,2,512,64,9.5\n", "2,512 may be one number"),
+        ("op,M,K,N,latency_us,runs\ngemm,1,2,3,4\ngemm,1,2,3,95,500\n", "line 3: 95,500 may"),
+        ("op,M,K,N,latency_us,runs\ngemm,1,1,024,64,9.5\n", "N is 024"),
+        ("run," + HEADER + "#1,gemm,1,2,3,4\n2,gemm,1,2,3,4\n", "line 2 starts with '#1'"),
+        ("Batch size," + HEADER + "16,gemm,1,2,3,4\n", "batch_size is '16', which gemm would"),
+        ("heads," + HEADER + "8,gemm,1,2,3,4\n", "heads is '8'"),
+        ("dims," + HEADER + "batch=2,gemm,1,2,3,4\n", "dims is 'batch=2'"),
+        ("dtype," + HEADER + "int8,gemm,1,2,3,4\n", "float_bits is 16"),
+        ("quant," + HEADER + "w4a16,gemm,1,2,3,4\n", "float_bits is 16"),
+        ("sparsity," + HEADER + "2:4,gemm,1,2,3,4\n", "sparsity is '2:4'"),
+        ("gpu," + HEADER + "a,gemm,1,2,3,4\nb,gemm,1,2,3,4\n", "a fit is of one chip"),
+        ("type,M,K,N,latency_us\nconv,1,2,3,4\n", "op is 'conv'"),
         ("op,M,K,N,latency_ns,latency_us\n", "both latency_ns and latency_us"),
         ("op,M,m,N,latency_ns\n", "two columns m"),
         (HEADER + "gemm,1,2,3,1,234\n", "line 2 has more cells"),
@@ -90,3 +121,29 @@ def test_rows_name_files_beside_the_sheet(read, tmp_path, column):
     layer("gemm", 1, 2, 3).save(tmp_path / "w.json")
     found = read(f"{column},dims,latency_ms\nm.onnx,rows=5 columns=3,2\nw.json,,0.5\n")
     assert [(workload.macs, us) for workload, us in found] == [(60, 2000), (6, 500)]
+    rows = f"{column},dims,batch,latency_ms\nm.onnx,rows=5 columns=3,5,2\n"
+    assert len(read(rows)) == 1
+    with pytest.raises(fp.FuseplanError, match=r"batch is '4', .* put it into dims"):
+        read(rows + "w.json,,4,1\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("cp1252", None),
+        ("no_op_column", None),
+        ("decimal_comma_spill", "2,9 may be one number"),
+        ("size_spill", "1,024 may be one number"),
+        ("thousands_spill", "95,500 may be one number"),
+        ("hash_ids", "'#1', which may be a label"),
+        ("batch_ignored", "batch is '16'"),
+    ],
+)
+def test_files_that_were_once_misread(name, message):
+    path = shared("faults", "commands", f"csv_{name}.csv")
+    if message is None:
+        (row,) = read_measurements(path, CHIP)
+        assert (row.workload, row.latency_us) == (layer("gemm", 128, 1024, 4096), 95.5)
+    else:
+        with pytest.raises(fp.FuseplanError, match=message):
+            read_measurements(path, CHIP)

@@ -6,7 +6,7 @@ import math
 import multiprocessing
 import pickle
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import pairwise
 
 import numpy as np
@@ -14,9 +14,9 @@ import pytest
 
 import fuseplan as fp
 import fuseplan.chip as fc
-from fuseplan._studies.calibrate.layers import layer
-from fuseplan._studies.size import task
-from fuseplan._studies.size.reprice import repriced
+from fuseplan._studies.calibrate.measurements import layer
+from fuseplan._studies.size import Sizing
+from fuseplan._studies.study import Found
 from support import run_cli, shared
 
 FFN = layer("ffn_erf", 256, 512, 1024)
@@ -49,7 +49,7 @@ def searches(monkeypatch):
         made[-1][2] = fc.solve(workload, chip, **options)
         return made[-1][2]
 
-    monkeypatch.setattr(task, "solve", solve)
+    monkeypatch.setattr("fuseplan._studies.size.solve", solve)
     return made
 
 
@@ -81,8 +81,9 @@ def test_more_is_never_worse_even_after_a_short_search(objective):
 def test_a_point_takes_a_better_mapping_found_elsewhere(result):
     poor, good = result[1], result[-2]
     grid = [poor.chip, replace(poor.chip, scratchpad_bytes=2**22), good.chip]
-    outcomes = dict(zip(grid, [x.mapping.kernels for x in (poor, poor, good)], strict=True))
-    rows = repriced(FFN, grid, "latency", outcomes)
+    outcomes = dict(zip(grid, [Found(x.mapping.kernels) for x in (poor, poor, good)], strict=True))
+    settings = {"objective": "latency", "time_limit": None, "iterations": 0}
+    rows = Sizing(FFN, EDGE, settings, 1).repriced(grid, outcomes)
     assert [x.mapping.kernels for x in rows] == [x.mapping.kernels for x in (poor, good, good)]
     assert rows[1].latency_us > good.latency_us
 
@@ -131,12 +132,21 @@ def test_axes_take_units_scalars_and_shapes():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"scratchpad": ["1MiB", "2Mb"]}, r"scratchpad\[1\].*like 2MiB"),
+        ({"scratchpad": ["1MiB", "2Mb"]}, r"scratchpad\[1\].*bytes or bits"),
         ({"scratchpad": []}, "empty"),
         ({"scratchpad": range(1, 10**12)}, "limit is 2,000"),
         ({"scratchpad": range(1, 100), "array": range(1, 100)}, "too many points"),
         ({"bandwidth": [0]}, r"bandwidth\[0\]"),
         ({"array": [(1, 2, 3)]}, "rows, columns"),
+        ({"bandwidth": [50, "1TB/s"]}, "with no unit it is 50 B/s; write 50MB/s or 50GB/s"),
+        ({"vary": {"clock_hz": 1500}}, "1500MHz"),
+        ({"vary": {"lanes": 1}}, "one of clock_hz, .*energy_pj.mac"),
+        ({"vary": {"name": "x"}}, "a key to vary is the string 'name'"),
+        ({"vary": ["arrays"]}, "must be a dict"),
+        ({"vary": {"arrays": [1, 0]}}, r"arrays\[1\]"),
+        ({"vary": {"array": 4}, "array": 8}, "array is varied twice"),
+        ({"vary": {"energy_pj": None, "energy_pj.mac": 1}}, "energy_pj is varied twice"),
+        ({"vary": {"energy_pj": [None]}, "objective": "energy"}, "needs energy_pj"),
         ({"objective": "area"}, "objective"),
         ({"time_limit": -1}, "time_limit"),
     ],
@@ -172,6 +182,7 @@ def test_the_plot_has_each_figure_and_its_bound(result):
     assert len(size(sizes=4, chip=replace(EDGE, energy_pj=None)).plot().axes) == 2
 
 
+@pytest.mark.slow
 def test_threads_and_processes_give_the_same(result):
     with ThreadPoolExecutor(3) as pool:
         assert size(pool) == result
@@ -179,6 +190,7 @@ def test_threads_and_processes_give_the_same(result):
         assert size(pool) == result
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same(result, tmp_path):
     from distributed import Client, LocalCluster
 
@@ -227,7 +239,7 @@ def test_ctrl_c_inside_a_search_is_no_finished_point(monkeypatch):
     def interrupted(*args, **options):
         return replace(fc.solve(*args, **options), stop_reason="interrupted")
 
-    monkeypatch.setattr(task, "solve", interrupted)
+    monkeypatch.setattr("fuseplan._studies.size.solve", interrupted)
     with pytest.raises(fp.SweepInterrupted) as stop:
         size(sizes=SIZES[1:])
     assert {x.status for x in stop.value.result} == {"unfinished"}
@@ -277,7 +289,7 @@ def test_another_sizings_file_is_refused_and_left_alone(tmp_path, options, messa
 def test_the_command(result, tmp_path):
     FFN.save(model := tmp_path / "ffn.json")
     command = ["size", model, "--chip", "edge", "--iterations", 3000, "--bandwidth", "10GB/s,1e11"]
-    command += ["--scratchpad", "4,32KiB,64KiB,128KiB,512KiB,4MiB", "--array", "128x128"]
+    command += ["--scratchpad", "4B,32KiB,64KiB,128KiB,512KiB,4MiB", "--array", "128x128"]
     assert run_cli(*command, "--json").json == result.to_json()
     run = run_cli(*command, "--csv", tmp_path / "t.csv", "--plot", tmp_path / "p.svg")
     assert run.status == 0
@@ -289,3 +301,121 @@ def test_the_command(result, tmp_path):
     for wrong, message in ("50,000", "not 50,000"), ("2 gallons", "like 2MiB"):
         run = run_cli("size", model, "--chip", "edge", "--scratchpad", wrong)
         assert (run.status, message in run.stderr) == (2, True)
+
+
+OTHER_VALUES = {
+    "clock_hz": 2e9,
+    "scratchpad_bytes": 2**17,
+    "dram_bytes_per_second": 1e10,
+    "array": (32, 16),
+    "vector_lanes": 16,
+    "arrays": 4,
+    "dataflow": "output_stationary",
+    "overlap_passes": False,
+    "float_bits": 32,
+    "accumulator_bits": 16,
+    "transfer_overhead_cycles": 900,
+    "kernel_overhead_cycles": 0,
+    "matrix_efficiency": 0.5,
+    "dram_efficiency": 0.5,
+    "energy_pj": {"mac": 9, "vector_op": 9, "scratchpad_byte": 9, "dram_byte": 9},
+}
+
+
+@pytest.mark.parametrize(
+    "key", [x.name for x in fields(fc.Chip) if x.name not in ("name", "sources")]
+)
+def test_any_field_is_an_axis_and_resumes(key, tmp_path, searches):
+    values = [getattr(EDGE, key), OTHER_VALUES[key]]
+    options = {"iterations": 300, "resume": tmp_path / "resume.jsonl"}
+    found = fc.size(FFN, EDGE, vary={"scratchpad_bytes": "2MiB", key: values}, **options)
+    assert [x.chip for x in found] == [replace(EDGE, **{key: value}) for value in values]
+    assert [x.cost for x in found] == [fc.evaluate(x.mapping) for x in found]
+    assert fc.size(FFN, EDGE, vary={"scratchpad_bytes": "2MiB", key: values}, **options) == found
+    assert len(searches) == 2
+    first, second = csv.DictReader(io.StringIO(found.to_csv()))
+    column = "energy_pj.mac" if key == "energy_pj" else key
+    assert first[column] != second[column]
+
+
+def test_one_energy_is_an_axis_and_each_curve_has_its_smallest():
+    vary = {"energy_pj.dram_byte": [10, 50], "float_bits": [8, 16]}
+    found = fc.size(FFN, EDGE, SIZES[1:3], vary=vary, objective="energy", iterations=300)
+    rows = found.to_json()
+    places = [(x["float_bits"], x["energy_pj.dram_byte"]) for x in rows["smallest"]]
+    assert places == [(8, 10), (8, 50), (16, 10), (16, 50)]
+    assert found[0].chip.energy_pj == EDGE.energy_pj | {"dram_byte": 10}
+    assert found[0].energy_uj < found[2].energy_uj < found[6].energy_uj
+    with pytest.raises(fp.FuseplanError, match="has no energy_pj"):
+        fc.size(FFN, replace(EDGE, energy_pj=None), vary=vary)
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "drawn"), [("arrays", [4, 1], [1, 4]), ("array", [8, 16], ["8x8", "16x16"])]
+)
+def test_the_plot_follows_the_key_that_varies(key, values, drawn):
+    panels = fc.size(FFN, EDGE, "1MiB", vary={key: values}, iterations=0).plot().axes
+    assert (panels[-1].get_xlabel(), list(panels[0].lines[0].get_xdata())) == (key, drawn)
+
+
+@pytest.fixture
+def command(tmp_path):
+    def command(flags, workload=FFN):
+        workload.save(model := tmp_path / "model.json")
+        room = [] if "scratchpad" in flags else ["--scratchpad", "1MiB"]
+        return run_cli("size", model, "--chip", "edge", "--iterations", 0, *room, *flags.split())
+
+    return command
+
+
+@pytest.mark.parametrize(
+    ("flags", "key", "values"),
+    [
+        ("--bandwidth 50,100,200GB/s", "dram_bytes_per_second", [5e10, 1e11, 2e11]),
+        ("--bandwidth 50B/s,1e9", "dram_bytes_per_second", [50, 1e9]),
+        ("--scratchpad 0.5,2MiB", "scratchpad_bytes", [2**19, 2**21]),
+        ("--scratchpad 65536,1MiB", "scratchpad_bytes", [2**16, 2**20]),
+        ("--array 64,128x32", "array", [[64, 64], [128, 32]]),
+        ("--vary clock_hz=1,1.5GHz", "clock_hz", [1e9, 1.5e9]),
+        ("--vary dram-efficiency=50,80%", "dram_efficiency", [0.5, 0.8]),
+        ("--vary arrays=1 --vary arrays=2", "arrays", [1, 2]),
+        ("--vary overlap_passes=true,False", "overlap_passes", [True, False]),
+        ("--vary energy_pj.mac=0.25,1", "energy_pj.mac", [0.25, 1]),
+    ],
+)
+def test_lists_as_people_type_them(command, flags, key, values):
+    assert [point[key] for point in command(f"{flags} --json").json["points"]] == values
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--bandwidth 50", "50GB/s"),
+        ("--bandwidth 50GB/s,100", "100 has no unit"),
+        ("--bandwidth 1,640GB/s", "one value or two"),
+        ("--scratchpad 256,512,1MiB", "256 has no unit"),
+        ("--scratchpad 256,512", "256KiB"),
+        ("--vary arrays", "KEY=A,B"),
+    ],
+)
+def test_a_value_that_lost_its_unit_is_not_priced(command, flags, message):
+    run = command(flags)
+    assert (run.status, run.stdout, message in run.stderr) == (2, "", True)
+
+
+def test_the_command_fails_only_if_nothing_fits(command):
+    run = command("--scratchpad 2,4 --json")
+    assert (run.status, run.json["error"]["code"], len(run.json["points"])) == (1, "no_mapping", 2)
+    assert command("--scratchpad 2").status == 1
+    assert command("--scratchpad 2B,1MiB").status == 0
+
+
+def test_every_output_names_an_approximated_op(command, tmp_path):
+    builder = fc.WorkloadBuilder()
+    builder.input("x", (64, 64))
+    builder.op("y[m,n] = exp(x[m,n])", name="$best^$", approximates="TopK")
+    table, plot = tmp_path / "t.csv", tmp_path / "p.svg"
+    run = command(f"--csv {table} --plot {plot}", builder.build())
+    for text in run.stdout, table.read_text(), plot.read_text():
+        assert "$best^$ (TopK)" in text
+    assert command("--json", builder.build()).json["approximated_ops"] == {"$best^$": "TopK"}

@@ -92,6 +92,7 @@ def test_what_is_not_an_executor():
             sweep(executor)
 
 
+@pytest.mark.slow
 def test_dask_with_a_worker_that_dies(tmp_path, expected):
     from distributed import Client, LocalCluster
 

@@ -8,7 +8,7 @@ import time
 import pytest
 
 import fuseplan as fp
-from fuseplan._studies.sweep import run
+from fuseplan._studies.sweep import Sweep
 from support import EXAMPLES, two_matmuls
 
 GRAPH = fp.Graph.from_json(two_matmuls())
@@ -35,12 +35,12 @@ def path(tmp_path):
 def solved(monkeypatch):
     """The capacities that get solved."""
 
-    def recording(graph, hardware, **rest):
-        capacities.append(hardware.fast_memory_capacity)
-        return solve_point(graph, hardware, **rest)
+    def recording(study, hardware, start):
+        capacities.append(hardware.capacity)
+        return search(study, hardware, start)
 
-    capacities, solve_point = [], run.solve_point
-    monkeypatch.setattr(run, "solve_point", recording)
+    capacities, search = [], Sweep.search
+    monkeypatch.setattr(Sweep, "search", recording)
     return capacities
 
 
@@ -134,6 +134,7 @@ def test_version_1_opens(path, solved, encoding, newline):
         ("", "", {"graph": fp.Graph.from_json(two_matmuls(base_costs=[1, 2]))}, "another graph"),
         ('"version": 1', '"version": 2', {}, "upgrade fuseplan"),
         (VERSION_1, json.dumps(two_matmuls()), {}, "not a sweep's resume file"),
+        (VERSION_1, "// notes", {}, "not a sweep's resume file"),
         (VERSION_1, "notes", {}, "not a sweep's resume file"),
         ('"schedule": null}', '"sched', {}, "line 2: it is not valid JSON"),
         ('"capacity": 2, ', "", {}, "line 2: the point has no 'capacity'"),

@@ -6,13 +6,14 @@ import json
 import math
 import os
 import pickle
+from dataclasses import astuple
 
 import numpy as np
 import pytest
 
 import fuseplan as fp
-from fuseplan._studies.sweep import task
-from fuseplan._studies.sweep.reprice import repriced
+from fuseplan._studies.study import Found
+from fuseplan._studies.sweep import Machine, Sweep, sweep_result
 from support import EXAMPLES, run_cli, run_python, save_json, two_matmuls
 
 PROBLEM = EXAMPLES / "attention_block.json"
@@ -59,13 +60,18 @@ def test_more_is_never_worse_even_in_the_last_digit():
     assert {point.gap for point in result} == {0}
 
 
+def repriced(graph, outcomes):
+    found = {Machine(*astuple(hardware)): x for hardware, x in outcomes.items()}
+    return sweep_result(Sweep(graph, {}, 1).repriced(list(found), found))
+
+
 def test_a_point_takes_a_better_schedule_found_elsewhere(graph):
     grid = [fp.HardwareSpec(capacity, 20, (128, 128)) for capacity in (9, 9_000, 20_000, 60_000)]
     good = fp.solve(graph.with_hardware(grid[1]), **QUICK)
     slow = fp.Schedule(fp.Action([op], (2, 2, 2)) for op in graph.topological_order)
     found = [None, good.schedule, None, slow]
-    outcomes = {hw: task.Outcome(schedule, 0.0) for hw, schedule in zip(grid, found, strict=True)}
-    result = repriced(graph, grid, outcomes, None)
+    outcomes = {hw: Found(schedule, 0.0) for hw, schedule in zip(grid, found, strict=True)}
+    result = repriced(graph, outcomes)
     assert [point.status for point in result] == ["not_found", "ok", "ok", "ok"]
     assert [point.latency for point in result[1:]] == [good.latency] * 3
 
@@ -73,12 +79,12 @@ def test_a_point_takes_a_better_schedule_found_elsewhere(graph):
 @pytest.mark.parametrize("excess", [1e-13, 1e-6, float("inf")])
 def test_only_rounding_may_put_a_bound_above_a_latency(graph, excess):
     found = fp.solve(graph, **QUICK)
-    outcomes = {graph.hardware: task.Outcome(found.schedule, found.latency * (1 + excess))}
+    outcomes = {graph.hardware: Found(found.schedule, found.latency * (1 + excess))}
     if excess < 1e-9:
-        assert repriced(graph, [graph.hardware], outcomes, None)[0].gap == 0
+        assert repriced(graph, outcomes)[0].gap == 0
     else:
         with pytest.raises(fp.FuseplanError, match=r"the lower bound at capacity .* is wrong"):
-            repriced(graph, [graph.hardware], outcomes, None)
+            repriced(graph, outcomes)
 
 
 def test_axes_take_scalars_arrays_and_repeats(graph):
@@ -94,11 +100,13 @@ def test_axes_take_scalars_arrays_and_repeats(graph):
     [
         ({"capacity": []}, "capacity is empty"),
         ({"capacity": [100, 0]}, "capacity is 0"),
-        ({"capacity": [100, 1.5]}, r"capacity\[1\] is 1.5"),
-        ({"capacity": "100"}, "the string '100'"),
+        ({"capacity": [100, 1.5]}, r"capacity\[1\]: capacity is 1.5"),
+        ({"capacity": "lots"}, "the string 'lots'"),
+        ({"vary": {"cores": [2]}}, "one of capacity, bandwidth, native"),
+        ({"capacity": 9, "vary": {"fast_memory_capacity": 8}}, "capacity is varied twice"),
         ({"capacity": itertools.count(1)}, "too many values"),
         ({"capacity": range(1, 200), "bandwidth": range(1, 200)}, "too many points"),
-        ({"bandwidth": [math.nan]}, r"bandwidth\[0\] is NaN"),
+        ({"bandwidth": [math.nan]}, r"bandwidth\[0\]: bandwidth is NaN"),
         ({"bandwidth": [0]}, "bandwidth is 0"),
         ({"native": [(1, 2, 3, 4)]}, "has 4 numbers"),
         ({"time_limit": -1}, "time_limit is -1"),
@@ -137,10 +145,30 @@ def test_results_pickle_and_have_short_reprs(result):
 
 
 def test_plot(result):
-    *curves, unfit = result.plot().axes[0].lines
-    assert [list(curve.get_xdata()) for curve in curves] == [[9_000, 60_000, 10**6]] * 4
+    *curves, _, least, unfit = result.plot().axes[0].lines
+    assert [list(curve.get_xdata()) for curve in curves] == [[9_000, 60_000, 10**6]] * 8
     assert list(curves[0].get_ydata()) == [result[at].latency for at in (2, 0, 3)]
+    assert list(curves[1].get_ydata()) == [result[at].lower_bound for at in (2, 0, 3)]
+    assert list(least.get_xdata()) == [point.capacity for point in result.least_capacity()]
     assert list(unfit.get_xdata()) == [2]
+
+
+def test_the_hardwares_own_names_are_axes_too(graph, result):
+    vary = {
+        "native_granularity": ["128", "64x32"],
+        "slow_memory_bandwidth": [20, 3],
+        "fast_memory_capacity": [60_000, 2, 9_000, 10**6],
+    }
+    assert fp.sweep(graph, vary=vary, **QUICK) == result
+    flags = "--vary", "fast_memory_capacity=32,64Ki", "--vary", "bandwidth=5"
+    points = run_cli("sweep", PROBLEM, *flags, "--iterations", 0, "--json").json["points"]
+    assert [(x["capacity"], x["bandwidth"]) for x in points] == [(32_768, 5), (65_536, 5)]
+
+
+def test_the_command_fails_if_nothing_fits():
+    run = run_cli("sweep", PROBLEM, "--capacity", "1,2", "--json")
+    assert (run.status, run.json["error"]["code"]) == (1, "no_schedule")
+    assert [point["status"] for point in run.json["points"]] == ["infeasible"] * 2
 
 
 def test_the_command(graph, tmp_path):
@@ -154,16 +182,16 @@ def test_the_command(graph, tmp_path):
     assert "<svg" in plot.read_text()
     text = run_cli(*command).stdout
     assert text.count("infeasible") == 2
-    assert "The least capacity within 1%" in text
+    assert "The smallest capacity within 1%" in text
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--capacity", "50,000"], "write 50000"),
-        (["--capacity", "64k"], "'64k' is not a number"),
-        (["--bandwidth", "inf"], "finite"),
-        (["--native", "8x"], "'' is not a number"),
+        (["--capacity", "64k"], "64e3 or 64Ki"),
+        (["--bandwidth", "inf"], "must be a number"),
+        (["--native", "8x"], "like 128x128"),
         (["--csv", "missing/table.csv"], "does not exist"),
         (["--csv", "problem.json"], "--csv and PROBLEM are the same file"),
         (["--plot", "plot.txt"], "must end in .png"),

@@ -1,20 +1,27 @@
 """Fit a chip's overheads and efficiencies to your own timings, and write the chip.
 
-Every second row is held out of the fit, and the error on those is reported beside a roofline's.
+A trial fit on half of the workloads is tested on the others, beside a roofline. Then the chip is
+fitted on all. What the rows cannot decide keeps its value. If the fit is bad, nothing is written
+and the status is 1. It needs the extra `calibrate`.
 """
 
 import argparse
+import sys
 from statistics import fmean
 
 from fuseplan import chip as fc
 from fuseplan._cli.chip_inputs import add_chip
 from fuseplan._cli.files import add_input, add_output
-from fuseplan._cli.output import DONE, print_json
+from fuseplan._cli.output import DONE, ILLEGAL, print_json
 from fuseplan._cli.progress import progress_bar
 from fuseplan._cli.search_options import add_limits, search_options
+from fuseplan._core.errors import FuseplanError
+from fuseplan._core.units import quantity
 from fuseplan._core.values import printable
 from fuseplan._report.text import table
 from fuseplan._studies.calibrate.numbers import NUMBERS
+from fuseplan._studies.calibrate.result import CalibrationError, assumed
+from fuseplan._studies.calibrate.run import MAX_ERROR
 from fuseplan._studies.plot import plot_format
 
 
@@ -26,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_chip(parser)
     about = f"fit only these, of {', '.join(NUMBERS)}"
     add("--fit", type=_names, action="extend", metavar="A,B,...", help=about)
+    about = f"fail if the mean error is above this, such as 0.5 or 50%% (default: {MAX_ERROR})"
+    add("--max-error", default=MAX_ERROR, metavar="SHARE", help=about)
     about = "the file's decimal mark, . or , (default: as its numbers show)"
     add("--decimal", metavar="MARK", help=about)
     about = "write predicted against measured as .png, .svg or .pdf"
@@ -41,9 +50,21 @@ def run(args: argparse.Namespace) -> int:
     if args.plot is not None:
         plot_format(args.plot)
     chip = fc.Chip.load(args.chip)
-    options = {"fit": args.fit, "decimal": args.decimal, **search_options(args)}
-    with progress_bar("searches") as progress:
-        result = fc.calibrate(args.measurements, chip, progress=progress, **options)
+    max_error = quantity(args.max_error, "%", "--max-error", FuseplanError)
+    options = {"fit": args.fit, "max_error": max_error, "decimal": args.decimal}
+    try:
+        with progress_bar("searches") as progress:
+            options |= {"progress": progress, **search_options(args)}
+            result = fc.calibrate(args.measurements, chip, **options)
+    except CalibrationError as failure:
+        message = f"{failure}. Nothing was written"
+        if args.json:
+            error = {"code": "bad_fit", "message": message}
+            print_json({"valid": False, "error": error, **failure.result.to_json()})
+        else:
+            print(_errors(failure.result), file=args.text)
+        print(f"fuseplan: error: {printable(message)}", file=sys.stderr)
+        return ILLEGAL
     result.chip.save(args.out)
     if args.plot is not None:
         result.plot(args.plot)
@@ -56,8 +77,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _numbers(given: fc.Chip, result: fc.Calibration) -> str:
-    rows = ([x, *(f"{getattr(c, x):,g}" for c in (given, result.chip))] for x in result.fitted)
-    return table(["number", "given", "fitted"], rows, left=("number",))
+    def row(name: str) -> list[str]:
+        before, after = (f"{getattr(chip, name):,g}" for chip in (given, result.chip))
+        return [name, before, "kept" if name in result.kept else after]
+
+    return table(["number", "given", "fitted"], map(row, result.fitted), left=("number",))
 
 
 def _errors(result: fc.Calibration) -> str:
@@ -68,9 +92,9 @@ def _errors(result: fc.Calibration) -> str:
         return [label, len(rows), f"{ours:.1%}", f"{theirs:.1%}"]
 
     headers = ["mean error", "rows", "fuseplan", "fitted roofline"]
-    lines = table(headers, [line("held out", True), line("fitted", False)], left=headers[:1])
+    lines = table(headers, [line("held out", True), line("the others", False)], left=headers[:1])
     worst = max(result.rows, key=lambda row: abs(row.error))
     lines += f"\n\nThe worst row is {printable(worst.name)}, at {worst.error:+.1%}."
     if result.mean_error >= result.roofline_mean_error:
         lines += "\nOn the rows held out, the chip model does not beat the roofline."
-    return lines
+    return f"{lines}\n{assumed(result.approximated_ops)}".rstrip()

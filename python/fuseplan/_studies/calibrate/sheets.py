@@ -1,77 +1,121 @@
-"""CSV as spreadsheets save it: any separator, a title above the header, and regional numbers."""
+"""CSV as spreadsheets save it and people type it: a title, comments, and regional numbers."""
 
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from fuseplan._core.errors import FuseplanError
+from fuseplan._core.extras import require
 from fuseplan._core.values import brief
 
-_SEPARATORS = ",;\t|"
-_TITLE_LINES = 100
+# Left to choose among all encodings, a detector takes the lone µ of a short file for Korean.
+_WIDE = [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", *_WIDE, "cp1252"]
+_SEPARATORS = [",", ";", "\t", "|"]
+_TITLE_LINES, _LONGEST_HEADER = 100, 10_000
 _MARKS = ".,"
+# Words that show a column to be one of numbers.
+_NUMERIC = re.compile(
+    r"(^|_)(runs?|reps?|repeats?|iter\w*|samples|trials?|count|id|index|seed|std\w*|min|max|"
+    r"\w*flops|cycles|bytes|[num]?s)(_|$)"
+)
 
 
 class Row(NamedTuple):
     line: int
-    cells: dict[str, str]
-    """Those that are not empty, by the column's name."""
+    cells: list[str]
 
 
 class Sheet(NamedTuple):
     separator: str
     columns: list[str]
     rows: Iterator[Row]
+    """Those that are not empty. Some may be comments."""
 
 
 def column_name(text: str) -> str:
-    """`Latency (µs)` is `latency_us`."""
-    return "_".join(re.findall(r"[^\W_]+", text.casefold().replace("μ", "u")))
+    """`Latency (µs)` is `latency_us`. What is not ASCII stays, so no garbled µs is taken for s."""
+    plain = re.sub(r"\s", " ", text.casefold().replace("μ", "u"))
+    return "_".join(re.findall(r"[a-z0-9\x80-\U0010ffff]+", plain))
 
 
-def read_sheet(text: str, is_header: Callable[[list[str]], bool]) -> Sheet | None:
-    """The table under the first line that, with some separator, is a header."""
+def read_sheet(data: bytes, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    """The table under the first line that is a header. One that starts with # is a last resort."""
+    chardet = require("chardet", extra="calibrate", feature="reading timings")
+    clevercsv = require("clevercsv", extra="calibrate", feature="reading timings")
+    found = chardet.detect(data, max_bytes=max(len(data), 1), include_encodings=_ENCODINGS)
+    text = data.decode(found["encoding"] or "utf-8", "replace").replace("\0", "\ufffd")
     lines = io.StringIO(text.lstrip("\ufeff"), newline="").readlines()
-    for start, line in enumerate(lines[:_TITLE_LINES]):
-        for separator in _SEPARATORS:
-            for _, cells in _records([line], separator, start, strict=False):
-                if not _is_comment(cells) and is_header(columns := list(map(column_name, cells))):
-                    records = _records(lines[start + 1 :], separator, start + 1)
-                    return Sheet(separator, columns, _rows(records, columns))
+    for start, line in sorted(enumerate(lines[:_TITLE_LINES]), key=lambda x: is_comment(x[1])):
+        # Only a header is sure to have no decimal commas, and as many cells as the table.
+        dialect = clevercsv.Sniffer().sniff(line[:_LONGEST_HEADER].rstrip("\r\n"), _SEPARATORS)
+        separator = (dialect and dialect.delimiter) or ","
+        for header in _rows([line], separator, start, strict=False):
+            if is_header(columns := list(map(column_name, header.cells))):
+                rows = _rows(lines[start + 1 :], separator, start + 1)
+                others = (row for row in rows if list(map(column_name, row.cells)) != columns)
+                return Sheet(separator, columns, others)
     return None
 
 
-def _records(
-    lines: Iterable[str], separator: str, skipped: int, strict: bool = True
-) -> Iterator[tuple[int, list[str]]]:
+def is_comment(text: str) -> bool:
+    """A `#` by itself names a column of row numbers."""
+    return bool(re.match(r'"?#(?!"? *[,;\t|])', text))
+
+
+def _rows(lines: list[str], separator: str, skipped: int, strict: bool = True) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = skipped + 1
     try:
         for cells in reader:
-            yield line, [cell.strip() for cell in cells]
+            if any(cells := [cell.strip() for cell in cells]):
+                yield Row(line, cells)
             line = skipped + reader.line_num + 1
     except csv.Error as fault:
         raise FuseplanError(f"line {line}: not valid CSV ({fault}); check its quotes") from None
 
 
-def _is_comment(cells: list[str]) -> bool:
-    return bool(cells) and cells[0].startswith("#") and cells[0] != "#"
+def check_spills(sheet: Sheet, rows: list[Row], last: int, decimal: str | None) -> None:
+    """Refuses a number such as `95,500` that has no quotes, and so has become two cells.
 
-
-def _rows(records: Iterable[tuple[int, list[str]]], columns: list[str]) -> Iterator[Row]:
-    width = max(at for at, name in enumerate(columns, 1) if name)
-    for line, cells in records:
-        is_header_again = list(map(column_name, cells)) == columns
-        if not any(cells) or _is_comment(cells) or is_header_again:
-            continue
-        if any(cells[width:]):
+    That moves each later cell one column on. Either the row is then too long, or it had left out
+    an empty cell at its end, and a number stands in the column after `last`, the last of ours.
+    """
+    advice = "a number with a comma in it needs quotes"
+    width = max(at for at, name in enumerate(sheet.columns, 1) if name)
+    for row in rows:
+        if any(row.cells[width:]):
             raise FuseplanError(
-                f"line {line} has more cells than the header has names; "
-                "a number with a comma in it needs quotes"
+                f"line {row.line} has more cells than the header has names; {advice}"
             )
-        yield Row(line, {name: cell for name, cell in zip(columns, cells, strict=False) if cell})
+    if sheet.separator != "," or last + 1 == width:
+        return
+
+    def joined(row: Row) -> str | None:
+        pairs = [f"{left},{right}" for left, right in pairwise(row.cells[: last + 2])]
+        if decimal != "." and re.fullmatch(r"\d+,\d+", pairs[-1]):
+            return pairs[-1]
+        return next(
+            (x for x in pairs[::-1] if re.fullmatch(r"[1-9]\d{0,2},\d{3}(\.\d*)?", x)), None
+        )
+
+    name, shortest = sheet.columns[last + 1], min((len(row.cells) for row in rows), default=0)
+    numbered = [
+        row
+        for row in rows
+        if re.match(r"\d[\d.]*\s*([numµμ]?s)?$", "".join(row.cells[last + 1 :][:1]))
+    ]
+    is_numeric = _NUMERIC.search(name) or not all(map(joined, numbered))
+    for row in numbered:
+        if (whole := joined(row)) and (len(row.cells) > shortest or not is_numeric):
+            raise FuseplanError(
+                f"line {row.line}: {whole} may be one number, which has pushed "
+                f"{brief(row.cells[last + 1])} into the column {brief(name)}; {advice}. If it is "
+                "two numbers, delete that column"
+            )
 
 
 def number(cell: str, decimal: str) -> float | None:

@@ -1,0 +1,143 @@
+"""A study's rows as a sequence, as tables and as a plot."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
+
+from fuseplan._core.checks import real_between
+from fuseplan._core.files import StrPath, write_atomically
+from fuseplan._core.units import with_unit
+from fuseplan._core.wording import by
+from fuseplan._studies.grid import curves, settings_of, value_of
+from fuseplan._studies.plot import Panel, draw_curves, new_figure, saved
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_Point = TypeVar("_Point")
+_Self = TypeVar("_Self", bound="StudyResult[Any]")
+
+_UNITS = {"_bytes": "B", "_bytes_per_second": "B/s", "_hz": "Hz"}
+
+
+def unit_of(key: str) -> str:
+    return next((unit for ending, unit in _UNITS.items() if key.endswith(ending)), "")
+
+
+def setting_text(key: str, value: object) -> str:
+    if isinstance(value, tuple):
+        return by(value)
+    if isinstance(value, bool | str | None):
+        return "-" if value is None else str(value).lower()
+    assert isinstance(value, int | float)
+    return with_unit(value, unit_of(key)) if unit_of(key) else f"{value:,.12g}"
+
+
+def varied_keys(grid: Sequence[Any], axes: Iterable[str], usual: Sequence[str]) -> tuple[str, ...]:
+    """The further columns that these axes need. One that is a table has a column an entry."""
+    keys = dict.fromkeys(
+        k for x in grid for k, value in settings_of(x).items() if value is not None
+    )
+    found = (key for axis in axes for key in keys if axis in (key, key.partition(".")[0]))
+    return tuple(key for key in found if key not in usual)
+
+
+@dataclass(frozen=True, repr=False)
+class StudyResult(Sequence[_Point]):
+    points: tuple[_Point, ...]
+    varied: tuple[str, ...] = ()
+    """The keys that were varied, besides those that every table has."""
+
+    _KEYS: ClassVar[tuple[str, ...]]
+    _FIGURES: ClassVar[tuple[str, ...]]
+    _COST: ClassVar[str]
+    """The field of a point that the search minimised."""
+    _WITHIN: ClassVar[float]
+    _NOTHING: ClassVar[tuple[str, str]]
+    """An error's code and message, for when no point has a cost."""
+
+    def to_json(self) -> dict[str, Any]:
+        """`{"points": [row, ...]}`, without the schedules or mappings."""
+        return {"points": list(map(self._row, self))}
+
+    def to_csv(self, path: StrPath | None = None) -> str:
+        """The table as text, which is also written to `path` if that is given."""
+        note = {"approximated": notice} if (notice := self._notice()) else {}
+        text, columns = io.StringIO(), [*self._KEYS, *self.varied, *self._FIGURES, *note]
+        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        writer.writeheader()
+        for row in map(self._row, self):
+            writer.writerow({k: by(x) if isinstance(x, list) else x for k, x in row.items()} | note)
+        if path is not None:
+            write_atomically(path, text.getvalue())
+        return text.getvalue()
+
+    def plot(self, path: StrPath | None = None) -> "Figure":
+        """The costs and their lower bounds, against the first key that has several values.
+
+        It is also saved to `path`, if given, as .png, .svg or .pdf. Needs the extra `plot`.
+        """
+        along = next(iter(self._differing()), self._KEYS[0])
+        lines = {self._curve_name(x[0], along): x for x in curves(self, along, self._place)}
+        least = self._least_room(self._WITHIN) if along == self._KEYS[0] else []
+
+        def position(point: _Point) -> float | str:
+            value = self._place(point)[along]
+            return value if type(value) in (int, float) else setting_text(along, value)
+
+        panels = self._panels()
+        figure = new_figure(path, 9, max(4.5, 0.6 + 2.6 * len(panels)), self._notice())
+        rings = f"smallest within {self._WITHIN:.0%}", least
+        draw_curves(figure, panels, lines, position, (along, unit_of(along)), rings)
+        return saved(figure, path)
+
+    def _panels(self) -> list[Panel]:
+        raise NotImplementedError
+
+    def _notice(self) -> str:
+        """What every output must say beside its figures."""
+        return ""
+
+    def _place(self, point: _Point) -> dict[str, Any]:
+        hardware = getattr(point, "chip", point)
+        return {key: value_of(hardware, key) for key in (*self._KEYS, *self.varied)}
+
+    def _differing(self) -> list[str]:
+        places = list(map(self._place, self))
+        return [key for key in (*self._KEYS, *self.varied) if len({x[key] for x in places}) > 1]
+
+    def _curve_name(self, point: _Point, along: str) -> str:
+        return ", ".join(
+            ("" if key in self._KEYS and unit_of(key) else f"{key} ") + setting_text(key, value)
+            for key, value in self._place(point).items()
+            if key != along
+        )
+
+    def _row(self, point: _Point) -> dict[str, Any]:
+        row = self._place(point) | {name: getattr(point, name) for name in self._FIGURES}
+        return {
+            name: list(x) if isinstance(x, tuple) else None if x == math.inf else x
+            for name, x in row.items()
+        }
+
+    def _least_room(self, within: float) -> list[_Point]:
+        slack, chosen = 1 + real_between(within, "within"), []
+        for curve in curves(self, self._KEYS[0], self._place):
+            if costs := [(x, cost) for x in curve if (cost := getattr(x, self._COST)) is not None]:
+                best = min(cost for _, cost in costs)
+                chosen.append(next(point for point, cost in costs if cost <= best * slack))
+        return chosen
+
+    @overload
+    def __getitem__(self, index: int) -> _Point: ...
+    @overload
+    def __getitem__(self: _Self, index: slice) -> _Self: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        found: Any = self.points[index]
+        return replace(self, points=found) if isinstance(index, slice) else found
+
+    def __len__(self) -> int:
+        return len(self.points)
