@@ -23,8 +23,7 @@ from chip.checks import (
 )
 from contest.simulators import seeded_dice
 from fuseplan.chip import testing
-from fuseplan.chip.testing._faults import doubtful_mapping
-from fuseplan.chip.testing._mappings import legal_mapping
+from fuseplan.chip.testing._mappings import doubtful_mapping, legal_mapping
 from fuseplan.chip.testing._workloads import random_workload
 
 pytestmark = pytest.mark.invariants

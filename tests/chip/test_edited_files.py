@@ -121,6 +121,8 @@ def test_a_mappings_workload_is_checked_too():
 
 
 def test_the_options_of_an_import_cannot_be_edited():
+    with pytest.warns(fp.FuseplanWarning, match="batch as 8, but no tensor has an axis of that"):
+        fc.Workload.load(saved(gemm, older=True) | {"dims": {"batch": 8}})
     data = fc.Workload.load(saved(gemm, older=True) | {"dims": {"batch": 64, "k": 32}}).to_json()
     data["dims"]["batch"] = 8
     with pytest.raises(fc.WorkloadError, match=r"dims has \{'batch': 8\}.* for \{'batch': 64\}"):
@@ -138,6 +140,13 @@ def test_the_options_of_an_import_cannot_be_edited():
 def test_no_key_of_an_output_is_ignored(outputs, message):
     with pytest.raises(fc.WorkloadError, match=message):
         fc.Workload.load(saved(gemm) | {"outputs": outputs})
+
+
+@pytest.mark.parametrize("value", ["1", [[1], 2], {}, json.loads("[" * 200 + "]" * 200)])
+def test_a_constant_is_numbers(value):
+    assert fc.Workload.load(saved(gemm) | {"constants": {"c": [1, 2]}}).constants == {"c": [1, 2]}
+    with pytest.raises(fc.WorkloadError, match="the constant 'c' must be a number"):
+        fc.Workload.load(saved(gemm) | {"constants": {"c": value}})
 
 
 def test_the_shared_fault():

@@ -58,7 +58,7 @@ class ModelGraph:
         results = {name: self.tensors[name] for name in network.outputs if network.facts[name].size}
         if all(network.facts[name].constant for name in results):
             raise ProblemError("there is nothing to map: every output is constant or empty")
-        workload = workload_of(results, network, self._dims, widths)
+        workload = workload_of(results, network, self._dims, widths, self.origins)
         check_widths(widths, workload, results.values(), network)
         return WorkloadImport(workload, **tallies(network, self.treated, treatments.VIEW))
 

@@ -12,7 +12,8 @@ import copy
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from fuseplan._core.checks import as_list
 from fuseplan._core.chip.errors import WorkloadError
@@ -26,7 +27,8 @@ KEY = "saved_for"
 _IMPORT_OPTIONS = ("dims", "constants", "dropped_outputs")
 
 
-class _Use(NamedTuple):
+@dataclass
+class _Use:
     """How an op or an output indexes one axis of a tensor."""
 
     user: Op | Output
@@ -54,16 +56,19 @@ class _Use(NamedTuple):
 
     @property
     def looks_meant(self) -> bool:
-        """Whether it ends about where the axis does, or is plainly a slice or a part."""
+        """Whether it ends about where the axis does, or is plainly a slice, a shift or a part."""
         span, terms = self.span, self.index.terms
         if self.operand and len(self.operand.parts) > 1 and span.stop > self.size:
             alike = (x for part in self.operand.parts for x in part.indices if x.terms == terms)
             starts = {self.index.offset - x.offset for x in alike if x.offset < self.index.offset}
             return not starts or self.size in starts
         is_view = isinstance(self.user.value, Operand) and not getattr(self.user, "reduction", None)
-        step = max((abs(factor) for _, factor in terms), default=1)
+        is_shifted = len(terms) == 1 and self.index.offset != 0
+        if is_view or is_shifted or span.start > 0 or any(factor < 0 for _, factor in terms):
+            return True
+        step = max((factor for _, factor in terms), default=1)
         padding = max(-span.start, 0) + step * (len(terms) > 1)
-        return is_view or span.start > 0 or self.size - step < span.stop <= self.size + padding
+        return self.size - step < span.stop <= self.size + padding
 
     def __str__(self) -> str:
         kind = "op" if isinstance(self.user, Op) else "output"
@@ -134,6 +139,17 @@ def check_plausible(
             raise WorkloadError(_advice(use))
     for use in [use for use in misfits if use.index.rank][:1]:
         message = f"{use}. That is read as a slice or as padding; if it is not, edit the rank"
+        warnings.warn(message, FuseplanWarning, stacklevel=2)
+
+
+def check_plausible_dims(dims: Mapping[str, int], tensors: Mapping[str, Tensor]) -> None:
+    """For a file that has no list. It cannot refuse, since an unread input is left out."""
+    sizes = {size for tensor in tensors.values() for size in tensor.shape}
+    for name in [name for name, size in dims.items() if size not in sizes][:1]:
+        message = (
+            f"dims has {name} as {dims[name]:,}, but no tensor has an axis of that size. It only "
+            "records the import; to change it, import the model again"
+        )
         warnings.warn(message, FuseplanWarning, stacklevel=2)
 
 

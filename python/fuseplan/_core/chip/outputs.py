@@ -230,14 +230,14 @@ def _as_crop(copy: Op, shape: Sequence[int]) -> Op:
     spare = (rank for number in count() if (rank := f"r{number}") not in copy.ranks)
     writes, reads = {rank: Index.of(rank) for rank in ranks}, list(access.indices)
     for axis, (index, size) in enumerate(zip(access.indices, shape, strict=True)):
-        rank, step = index.terms[0] if index.terms else (None, size)
+        rank, step = index.terms[0] if index.terms else ("", size)
         span = index.span(whole)
-        is_slice = len(index.terms) <= 1 and step > 0 and (rank is None or uses[rank] == 1)
+        is_slice = len(index.terms) <= 1 and step > 0 and uses[rank] <= 1
         if not is_slice or span.start < 0 or span.stop > size or len(ranks) == MAX_RANKS:
             continue
         start, phase = divmod(index.offset, step)
         reads[axis] = Index()
-        if rank is not None:
+        if rank:
             ranks[rank], writes[rank] = -(-size // step), Index.of(rank) + -start
             reads[axis] = Index.of(rank) * step
         if step > 1:

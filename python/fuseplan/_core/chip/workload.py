@@ -75,6 +75,10 @@ class Workload(Immutable):
     def to_json(self) -> dict[str, Any]:
         """The dict that its file holds."""
         data = self._contents()
+        for op, entry in zip(self.ops, data["ops"], strict=True):
+            # An imported sum of products may be vector work, as it is in the model's runtime.
+            if as_contraction(op) or hidden_product(op, self.tensors):
+                entry["kind"] = op.kind
         return data | {edits.KEY: edits.saved_for((*self.ops, *self.outputs), self.tensors, data)}
 
     def _contents(self) -> dict[str, Any]:
@@ -87,10 +91,7 @@ class Workload(Immutable):
             made = self.tensors[op.output.tensor]
             sizes = {"ranks": dict(op.ranks), "shape": list(made.shape), "bits": made.bits}
             labels = {"layer": op.layer, "approximates": op.approximates}
-            # An imported sum of products may be vector work, as it is in the model's runtime.
-            is_product = as_contraction(op) or hidden_product(op, self.tensors)
-            kind = op.kind if is_product else None
-            return given(name=op.name, einsum=op.einsum, kind=kind, **sizes, **labels)
+            return given(name=op.name, einsum=op.einsum, **sizes, **labels)
 
         sources = (tensor for tensor in self.tensors.values() if tensor.kind != "activation")
         return {

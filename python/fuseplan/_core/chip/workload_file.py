@@ -1,9 +1,12 @@
 """Reads a workload's file, through the builder."""
 
+import contextlib
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from fuseplan._core.checks import as_list, one_of, whole_between
 from fuseplan._core.chip import edits
@@ -99,22 +102,31 @@ class _FileReader:
             if "shape" in entry:
                 self._saved.append(self._builder._outputs[name])
 
+    def _object(self, key: str) -> Mapping[str, Any]:
+        return json_object(self._data.get(key, {}), (), f"entry {key}", WorkloadError)
+
     def finished(self, in_mapping: bool) -> Workload:
         data, tensors = self._data, self._builder._tensors
+        dims = {
+            checks.name(name): whole_between(size, f"dims: {name}", WorkloadError, 0, 2**63)
+            for name, size in self._object("dims").items()
+        }
+        constants = {checks.name(k): _numbers(k, x) for k, x in self._object("constants").items()}
+        dropped = as_list(data.get("dropped_outputs", ()), "dropped_outputs", WorkloadError)
         if edits.KEY in data:
             edits.check_unedited(self._saved, tensors, data)
-        else:
+        elif in_mapping:
             # A mapping is the mapper's work, so what looks odd in one is more likely meant.
+            edits.check_plausible(self._saved, tensors, ())
+        else:
             sources = {name for name, tensor in tensors.items() if tensor.kind != "activation"}
-            edits.check_plausible(self._saved, tensors, () if in_mapping else sources)
-        dims, constants = (
-            json_object(data.get(key, {}), (), f"entry {key}", WorkloadError)
-            for key in ("dims", "constants")
-        )
-        dropped = as_list(data.get("dropped_outputs", ()), "dropped_outputs", WorkloadError)
-        with placed("dims", WorkloadError):
-            sizes = {
-                checks.name(k): whole_between(n, k, WorkloadError, 0, 2**63)
-                for k, n in dims.items()
-            }
-        return self._builder._built(sizes, constants, map(checks.name, dropped))
+            edits.check_plausible(self._saved, tensors, sources)
+            edits.check_plausible_dims(dims, tensors)
+        return self._builder._built(dims, constants, map(checks.name, dropped))
+
+
+def _numbers(name: str, value: object) -> Any:
+    with contextlib.suppress(ValueError):
+        if (array := np.asarray(value)).dtype.kind in "biuf" and np.isfinite(array).all():
+            return array.tolist()
+    raise WorkloadError(f"the constant {brief(name)} must be a number, or an array of them")

@@ -1,6 +1,5 @@
 """Puts the drafts together as a workload, with their names and widths."""
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -37,10 +36,9 @@ def workload_of(
     network: Network,
     dims: Mapping[str, int],
     widths: Widths,
-    origins: dict[str, Node] | None = None,
+    origins: dict[str, Node],
 ) -> Workload:
     """Notes in `origins` the node that each op comes from."""
-    origins = {} if origins is None else origins
     results = _as_written(results, network)
     plan = StoragePlan(results.values())
     _name_attention(plan)
@@ -64,8 +62,6 @@ def workload_of(
         own_widths.update([name] if own else ())
         return own or otherwise
 
-    if widths.weight and not any(is_weight(x.name, x.kind) for x in sources.values()):
-        _warn_unused("weights", "no constant, and no input whose name ends in .weight or .bias")
     builder = WorkloadBuilder()
     for source in sources.values():
         default = widths.weight if is_weight(source.name, source.kind) else widths.activation
@@ -106,15 +102,9 @@ def workload_of(
         declared = _declared_bits(added.output, network)
         builder._set_bits(added.op.name, bits(added.op.name, declared, widths.activation))
     if widths.cache:
-        if not (caches := cached_tensors(builder._outputs.values(), builder._tensors)):
-            _warn_unused("caches", "no output that is an input with rows appended")
-        for name in caches - own_widths:
+        for name in cached_tensors(builder._outputs.values(), builder._tensors) - own_widths:
             builder._set_bits(name, widths.cache)
     return builder._built(dims, network.constants, network.dropped_outputs)
-
-
-def _warn_unused(kind: str, lack: str) -> None:
-    warnings.warn(f"the width of {kind} changes nothing: the model has {lack}", stacklevel=5)
 
 
 def _declared_bits(output: str, network: Network) -> int | None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from fuseplan._core.chip.expressions import quoted
-from fuseplan._core.chip.nest import node_line
+from fuseplan._core.chip.mapping import node_line
 from fuseplan._core.chip.nodes import Buffer, walk
 from fuseplan._core.values import printable
 from fuseplan._core.wording import shown

@@ -1,21 +1,23 @@
-"""Random mappings: ops in kernels, what those hold, and a tree for each."""
+"""Random chips and mappings, and mappings with one change, which mostly breaks a rule."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import count
 
+from fuseplan._core.chip.chip import ENERGIES, Chip
 from fuseplan._core.chip.errors import MappingError
 from fuseplan._core.chip.mapping import Mapping
-from fuseplan._core.chip.nodes import Kernel
+from fuseplan._core.chip.nodes import Buffer, Compute, Kernel, Loop, Node, rebuilt, walk
 from fuseplan._core.chip.ops import Op
-from fuseplan._core.chip.workload import Workload
+from fuseplan._core.chip.workload import Workload, WorkloadBuilder
 from fuseplan._core.dice import Dice
 from fuseplan.chip.reference import evaluate
 from fuseplan.chip.reference._rules import checked_kernels
-from fuseplan.chip.testing._chips import random_chip
-from fuseplan.chip.testing._trees import flat_tree, random_tree, tensors_read
+from fuseplan.chip.testing._trees import flat_tree, random_tree
 
 _MOST_KERNEL_OPS = 8
 _TRIES = 4
+MOST_ROOM = 2**48
 
 
 def legal_mapping(dice: Dice, workload: Workload) -> Mapping:
@@ -59,7 +61,7 @@ def _first_illegal(mapping: Mapping) -> int | None:
 
 
 def _touched(op: Op) -> list[str]:
-    return [*tensors_read(op), *filter(None, [op.table]), op.output.tensor]
+    return [*op.inputs, op.output.tensor]
 
 
 def _ordered(dice: Dice, workload: Workload) -> list[Op]:
@@ -101,3 +103,101 @@ def _holds(dice: Dice, groups: list[list[Op]]) -> list[list[str]]:
         is_holding = dice.one_in(2 if following else 10)
         holds.append([name for name in names if is_holding and dice.one_in(3)])
     return holds
+
+
+def random_chip(dice: Dice) -> Chip:
+    rates = dict(zip(ENERGIES, (0.5, 1.25, 3.0, 47.0), strict=True))
+    return Chip(
+        clock_hz=dice.pick([1e9, 7e8]),
+        scratchpad_bytes=MOST_ROOM,
+        dram_bytes_per_second=dice.pick([4e9, 3e8, 1e11]),
+        array=(dice.between(1, 5), dice.between(1, 5)),
+        vector_lanes=dice.pick([4, 1, 7, 64]),
+        arrays=dice.pick([1, 1, 2, 3]),
+        dataflow="output_stationary" if dice.one_in(2) else "weight_stationary",
+        overlap_passes=not dice.one_in(2),
+        float_bits=dice.pick([16, 8, 32]),
+        accumulator_bits=dice.pick([32, 19, 8]),
+        transfer_overhead_cycles=dice.pick([0, 2.5, 20]),
+        kernel_overhead_cycles=dice.pick([0, 100]),
+        matrix_efficiency=dice.pick([1, 0.7]),
+        dram_efficiency=dice.pick([1, 0.9]),
+        energy_pj=None if dice.one_in(5) else rates,
+    )
+
+
+def doubtful_mapping(dice: Dice, workload: Workload) -> Mapping:
+    match dice.pick(
+        ["none", "unchecked", "unchecked", "kernels", "kernels", "node", "node", "room"]
+    ):
+        case "none":
+            return legal_mapping(dice, workload)
+        case "unchecked":
+            return random_mapping(dice, workload, tries=0)
+        case "room":
+            return with_spare_room(legal_mapping(dice, workload), -1)
+        case change:
+            mapping = legal_mapping(dice, workload)
+    kernels = list(mapping.kernels)
+    at = dice.between(0, len(kernels) - 1)
+    if change == "node":
+        kernels[at] = _changed_kernel(dice, kernels[at], workload)
+    else:
+        _change_kernels(dice, kernels, at, workload)
+    return Mapping(workload, mapping.chip, kernels)
+
+
+def huge_mapping(dice: Dice) -> Mapping:
+    """One that moves about as many bits as can be counted exactly, in a few tiles."""
+    builder, rows = WorkloadBuilder(), 2**24 - dice.between(0, 1)
+    builder.input("X", (rows, 2**24), bits=dice.pick([16, 15, 128]))
+    builder.op("Y[m,n] = relu(X[m,n])", bits=16)
+    loop = Loop("m", 2 ** dice.between(20, 24), [Buffer("X"), Buffer("Y"), Compute("Y")])
+    return Mapping(builder.build(), random_chip(dice), Kernel(loop))
+
+
+def _change_kernels(dice: Dice, kernels: list[Kernel], at: int, workload: Workload) -> None:
+    kernel = kernels[at]
+    match dice.pick(["drop", "repeat", "move", "merge", "merge", "hold", "hold", "hold"]):
+        case "drop":
+            del kernels[at]
+        case "repeat":
+            kernels.append(kernel if dice.one_in(2) else Kernel([]))
+        case "move":
+            kernels.insert(dice.between(0, len(kernels) - 1), kernels.pop(at))
+        case "merge":
+            kernels[:4] = [Kernel([node for own in kernels[:4] for node in own.body])]
+        case _:
+            names = [name for name, tensor in workload.tensors.items() if not tensor.size]
+            names.append(workload.ops[-1].output.tensor)
+            kernels[0] = Kernel(kernels[0].body, [*kernels[0].hold, dice.pick(names)])
+
+
+def _changed_kernel(dice: Dice, kernel: Kernel, workload: Workload) -> Kernel:
+    nodes = [node for _, node in walk(kernel.body)]
+    ops = [op for op in workload.ops if op.name in kernel.ops]
+    rank = dice.pick([*dict.fromkeys(rank for op in ops for rank in op.ranks), "z"])
+    tile = -(-max(op.ranks.get(rank, 1) for op in ops) // 3)
+    softmaxes = [Compute(op.name) for op in ops if op.kind == "softmax"]
+    if (unstreamed := [node for node in softmaxes if node in nodes]) and dice.one_in(2):
+        old = dice.pick(unstreamed)
+        return _replaced(kernel, nodes.index(old), lambda _: [Compute(old.op, streamed=True)])
+
+    def changed(node: Node) -> Sequence[Node]:
+        options: list[Sequence[Node]] = [[Loop(rank, tile, node)], [node, node], []]
+        if isinstance(node, Loop):
+            reordered = Loop(node.rank, node.tile, dice.shuffled(node.body))
+            options += [[Loop(rank, tile, node.body)], [reordered], node.body]
+        if isinstance(node, Buffer):
+            options.append([Buffer(node.tensor, node.copies, dice.between(0, 1))])
+        options.append([dice.pick([x for x in nodes if not isinstance(x, Loop)]), node])
+        return dice.pick(options)
+
+    return _replaced(kernel, dice.between(0, len(nodes) - 1), changed)
+
+
+def _replaced(kernel: Kernel, at: int, change: Callable[[Node], Sequence[Node]]) -> Kernel:
+    """With `change` of node number `at`, counted top to bottom."""
+    numbers = count()
+    body = rebuilt(kernel.body, lambda node: change(node) if next(numbers) == at else [node])
+    return Kernel(body, kernel.hold)

@@ -10,9 +10,12 @@ from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.mapping import Mapping
 from fuseplan._core.chip.workload import Workload
 from fuseplan._core.dice import Dice
-from fuseplan.chip.testing._chips import random_chip
-from fuseplan.chip.testing._faults import doubtful_mapping, huge_mapping
-from fuseplan.chip.testing._mappings import legal_mapping
+from fuseplan.chip.testing._mappings import (
+    doubtful_mapping,
+    huge_mapping,
+    legal_mapping,
+    random_chip,
+)
 from fuseplan.chip.testing._workloads import random_workload
 
 _T = TypeVar("_T")
