@@ -1,5 +1,6 @@
 """Arithmetic on indices. In the graph, an index's ranks are axes, named "0", "1" and so on."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from fuseplan._core.chip.expressions import Index
@@ -9,6 +10,7 @@ Shape = tuple[int, ...]
 ZERO = Index()
 
 
+@functools.lru_cache(4096)
 def along(axis: int, factor: int = 1, offset: int = 0) -> Index:
     return Index(((str(axis), factor),) if factor else (), offset)
 
@@ -19,6 +21,13 @@ def every_axis(count: int) -> list[Index]:
 
 def composed(index: Index, axes: Sequence[Index]) -> Index:
     """With `axes[n]` in place of axis `n`."""
+    # Most indices are a number or one whole axis.
+    if not index.terms:
+        return index
+    if len(index.terms) == 1 and index.terms[0][1] == 1 and not index.offset:
+        inner = axes[int(index.terms[0][0])]
+        if not inner.terms or (len(inner.terms) == 1 and inner.terms[0][1]):
+            return inner
     factors: dict[str, int] = {}
     offset = index.offset
     for axis, outer in index.terms:

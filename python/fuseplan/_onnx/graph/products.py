@@ -1,5 +1,6 @@
 """Contractions, the windows that convolutions and pools read, and lookups."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,8 @@ from fuseplan._onnx.graph.arithmetic import apply
 from fuseplan._onnx.graph.indices import ZERO, along, every_axis
 from fuseplan._onnx.graph.terms import COPY, Lookup, Map, Product, Term
 from fuseplan._onnx.reader.windows import AxisWindow
+
+_DEEPEST = 40
 
 
 def contraction(
@@ -67,48 +70,33 @@ def windowed(x: Term, windows: Sequence[AxisWindow], fill: float = 0.0) -> Term:
 def lookup(table: Term, shape: Sequence[int], places: Sequence[Term | Index]) -> Term:
     """`table[places]`, at each point of `shape`. The places that are values broadcast to it."""
     used: set[int] = set()
-    y = _looked_up(table, shape, places, used)
+
+    @functools.cache
+    def picked(table: Term, depth: int) -> Term:
+        read = views.varying_axes(table)
+        picks = tuple(
+            ZERO if axis not in read else x if isinstance(x, Index) else views.broadcast(x, shape)
+            for axis, x in enumerate(places)
+        )
+        indices = [x for x in picks if isinstance(x, Index)]
+        if len(indices) == len(picks):
+            return views.affine(table, shape, indices)
+        core = views.beneath(table)
+        if isinstance(core, Map) and core.constant and core.function != COPY and depth < _DEEPEST:
+            # Only the rows that are picked are dequantised.
+            arguments = [
+                picked(views.like(table)(x), depth + 1) if isinstance(x, Term) else x
+                for x in core.arguments
+            ]
+            return apply(core.function, *arguments, bits=core.bits)
+        used.update(read)
+        made = table.once((Lookup, tuple(shape), picks), lambda: Lookup(tuple(shape), table, picks))
+        made.bits = table.bits
+        return made
+
+    y = picked(table, 0)
     for axis, pick in enumerate(places):
         # Equal rows need no picking, but a runtime still does all the work that gives the picks.
         if isinstance(pick, Term) and not pick.constant and axis not in used:
             y = apply("where", pick, y, y, bits=y.bits)
     return y
-
-
-def _looked_up(
-    table: Term, shape: Sequence[int], places: Sequence[Term | Index], used: set[int]
-) -> Term:
-    """Adds to `used` the axes on which it picks."""
-    read = views.varying_axes(table)
-    picks = tuple(
-        ZERO if axis not in read else x if isinstance(x, Index) else views.broadcast(x, shape)
-        for axis, x in enumerate(places)
-    )
-    indices = [x for x in picks if isinstance(x, Index)]
-    if len(indices) == len(picks):
-        return views.affine(table, shape, indices)
-    core = views.beneath(table)
-    if isinstance(core, Map) and core.constant and core.function != COPY:
-        # Only the rows that are picked are dequantised.
-        arguments = [
-            _looked_up(views.like(table)(x), shape, picks, used) if isinstance(x, Term) else x
-            for x in core.arguments
-        ]
-        return apply(core.function, *arguments, bits=core.bits)
-
-    def make() -> Term:
-        made = Lookup(tuple(shape), table, picks)
-        made.bits = table.bits
-        return made
-
-    used.update(read)
-    return table.once((Lookup, tuple(shape), picks), make)
-
-
-def taken(x: Term, axis: int, picks: Term) -> Term:
-    """As `numpy.take`."""
-    after = x.rank - 1 - axis
-    shape = (*x.shape[:axis], *picks.shape, *x.shape[axis + 1 :])
-    places = every_axis(len(shape))
-    spread = views.reshape(picks, (*picks.shape, *[1] * after))
-    return lookup(x, shape, [*places[:axis], spread, *places[len(shape) - after :]])

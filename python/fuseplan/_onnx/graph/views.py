@@ -1,5 +1,6 @@
 """Views: other arrangements of the same elements."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
@@ -37,7 +38,7 @@ _MOST_PARTS = 128
 
 def affine(x: Term, shape: Sequence[int], indices: Sequence[Index]) -> Term:
     """`x[indices]`, at each point of `shape`."""
-    shape, own = tuple(shape), _own_indices(shape)
+    own = _own_indices(shape := tuple(shape))
     places = tuple(composed(index, own) for index in indices)
     if isinstance(x, Affine):
         places = tuple(composed(index, places) for index in x.indices)
@@ -68,7 +69,8 @@ def as_affine(x: Term) -> tuple[Term, tuple[Index, ...]]:
     return (x.x, x.indices) if isinstance(x, Affine) else (x, _own_indices(x.shape))
 
 
-def _own_indices(shape: Sequence[int]) -> tuple[Index, ...]:
+@functools.lru_cache(4096)
+def _own_indices(shape: Shape) -> tuple[Index, ...]:
     return tuple(ZERO if size == 1 else along(axis) for axis, size in enumerate(shape))
 
 
@@ -128,14 +130,20 @@ def reshape(x: Term, shape: Sequence[int]) -> Term:
         return x
     if math.prod(shape) != x.size:
         raise ValueError(f"{list(x.shape)} cannot become {list(shape)}")
-    x = _coalesced(x, cuts := _cuts(x.shape) & _cuts(shape))
-    runs = tuple(len(run) for run in _runs(x.shape, cuts))
-    groups = list(_runs(shape, cuts))
-    if len(runs) < x.rank:
-        whole, merged = x, tuple(math.prod(shape[axis] for axis in run) for run in groups)
+    x = _coalesced(x, _cuts(x.shape) & _cuts(shape))
+    runs, merged, indices = _regrouping(x.shape, shape)
+    if len(runs) < (whole := x).rank:
         x = x.once((Merge, runs), lambda: Merge(merged, _shallow(whole), runs))
-    indices = [flattened([along(a) for a in run], [shape[a] for a in run]) for run in groups]
     return affine(x, shape, indices)
+
+
+@functools.lru_cache(4096)
+def _regrouping(old: Shape, new: Shape) -> tuple[Shape, Shape, Sequence[Index]]:
+    """How many old axes make each merged one, the merged sizes, and the new axes' places there."""
+    cuts = _cuts(old) & _cuts(new)
+    groups = [(list(map(along, run)), [new[axis] for axis in run]) for run in _runs(new, cuts)]
+    merged = tuple(math.prod(sizes) for _, sizes in groups)
+    return tuple(map(len, _runs(old, cuts))), merged, [flattened(*group) for group in groups]
 
 
 def _cuts(shape: Sequence[int]) -> set[int]:
