@@ -40,6 +40,7 @@ assert math.isclose(solved["latency"], checked.total_latency)
 
 # The page above read the style sheet; these are the other data files.
 assert all(fp.HardwareProfile.named(name) for name in ("small", "medium", "large"))
+assert fc.Chip.schema()["properties"]
 assert fc.Chip.names() == ("edge", "server", "tpu-v6e")
 
 builder = fc.WorkloadBuilder()

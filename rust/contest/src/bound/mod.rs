@@ -1,4 +1,4 @@
-//! A latency that no legal schedule beats. `docs/lower-bound.md` gives the argument.
+//! A latency that no legal schedule beats. `docs/contest/lower-bound.md` gives the argument.
 //!
 //! The idea is to charge each op for compute and traffic that no schedule can avoid, never to
 //! charge anything twice, and then to find the least that the charges could come to. These terms

@@ -17,7 +17,7 @@ fn action(ops: &[i64], [w, h, k]: [i64; 3]) -> Action<'_> {
     Action { ops, config: Config { w, h, k }, retain: &[], order: Order::Named(Traversal::Raster) }
 }
 
-/// The worked example of `docs/cost-model.md`, with its schedule.
+/// The worked example of `docs/contest/rules.md`, with its schedule.
 fn dense_layer() -> (Graph, [Action<'static>; 1]) {
     let mut draft = GraphDraft::default();
     let [input, weight, bias] = [(100, 96), (96, 128), (1, 128)].map(|(h, w)| draft.tensor(h, w));
