@@ -176,7 +176,9 @@ class ModelArrays:
         outputs = [("output", x.name, x.shape) for x in self._workload.outputs]
         for kind, name, shape in (*wanted, *outputs):
             if kind in shapes and name not in shapes[kind]:
-                return f"it has no {kind} {brief(name)}"
+                # Weights that an importer works out go by names of its own.
+                hint = "; if another release made the mapping, map it again" * (kind == "weight")
+                return f"it has no {kind} {brief(name)}{hint}"
             if kind in shapes and (own := shapes[kind][name]) != shape:
                 return f"its {kind} {brief(name)} has the shape {list(own)}, not {list(shape)}"
         mapped = {name for _, name, _ in outputs}

@@ -15,7 +15,7 @@ from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.arithmetic import apply, formula, named, number_in, position, reduce
 from fuseplan._onnx.graph.indices import along
 from fuseplan._onnx.graph.products import matmul
-from fuseplan._onnx.graph.terms import Map, Number, Term
+from fuseplan._onnx.graph.terms import COPY, Map, Number, Term
 from fuseplan._onnx.node import Operator, rule
 from fuseplan._onnx.tensors import cloned
 
@@ -174,7 +174,7 @@ def _biased(way: _Direction, given: Term, gates: int) -> Term:
 def _initial(way: _Direction, at: int, batch: int) -> Term:
     node = way.node
     if (number := number_in(node[at]) if node.has(at) else 0.0) is not None:
-        return Number((batch, way.size), number)
+        return named("start", Number((batch, way.size), number))
     return _row(_in_layout(node, node[at]), way.number)
 
 
@@ -194,7 +194,7 @@ def _stacked(parts: Sequence[Term]) -> Term:
 def _part_of(weights: Term, part: Callable[[Term], Term]) -> Term:
     """Of quantised weights, only that part is widened."""
     core = views.beneath(weights)
-    if not (isinstance(core, Map) and core.constant):
+    if not (isinstance(core, Map) and core.constant and core.function != COPY):
         return part(weights)
     like = views.like(weights)
     parts = (_part_of(like(x), part) if isinstance(x, Term) else x for x in core.arguments)
