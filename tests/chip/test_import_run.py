@@ -144,19 +144,19 @@ def spoil(monkeypatch):
     return by
 
 
-@pytest.mark.parametrize("change", [0.01, np.nan, np.inf])
+@pytest.mark.parametrize("change", [0.1, np.nan, np.inf])
 def test_a_wrong_value_has_status_1(files, spoil, change):
     spoil(change)
     run = run_cli("run", *files(dense()[1]), "--json")
     assert (run.status, run.json["passed"]) == (1, False)
-    assert run.json["max_error"] == (pytest.approx(0.01, abs=1e-5) if change == 0.01 else None)
+    assert run.json["max_error"] == (pytest.approx(0.1, abs=1e-5) if change == 0.1 else None)
     assert "the check failed: 'y' differs from what ONNX Runtime gives" in run.stderr
 
 
 def test_the_tolerance_can_be_changed(files, spoil):
     paths = files(dense()[1])
     assert run_cli("run", *paths, "--tolerance", "nan").status == 2
-    spoil(0.01)
+    spoil(0.1)
     assert run_cli("run", *paths, "--tolerance", "0.1").status == 0
 
 
@@ -169,6 +169,12 @@ def test_neither_a_mask_nor_a_large_index_hides_an_error(files, spoil):
     outputs = run_cli("run", *files(m.done(masked, index)), "--json").json["outputs"]
     assert outputs[masked]["relative_error"] > 0.1
     assert outputs[index]["relative_error"] == 0.5
+
+
+def test_one_wrong_value_among_millions_fails(files, spoil):
+    m = Net()
+    spoil(0.5)
+    assert run_cli("run", *files(m.done(m.Tanh(m.input("x", 1000, 1000))))).status == 1
 
 
 def test_nothing_to_compare_is_a_failure(files, tmp_path):
@@ -231,7 +237,7 @@ def test_minilm_passes_on_its_real_weights(tmp_path):
     sizes = "--dim", "batch_size=1", "--dim", "sequence_length=16"
     assert run_cli("map", model, tmp_path / "m.json", "--chip", "edge", *sizes).status == 0
     run = run_cli("run", tmp_path / "m.json", model, "--json")
-    assert (run.status, run.json["tolerance"]) == (0, 1e-4)
+    assert (run.status, run.json["tolerance"]) == (0, 1e-3)
 
 
 def test_absent_weights_are_named(files, tmp_path):

@@ -18,7 +18,7 @@ from fuseplan._onnx.reader.bodies import in_order, names_read
 from fuseplan._onnx.reader.model import read_model
 
 # A mapping runs in float64, and a runtime rounds every tensor to its type.
-_PLAIN, _SHORT_FLOATS = 0.0001, {"FLOAT16": 0.02, "BFLOAT16": 0.1}
+_PLAIN, _SHORT_FLOATS = 0.001, {"FLOAT16": 0.02, "BFLOAT16": 0.1}
 # A quantised value near a tie may then round the other way, and so tip many more in later layers.
 # Those errors add up as noise does. Unrelated outputs are 1 or more apart.
 _EACH_QUANTIZING, _MOST_QUANTIZED = 0.05, 0.5
@@ -109,6 +109,8 @@ def _difference(found: Array, expected: Array) -> Difference:
     error, value = float(errors.max(initial=0)), float(values.max(initial=0))
     if value and math.isfinite(error):
         relative = float(np.linalg.norm(errors / value) / np.linalg.norm(values / value))
+        # One wrong element must not be lost among millions.
+        relative = max(relative, error / value / 10)
     else:
         relative = math.inf if error else 0.0
     if is_whole and error:

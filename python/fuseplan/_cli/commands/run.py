@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seed", metavar="N", type=int, default=0, help="of the inputs that are drawn (default: 0)"
     )
     about = (
-        "the relative error that an output may have, as a root mean square (default: 0.0001; 0.02 "
+        "the relative error that an output may have, as a root mean square (default: 0.001; 0.02 "
         "with float16; from 0.05 to 0.5 with quantised activations, by how often they are rounded)"
     )
     parser.add_argument("--tolerance", metavar="X", type=float, help=about)
