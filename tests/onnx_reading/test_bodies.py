@@ -97,7 +97,7 @@ def nested(depth, calls, innermost="q = Relu(p)"):
 
 
 def test_calls_are_counted_before_they_are_written_out(monkeypatch):
-    assert fp.from_onnx(nested(4, 3)).graph.op_count == 81
+    assert len(reader.read(nested(4, 3), {}).nodes) == 81
     assert fp.from_onnx(nested(3000, 1)).graph.op_count == 1
     monkeypatch.delattr(reader._Reader, "walk")
     for model in (nested(20, 2), nested(300, 10)):
@@ -206,7 +206,7 @@ def test_constants_are_evaluated_on_demand(tmp_path):
     onnx.save(model, path, save_as_external_data=True, location="data.bin", size_threshold=100)
     network = reader.read(path, {})
     assert (network.facts[unpacked].constant, network.facts[unpacked].value) == (True, None)
-    assert [node.op_type for node in network.computed()] == ["MatMul"]
+    assert [node.op_type for node in network.nodes if not node.is_constant] == ["MatMul"]
     np.testing.assert_array_equal(network.evaluate([unpacked])[0], weight / 2)
     (tmp_path / "data.bin").unlink()
     with pytest.raises(fp.ProblemError, match=r"DequantizeLinear.*'packed' cannot be read"):

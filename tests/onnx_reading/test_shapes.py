@@ -8,8 +8,8 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import fuseplan as fp
-from fuseplan._onnx.contest.rules import RULES
 from fuseplan._onnx.reader import walk as reader
+from fuseplan._onnx.rules import RULES
 from onnx_reading import onnx_models
 from onnx_reading.onnx_models import Model
 from onnx_reading.standard_cases import standard_cases
