@@ -138,8 +138,8 @@ def _summary(result: StudyResult[Any], least: list[Any], names: Mapping[str, str
     lines = [
         f"The smallest {names.get(room, room)} within {result._WITHIN:.0%} of the best {goal}:"
     ]
-    for point in least:
+    for point, name in zip(least, result._curve_names(least, room), strict=True):
         size = result._place(point)[room]
         edge = "; no larger size was tried" if size == largest else ""
-        lines.append(f"  {setting_text(room, size)} at {result._curve_name(point, room)}{edge}")
+        lines.append(f"  {setting_text(room, size)} at {name}{edge}")
     return "\n".join(lines)

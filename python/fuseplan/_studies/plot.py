@@ -3,7 +3,7 @@
 import io
 import os
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fuseplan._core.errors import FuseplanError
@@ -60,18 +60,18 @@ def saved(figure: "Figure", path: StrPath | None) -> "Figure":
 def draw_curves(
     figure: "Figure",
     panels: Sequence[Panel],
-    curves: Mapping[str, Sequence[Any]],
+    curves: Sequence[tuple[str, Sequence[Any]]],
     position: Callable[[Any], Any],
     along: tuple[str, str],
     rings: tuple[str, Sequence[Any]],
 ) -> None:
     """`along` is the horizontal axis's label and unit, and `rings` a label and points to ring."""
-    points = [point for curve in curves.values() for point in curve]
+    points = [point for _, curve in curves for point in curve]
     unfit = [position(x) for x in points if x.status not in ("ok", "unfinished")]
     stack = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for panel, axes in zip(panels, stack, strict=True):
         heights = []
-        for at, (name, curve) in enumerate(curves.items()):
+        for at, (name, curve) in enumerate(curves):
             solved = [point for point in curve if point.status == "ok"]
             xs = list(map(position, solved))
             costs, bounds = ([panel.figures(x)[which] for x in solved] for which in (0, 1))
@@ -101,7 +101,7 @@ def _scale(axes: "Axes", xs: list[Any], x_unit: str, ys: list[float], y_unit: st
         if x_unit == "B" or max(xs) > _LINEAR_SPAN * min(xs) > 0:
             base = 2 if x_unit == "B" else 10
             axes.set_xscale("log", base=base)
-            axes.xaxis.set_major_locator(LogLocator(base=base, numticks=9))
+            axes.xaxis.set_major_locator(LogLocator(base=base, numticks=7))
             axes.xaxis.set_minor_locator(NullLocator())
         if x_unit:
             axes.xaxis.set_major_formatter(lambda x, _: with_unit(x, x_unit))

@@ -81,7 +81,8 @@ class StudyResult(Sequence[_Point]):
         It is also saved to `path`, if given, as .png, .svg or .pdf. Needs the extra `plot`.
         """
         along = next(iter(self._differing()), self._KEYS[0])
-        lines = {self._curve_name(x[0], along): x for x in curves(self, along, self._place)}
+        lines = curves(self, along, self._place)
+        names = self._curve_names((line[0] for line in lines), along)
         least = self._least_room(self._WITHIN) if along == self._KEYS[0] else []
 
         def position(point: _Point) -> float | str:
@@ -91,7 +92,14 @@ class StudyResult(Sequence[_Point]):
         panels = self._panels()
         figure = new_figure(path, 9, max(4.5, 0.6 + 2.6 * len(panels)), self._notice())
         rings = f"smallest within {self._WITHIN:.0%}", least
-        draw_curves(figure, panels, lines, position, (along, unit_of(along)), rings)
+        draw_curves(
+            figure,
+            panels,
+            list(zip(names, lines, strict=True)),
+            position,
+            (along, unit_of(along)),
+            rings,
+        )
         return saved(figure, path)
 
     def _panels(self) -> list[Panel]:
@@ -109,12 +117,16 @@ class StudyResult(Sequence[_Point]):
         places = list(map(self._place, self))
         return [key for key in (*self._KEYS, *self.varied) if len({x[key] for x in places}) > 1]
 
-    def _curve_name(self, point: _Point, along: str) -> str:
-        return ", ".join(
-            ("" if key in self._KEYS and unit_of(key) else f"{key} ") + setting_text(key, value)
-            for key, value in self._place(point).items()
-            if key != along
-        )
+    def _curve_names(self, points: Iterable[_Point], along: str) -> list[str]:
+        """By what tells the curves apart, or if there is only one, by all of the usual keys."""
+        keys = [x for x in self._differing() if x != along] or [x for x in self._KEYS if x != along]
+
+        def part(key: str, value: object) -> str:
+            return ("" if key in self._KEYS and unit_of(key) else f"{key} ") + setting_text(
+                key, value
+            )
+
+        return [", ".join(part(key, x[key]) for key in keys) for x in map(self._place, points)]
 
     def _row(self, point: _Point) -> dict[str, Any]:
         row = self._place(point) | {name: getattr(point, name) for name in self._FIGURES}

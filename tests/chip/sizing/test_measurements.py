@@ -40,6 +40,8 @@ def read(tmp_path):
         "op,M,K,N,time,Duration [usec]\ngemm,8,1024,16,9:30,1234.5\nffn_gated,2,4,6,9:31,7",
         HEADER + "gemm,8,1024,16,1234500 ns\n#gemm,1,2,3,4\nffn_gated,2,4,6,7",
         "# " + CLEAN,
+        CLEAN.replace("gemm", "gemm\0"),
+        "op,M,K,N,latency_ns,runs,note\ngemm,8,1024,16,1234500,9,cold\nffn_gated,2,4,6,7000,9",
         "run," + HEADER + "#1,gemm,8,1024,16,1234.5\n# warm\n#2,ffn_gated,2,4,6,7",
         "#," + HEADER + "1,gemm,8,1024,16,1234.5\n# 2,gemm,1,2,3,4\n3,ffn_gated,2,4,6,7",
         "M,K,N,latency_us,name\n8,1024,16,1234.5,first\n2,4,6,7,ffn_gated",

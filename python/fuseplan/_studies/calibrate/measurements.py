@@ -179,11 +179,7 @@ class _Timings:
         at, plain = columns.index(self._latency), [x for x in rows if x.cells[0][:1] != "#"]
         if columns[0] in self._ours - {"model" if self._op else ""}:
             return plain
-        marked = [
-            x
-            for x in rows
-            if x.cells[0][:1] == "#" and re.match(r"[\d.]", "".join(x.cells[at:][:1]))
-        ]
+        marked = [x for x in rows if x.cells[0][:1] == "#" and re.match(r"[\d.]", x.cell(at))]
         if not plain:
             return marked
         for row in marked:

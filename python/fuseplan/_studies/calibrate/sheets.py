@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,6 +18,7 @@ _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", *_WIDE, "cp1252"]
 _SEPARATORS = [",", ";", "\t", "|"]
 _TITLE_LINES, _LONGEST_HEADER = 100, 10_000
 _MARKS = ".,"
+_FIGURE = re.compile(r"\d[\d.]*\s*([numµμ]?s)?")
 # Words that show a column to be one of numbers.
 _NUMERIC = re.compile(
     r"(^|_)(runs?|reps?|repeats?|iter\w*|samples|trials?|count|id|index|seed|std\w*|min|max|"
@@ -28,6 +30,9 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
 
+    def cell(self, at: int) -> str:
+        return self.cells[at] if at < len(self.cells) else ""
+
 
 class Sheet(NamedTuple):
     separator: str
@@ -37,9 +42,9 @@ class Sheet(NamedTuple):
 
 
 def column_name(text: str) -> str:
-    """`Latency (µs)` is `latency_us`. What is not ASCII stays, so no garbled µs is taken for s."""
-    plain = re.sub(r"\s", " ", text.casefold().replace("μ", "u"))
-    return "_".join(re.findall(r"[a-z0-9\x80-\U0010ffff]+", plain))
+    """`Latency (µs)` is `latency_us`. A garbled letter stays, so that no µs is taken for s."""
+    plain = unicodedata.normalize("NFKC", text).casefold().replace("μ", "u")
+    return "_".join(re.findall(r"(?:[^\W_]|\ufffd)+", plain))
 
 
 def read_sheet(data: bytes, is_header: Callable[[list[str]], bool]) -> Sheet | None:
@@ -47,9 +52,9 @@ def read_sheet(data: bytes, is_header: Callable[[list[str]], bool]) -> Sheet | N
     chardet = require("chardet", extra="calibrate", feature="reading timings")
     clevercsv = require("clevercsv", extra="calibrate", feature="reading timings")
     found = chardet.detect(data, max_bytes=max(len(data), 1), include_encodings=_ENCODINGS)
-    text = data.decode(found["encoding"] or "utf-8", "replace").replace("\0", "\ufffd")
+    text = data.decode(found["encoding"] or "utf-8", "replace").replace("\0", " ")
     lines = io.StringIO(text.lstrip("\ufeff"), newline="").readlines()
-    for start, line in sorted(enumerate(lines[:_TITLE_LINES]), key=lambda x: is_comment(x[1])):
+    for start, line in sorted(enumerate(lines[:_TITLE_LINES]), key=lambda x: _is_comment(x[1])):
         # Only a header is sure to have no decimal commas, and as many cells as the table.
         dialect = clevercsv.Sniffer().sniff(line[:_LONGEST_HEADER].rstrip("\r\n"), _SEPARATORS)
         separator = (dialect and dialect.delimiter) or ","
@@ -61,7 +66,7 @@ def read_sheet(data: bytes, is_header: Callable[[list[str]], bool]) -> Sheet | N
     return None
 
 
-def is_comment(text: str) -> bool:
+def _is_comment(text: str) -> bool:
     """A `#` by itself names a column of row numbers."""
     return bool(re.match(r'"?#(?!"? *[,;\t|])', text))
 
@@ -102,15 +107,13 @@ def check_spills(sheet: Sheet, rows: list[Row], last: int, decimal: str | None) 
             (x for x in pairs[::-1] if re.fullmatch(r"[1-9]\d{0,2},\d{3}(\.\d*)?", x)), None
         )
 
-    name, shortest = sheet.columns[last + 1], min((len(row.cells) for row in rows), default=0)
-    numbered = [
-        row
-        for row in rows
-        if re.match(r"\d[\d.]*\s*([numµμ]?s)?$", "".join(row.cells[last + 1 :][:1]))
-    ]
+    name, whole_rows = sheet.columns[last + 1], [row for row in rows if len(row.cells) > last]
+    shortest = min((len(row.cells) for row in whole_rows), default=0)
+    numbered = [row for row in whole_rows if _FIGURE.fullmatch(row.cell(last + 1))]
     is_numeric = _NUMERIC.search(name) or not all(map(joined, numbered))
     for row in numbered:
-        if (whole := joined(row)) and (len(row.cells) > shortest or not is_numeric):
+        has_grown = len(row.cells) > shortest and _FIGURE.fullmatch(row.cells[-1] or "0")
+        if (whole := joined(row)) and (has_grown or not is_numeric):
             raise FuseplanError(
                 f"line {row.line}: {whole} may be one number, which has pushed "
                 f"{brief(row.cells[last + 1])} into the column {brief(name)}; {advice}. If it is "
