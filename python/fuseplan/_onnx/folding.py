@@ -23,7 +23,7 @@ from fuseplan._onnx.facts import Fact
 from fuseplan._onnx.node import RULES
 from fuseplan._onnx.reader import Network, Node
 from fuseplan._onnx.reader.network import data_inputs, needed
-from fuseplan._onnx.rules.gathering import CODEBOOKS
+from fuseplan._onnx.rules.indexing import CODEBOOKS
 
 # A product of constants is no part of the model's multiply-accumulates, so it never runs.
 _PRODUCTS = (treatments.ATTENTION, treatments.CONTRACTION)

@@ -151,7 +151,7 @@ class Map(Term):
 
 @dataclass(eq=False, repr=False)
 class Reduce(Term):
-    """The reduced axes stay, with a size of 1."""
+    """The reduced axes stay, with a size of 1. A sum may lack the last elements of the others."""
 
     x: Term
     axes: tuple[int, ...]

@@ -1,13 +1,20 @@
-"""Matrix products."""
+"""Matrix products, and the standard ops for attention and its rotary embeddings."""
 
+import math
+from collections.abc import Sequence
+
+from fuseplan._core.errors import ProblemError
 from fuseplan._onnx import treatments
 from fuseplan._onnx.graph import idioms, views
-from fuseplan._onnx.graph.arithmetic import apply, named, reduce
+from fuseplan._onnx.graph.arithmetic import apply, formula, named, position, reduce
 from fuseplan._onnx.graph.indices import along, every_axis
-from fuseplan._onnx.graph.products import contraction, matmul
+from fuseplan._onnx.graph.products import contraction, lookup, matmul
 from fuseplan._onnx.graph.terms import Term
 from fuseplan._onnx.node import Operator, rule
 from fuseplan._onnx.reader.equations import einsum_indices
+from fuseplan._onnx.rules.indexing import place_of
+
+_HEADS_FIRST = (0, 2, 1, 3)
 
 
 @rule("MatMul", treatments.CONTRACTION)
@@ -66,3 +73,86 @@ def _spread(x: Term, term: str, order: list[str]) -> Term:
         raise ValueError(f"{list(x.shape)} has no diagonal {term}")
     shape = [sizes.get(index, 1) for index in order]
     return views.affine(x, shape, [along(order.index(index)) for index in term])
+
+
+def _by_head(x: Term, heads: int | None) -> Term:
+    """As `[batch, head, token, feature]`."""
+    if x.rank == 4:
+        return x
+    batch, tokens, features = x.shape
+    if not heads or features % heads:
+        raise ProblemError(f"{features} features do not divide into {heads} heads")
+    return views.transposed(
+        views.reshape(x, (batch, tokens, heads, features // heads)), _HEADS_FIRST
+    )
+
+
+def _as_given(y: Term, shape: Sequence[int]) -> Term:
+    return y if len(shape) == 4 else views.reshape(views.transposed(y, _HEADS_FIRST), shape)
+
+
+@rule("Attention", treatments.ATTENTION)
+def attention(node: Operator) -> Sequence[Term]:
+    query, heads = _by_head(node[0], node.attribute("q_num_heads")), node.attribute("kv_num_heads")
+    key, value = (
+        views.joined([*node.parts(past), _by_head(node[new], heads)], 2)
+        for past, new in ((4, 1), (5, 2))
+    )
+
+    def shared(x: Term) -> Term:
+        return views.repeated(x, 1, query.shape[1] // x.shape[1])
+
+    scale = node.attribute("scale", 1 / math.sqrt(query.shape[3]))
+    scores = idioms.call("mul", matmul(query, views.swapped(shared(key))), scale)
+    cap = node.attribute("softcap", 0.0)
+    capped = formula("tanh(x / cap) * cap", x=scores, cap=cap) if cap > 0 else scores
+    masked = _masked(node, capped, node.fact(4).shape[2] if node.has(4) else 0)
+    weights = idioms.softmax(masked, [3], guarded=True)
+    stage = [scores, capped, masked, weights][node.attribute("qk_matmul_output_mode", 0)]
+    return _as_given(matmul(weights, shared(value)), node.shape), key, value, stage
+
+
+def _masked(node: Operator, scores: Term, past: int) -> Term:
+    _, _, tokens, keys = shape = scores.shape
+    if node.has(3):
+        mask, is_boolean = node[3], node.element(3).name == "BOOL"
+        missing = {mask.rank - 1: (0, keys - mask.shape[-1])} if mask.rank else {}
+        mask = views.padded(mask, missing, 0.0 if is_boolean else -math.inf)
+        scores = formula("where(m, x, -inf)" if is_boolean else "x + m", m=mask, x=scores)
+
+    # How far each key is ahead of each query.
+    lead = position(shape, along(3) + along(2, -1, tokens if node.has(6) else -past))
+    if node.has(6):
+        lengths = views.on_axis(node[6], 0, 4)
+        scores = formula("where(t < n, x, -inf)", t=position(shape, along(3)), n=lengths, x=scores)
+        lead = apply("sub", lead, lengths)
+    ahead = 0 if node.attribute("is_causal") else node.attribute("right_window_size", -1)
+    if ahead >= 0 and (node.has(6) or keys - 1 - past > ahead):
+        scores = formula("where(lead <= n, x, -inf)", lead=lead, n=float(ahead), x=scores)
+    if (behind := node.attribute("left_window_size", -1)) >= 0:
+        scores = formula("where(lead >= n, x, -inf)", lead=lead, n=-float(behind), x=scores)
+    return scores
+
+
+@rule("RotaryEmbedding", treatments.ELEMENTWISE)
+def rotary_embedding(node: Operator) -> Term:
+    x, half = _by_head(node[0], node.attribute("num_heads")), node[1].shape[-1]
+    *outer, features = x.shape
+    if features < 2 * half:
+        raise ProblemError(f"a head has {features} features, too few for {half} angles")
+    axis = 4 if node.attribute("interleaved") else 3
+    pairs, angles = ((half, 2), (half, 1)) if axis == 4 else ((2, half), (1, half))
+
+    def table(at: int) -> Term:
+        rows = node[at]
+        if node.has(3):
+            shape = (*node[3].shape, half)
+            place = place_of(node.known(3), node[3], rows.shape[0], 0, 1)
+            rows = lookup(rows, shape, [place, every_axis(len(shape))[-1]])
+        return views.reshape(rows, (rows.shape[0], 1, rows.shape[1], *angles))
+
+    turning = views.reshape(views.sliced(x, 3, 0, 2 * half), (*outer, *pairs))
+    parts = [views.reshape(idioms.rotated(turning, axis, table(1), table(2)), (*outer, 2 * half))]
+    if features > 2 * half:
+        parts.append(views.sliced(x, 3, 2 * half, features - 2 * half))
+    return _as_given(views.joined(parts, 3), node.shape)

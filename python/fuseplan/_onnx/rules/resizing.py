@@ -15,10 +15,10 @@ from fuseplan._core.errors import ProblemError
 from fuseplan._onnx import treatments
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.arithmetic import apply, formula, inside, named, position, reduce
-from fuseplan._onnx.graph.indices import along, every_axis, replaced
-from fuseplan._onnx.graph.terms import Array, Term
+from fuseplan._onnx.graph.indices import Shape, along, every_axis, replaced
+from fuseplan._onnx.graph.terms import Array, Reduce, Term
 from fuseplan._onnx.node import Operator, rule
-from fuseplan._onnx.rules.gathering import in_runs
+from fuseplan._onnx.rules.indexing import in_runs
 
 # The coordinates of an axis are worked out one by one.
 _LONGEST = 1 << 22
@@ -74,20 +74,24 @@ def resize(node: Operator) -> Term:
         whole = views.broadcast(node.summary(0, x, changed), node.shape) if changed else x
         count = {"linear": 2, "cubic": 4}.get(mode, 0) ** len(changed)
         return node.opaque(2 * count, whole, *(position(node.shape, along(a)) for a in changed))
-    node.treatment, axes = treatments.VIEW, _axes(node)
+    axes = _axes(node)
+    picks = {at: _nearest_picks(node, axis) for at, axis in axes.items() if mode == "nearest"}
     # What shrinks goes first, and leaves less for the others to do.
-    for axis in sorted(axes, key=lambda axis: node.shape[axis] / x.shape[axis]):
-        x = (_nearest if mode == "nearest" else _mixed)(node, x, axis, axes[axis])
-    if node.result.is_integer and mode != "nearest":
+    windowed = sorted(axes, key=lambda at: node.shape[at] / x.shape[at])
+    for at in picks:
+        if view := in_runs(x, at, picks[at]):
+            x = view
+            windowed.remove(at)
+    node.treatment = treatments.REDUCTION if windowed else treatments.VIEW
+    for at in windowed:
+        taps = _picked(node, x, at, axes[at], picks[at]) if picks else _mixed(node, x, at, axes[at])
+        x = _summed(taps, at, node.shape if at == windowed[-1] else None)
+    if node.result.is_integer and not picks:
         x = apply("clip", apply("round", x), *node.result.limits)
-    if is_crop:
-        borders = {axis: _outside(each, x.shape[axis]) for axis, each in axes.items()}
-        if any(map(any, borders.values())):
-            node.treatment = treatments.REDUCTION
-            fill = node.attribute("extrapolation_value", 0.0)
-            x = apply("where", inside(x.shape, borders), x, fill)
-    # A last run may overhang.
-    return views.padded(x, {axis: (0, node.shape[axis] - x.shape[axis]) for axis in axes})
+    if is_crop and any(map(any, (borders := {at: _outside(axes[at]) for at in axes}).values())):
+        node.treatment, fill = treatments.REDUCTION, node.attribute("extrapolation_value", 0.0)
+        x = apply("where", inside(x.shape, borders), x, fill)
+    return x
 
 
 def _axes(node: Operator) -> dict[int, _Axis]:
@@ -110,10 +114,14 @@ def _axes(node: Operator) -> dict[int, _Axis]:
     for at, (axis, scale) in enumerate(zip(axes, scales, strict=True)):
         size, wanted = shape[axis], node.shape[axis]
         ends = region[at :: len(axes)] if region else [0, 1]
-        if (size, scale, ends) != (wanted, 1, [0, 1]):
+        # ONNX Runtime ignores a scale that is too near 1 to add an element, in these two cases.
+        is_unscaled = scale == 1 or shape == node.shape or node.attribute("antialias")
+        if size != wanted or ends != [0, 1] or not is_unscaled:
             origin, second = _coordinates(mode, np.arange(2.0), size, wanted, scale, *ends)
             places = np.arange(wanted, dtype=np.float32)
-            rounded = _coordinates(mode, places, size, wanted, *np.float32([scale, *ends]))
+            rounded = _coordinates(
+                mode, places, size, wanted, *np.array([scale, *ends], np.float32)
+            )
             found[axis] = _Axis(size, scale, float(second - origin), float(origin), rounded)
     return found
 
@@ -126,9 +134,9 @@ def _coordinates(
         case "asymmetric":
             return at / scale
         case "align_corners":
-            return at * (size - 1) / max(wanted - 1, 1)
+            return np.asarray(at * (size - 1) / max(wanted - 1, 1))
         case "pytorch_half_pixel" if wanted == 1:
-            return at * 0
+            return np.zeros_like(at)
         case "half_pixel" | "pytorch_half_pixel":
             return (at + 0.5) / scale - 0.5
         case "half_pixel_symmetric":
@@ -136,21 +144,19 @@ def _coordinates(
         case "tf_half_pixel_for_nn":
             return (at + 0.5) / scale
         case "tf_crop_and_resize" if wanted == 1:
-            return at * 0 + (start + end) / 2 * (size - 1)
+            return np.full_like(at, (start + end) / 2 * (size - 1))
         case "tf_crop_and_resize":
             return start * (size - 1) + at * (end - start) * (size - 1) / (wanted - 1)
     raise ProblemError(f"its coordinate_transformation_mode, {mode!r}, is not one of ONNX's")
 
 
-def _outside(axis: _Axis, length: int) -> tuple[int, int]:
-    """How many of `length` outputs, at each end, lie beyond the input."""
-    within = np.flatnonzero((axis.at >= 0) & (axis.at <= axis.size - 1))
-    if len(within) == len(axis.at):
-        return 0, 0
-    return (int(within[0]), length - 1 - int(within[-1])) if within.size else (length, 0)
+def _outside(axis: _Axis) -> tuple[int, int]:
+    """How many outputs, at each end, lie beyond the input."""
+    within, count = np.flatnonzero((axis.at >= 0) & (axis.at <= axis.size - 1)), len(axis.at)
+    return (int(within[0]), count - 1 - int(within[-1])) if within.size else (count, 0)
 
 
-def _nearest(node: Operator, x: Term, at: int, axis: _Axis) -> Term:
+def _nearest_picks(node: Operator, axis: _Axis) -> Array:
     rounding = node.attribute("nearest_mode", "round_prefer_floor")
     if node.op_type == "Upsample" or node.opset < 11:
         rounding = "ceil" if axis.scale < 1 else "floor"
@@ -161,23 +167,22 @@ def _nearest(node: Operator, x: Term, at: int, axis: _Axis) -> Term:
         "round_prefer_floor": np.ceil(places - 0.5 - _TIE),
         "round_prefer_ceil": np.floor(places + 0.5 + _TIE),
     }[rounding]
-    picks = np.clip(picks, 0, axis.size - 1).astype(int)
-    if view := in_runs(x, at, picks):
-        return view
+    return np.asarray(np.clip(picks, 0, axis.size - 1), int)
+
+
+def _picked(node: Operator, x: Term, at: int, axis: _Axis, picks: Array) -> Term:
+    """Each output's window, with zeros but for the input that it picks."""
     # Which way a tie goes rests on single precision, so the taps are a table, of a few bits each.
     windows = _windows(axis, picks, picks)
     taps = np.resize(picks, len(windows.starts)) - windows.starts
     taps = taps.clip(0, windows.width - 1).reshape(windows.runs, windows.run, 1)
     table = node.table(f"taps{at}", taps.shape, lambda _: taps, windows.width.bit_length())
-    is_picked = apply(
-        "equal",
-        _spread(table, x.rank - 1 - at),
-        position((read := _read(x, at, windows)).shape, along(at + 2)),
-    )
-    return _summed(node, apply("where", is_picked, read, 0.0), at)
+    read, tap = _read(x, at, windows), _spread(table, x.rank - 1 - at)
+    return formula("where(t == i, x, 0)", t=tap, i=position(read.shape, along(at + 2)), x=read)
 
 
 def _mixed(node: Operator, x: Term, at: int, axis: _Axis) -> Term:
+    """Each output's window, times its weights."""
     reach, curve = _FILTERS[node.attribute("mode")]
     stretch = min(axis.scale, 1) if node.attribute("antialias") else 1
     reach, last = math.ceil(reach / stretch), axis.size - 1.0
@@ -208,7 +213,7 @@ def _mixed(node: Operator, x: Term, at: int, axis: _Axis) -> Term:
             total = named("weights", reduce("sum", named("weights", weights), [2]))
             weights = formula("where(total == 0, 0, w / total)", w=weights, total=total)
     weights = views.reshape(named("weights", weights), shape[:3])
-    return _summed(node, apply("mul", _read(x, at, windows), _spread(weights, x.rank - 1 - at)), at)
+    return apply("mul", _read(x, at, windows), _spread(weights, x.rank - 1 - at))
 
 
 def _windows(axis: _Axis, least: Array, greatest: Array) -> _Windows:
@@ -217,7 +222,7 @@ def _windows(axis: _Axis, least: Array, greatest: Array) -> _Windows:
     run = np.arange(1, min(wanted, _LONGEST_RUN) + 1)
     runs, jump, step = -(-wanted // run), np.round(run * axis.step), round(axis.step)
     drift = (run - 1) * abs(axis.step - step) + (runs - 1) * np.abs(run * axis.step - jump)
-    # Runs that overhang must be laid end to end by a copy, and then cut.
+    # If runs overhang, the result is cut to size as it is written, which hinders fusing.
     work = np.where(wanted % run, (taps + drift) * runs * run / wanted * 1.5 + 2, taps + drift)
     best = int(np.round(work, 6).argmin())
     found = _Windows(int(runs[best]), best + 1, int(jump[best]), step, 0, 0)
@@ -244,7 +249,10 @@ def _spread(table: Term, later_axes: int) -> Term:
     return views.reshape(table, (*table.shape, *[1] * later_axes))
 
 
-def _summed(node: Operator, taps: Term, at: int) -> Term:
-    node.treatment = treatments.REDUCTION
+def _summed(taps: Term, at: int, final: Shape | None) -> Term:
+    """With the runs end to end, and cut to the `final` shape if there is one."""
     shape = (*taps.shape[:at], taps.shape[at] * taps.shape[at + 1], *taps.shape[at + 3 :])
-    return views.reshape(reduce("sum", taps, [at + 2]), shape)
+    if final is None or final == shape:
+        return views.reshape(reduce("sum", taps, [at + 2]), shape)
+    taps = views.reshape(taps, replaced(shape, at, shape[at], taps.shape[at + 2]))
+    return views.reshape(Reduce(replaced(final, at, final[at], 1), taps, (at + 1,), "sum"), final)

@@ -24,7 +24,7 @@ def filled(node: Operator) -> Term:
 
 @rule("Range", treatments.ELEMENTWISE)
 def evenly_spaced(node: Operator) -> Term:
-    (start,), (step,) = node.constant(0) or (), node.constant(2) or ()
+    (start,), (step,) = node.constant(0) or [], node.constant(2) or []
     if node.result.is_integer and abs(start) + abs(step) * node.shape[0] < MOST_COUNTED:
         return position(node.shape, along(0, step, start))
     return apply("add", apply("mul", position(node.shape, along(0)), float(step)), float(start))
