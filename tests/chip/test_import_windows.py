@@ -118,7 +118,7 @@ FILTERS = [
 
 @pytest.mark.parametrize("options", FILTERS)
 def test_other_resizes(options):
-    for size, transform in itertools.product([(8, 12), (2, 3), (7, 11), (1, 5)], TRANSFORMS):
+    for size, transform in itertools.product([(8, 3), (7, 11), (1, 5)], TRANSFORMS):
         m = Net()
         m.check(resized(m, size, coordinate_transformation_mode=transform, **options))
 

@@ -59,7 +59,7 @@ class Folding:
                 spans |= dict.fromkeys(node.outputs, span)
         self.code_bits = {x: max((b - a).bit_length(), 1) for x, (a, b) in spans.items()}
 
-        made_from = {name: _constants_of(node) for node in able for name in node.outputs if name}
+        made_from = {x: _constants_of(node) for node in able for x in node.outputs if x in facts}
         sizes = {name: self._bits(name) for name in (*read, *made_from)}
         sizes |= {name: self._bits(name) for names in made_from.values() for name in names}
         sizes |= dict.fromkeys(_shared_selections(able, read), math.inf)
@@ -131,8 +131,9 @@ def _span(node: Node, spans: Mapping[str, _Span]) -> _Span | None:
     elif op == "Concat":
         parts = [limits(name) or whole for name in names]
         found = min(a for a, _ in parts), max(b for _, b in parts)
-    elif len(names) == 2 and names[1] and (given := node.facts[names[1]].value) is not None:
-        found = _span_after(node, first, (int(given.min()), int(given.max())))
+    elif len(names) == 2 and node.has(1) and limits(names[1]):
+        if (given := node.facts[names[1]].value) is not None:
+            found = _span_after(node, first, (int(given.min()), int(given.max())))
     return found if found and whole[0] <= found[0] and found[1] <= whole[1] else None
 
 

@@ -27,7 +27,9 @@ def check_widths(
     if not asked:
         return
     caches = [workload.tensors[name] for name in sorted(workload.caches)]
-    fixed = [*_quantized(results, network), *(("cache", x.name, x.bits) for x in caches)]
+    # The largest first, so that an error names codes and not their zero points.
+    fixed = sorted(_quantized(results, network), key=lambda x: -network.facts[x[1]].size)
+    fixed += [("cache", x.name, x.bits) for x in caches]
     tensors = workload.tensors.values()
     found = {
         "weight": {x.bits for x in tensors if is_weight(x.name, x.kind) and x.size > 1},
@@ -61,7 +63,7 @@ def _quantized(results: Iterable[Term], network: Network) -> Iterator[tuple[str,
             if isinstance(value, Source) and is_multiplied:
                 yield "activation", value.name, value.bits
             elif value.origin and value.role == "quantize":
-                yield "activation", value.origin.outputs[0], value.bits
+                yield "activation", next(filter(None, value.origin.outputs)), value.bits
         # Integers that are first widened are a product's operand only if they are a weight.
         is_operand = is_multiplied and bool(value.constant or value.bits)
         for source in _amounts(value):
