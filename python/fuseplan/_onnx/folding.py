@@ -13,7 +13,7 @@ minimum cut, and it needs no weight's values:
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from onnx import TensorProto
 
@@ -31,6 +31,7 @@ _STEERED = (treatments.REDUCTION, treatments.VIEW)
 _SIZES = TensorProto.INT64
 _SELECTING = ("Gather", "Slice")
 _REARRANGING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_NARROWING = ("Add", "BitShift", "BitwiseAnd", "Div", "Mod", "Sub")
 # The chip is not known yet. Just over 16, so that codes of 16 bits stay codes.
 _FLOAT_BITS = 17
 
@@ -42,12 +43,8 @@ class Folding:
     """`nodes` run on the chip, in order. `code_bits` has the true widths of constant integers."""
 
     def __init__(self, network: Network) -> None:
-        self._facts = facts = network.facts
-        varying = {node for node in network.nodes if not node.is_constant}
-        live = needed(
-            network.nodes, network.outputs, lambda x: data_inputs(x) if x in varying else ()
-        )
-        live = [node for node in live if node in varying]
+        facts, varying = network.facts, {node for node in network.nodes if not node.is_constant}
+        live = needed([x for x in network.nodes if x in varying], network.outputs, data_inputs)
         read = [name for node in live for name in _constants_of(node)]
         read += [name for name in network.outputs if _is_weight(facts[name])]
         able = [node for node in network.nodes if node not in varying and _can_run(node)]
@@ -60,19 +57,15 @@ class Folding:
         self.code_bits = {x: max((b - a).bit_length(), 1) for x, (a, b) in spans.items()}
 
         made_from = {x: _constants_of(node) for node in able for x in node.outputs if x in facts}
-        sizes = {name: self._bits(name) for name in (*read, *made_from)}
-        sizes |= {name: self._bits(name) for names in made_from.values() for name in names}
+        sizes: dict[str, float] = {}
+        for name in chain(read, made_from, *made_from.values()):
+            width = self.code_bits.get(name) or element_of(facts[name].element).bits
+            sizes[name] = facts[name].size * (width or _FLOAT_BITS)
         sizes |= dict.fromkeys(_shared_selections(able, read), math.inf)
         unstored = _beyond_least_cut(read, made_from, sizes)
         running = [node for node in able if not unstored.isdisjoint(node.outputs)]
         chosen = {*needed(running, read, _constants_of), *live}
         self.nodes = [node for node in network.nodes if node in chosen]
-
-    def _bits(self, name: str) -> float:
-        fact = self._facts[name]
-        return fact.size * (
-            self.code_bits.get(name) or element_of(fact.element).bits or _FLOAT_BITS
-        )
 
 
 def _is_weight(fact: Fact) -> bool:
@@ -131,9 +124,8 @@ def _span(node: Node, spans: Mapping[str, _Span]) -> _Span | None:
     elif op == "Concat":
         parts = [limits(name) or whole for name in names]
         found = min(a for a, _ in parts), max(b for _, b in parts)
-    elif len(names) == 2 and node.has(1) and limits(names[1]):
-        if (given := node.facts[names[1]].value) is not None:
-            found = _span_after(node, first, (int(given.min()), int(given.max())))
+    elif op in _NARROWING and (given := node.facts[names[1]].value) is not None:
+        found = _span_after(node, first, (int(given.min()), int(given.max())))
     return found if found and whole[0] <= found[0] and found[1] <= whole[1] else None
 
 
