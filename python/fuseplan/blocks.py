@@ -6,8 +6,7 @@ weights, starts the names of what it adds with `name`, and leaves layers to the 
 
 from fuseplan._core import flops
 from fuseplan._core.contest import Tensor
-from fuseplan._core.contest.builder_checks import extent, text
-from fuseplan._core.contest.graph_builder import GraphBuilder
+from fuseplan._core.contest.graph_builder import GraphBuilder, extent, text
 from fuseplan._core.errors import ProblemError
 
 __all__ = ["attention", "gated_mlp", "layer_norm", "linear", "mlp", "softmax", "transformer_layer"]

@@ -8,10 +8,8 @@ from typing import Literal, TypeVar
 
 from fuseplan import blocks
 from fuseplan._core.contest import Graph, Tensor
-from fuseplan._core.contest.builder_checks import extent
-from fuseplan._core.contest.graph_builder import GraphBuilder
+from fuseplan._core.contest.graph_builder import GraphBuilder, by_first_use, extent
 from fuseplan._core.contest.profile import HardwareProfile
-from fuseplan._core.contest.trim import keep_ops
 from fuseplan._core.errors import ProblemError
 
 __all__ = ["FAMILIES", "graph"]
@@ -46,7 +44,8 @@ def graph(
     builder = GraphBuilder(_hardware(draw, memory))
     _MODELS[family](builder, draw, ops)
     model = builder.build()
-    return keep_ops(model, model.operations[:ops])
+    tensors, kept = by_first_use(model, model.operations[:ops])
+    return Graph(tensors.values(), kept, model.hardware)
 
 
 class _Draw:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fuseplan._core.contest import LABEL_KEYS, Graph, Operation, OpType, native_graph
+from fuseplan._core.contest.graph_builder import by_first_use
 from fuseplan._core.contest.solve import NoScheduleError, Solution, solve
-from fuseplan._core.contest.trim import by_first_use
 from fuseplan._core.values import brief_fields
 from fuseplan._native import cut_stages as native_cut
 from fuseplan.pipeline._durations import Durations

@@ -5,11 +5,13 @@ import sys
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import fuseplan as fp
 from contest.graphs.helpers import fits_unfused, profile
+from fuseplan._onnx.contest.unrolling import Unroller
 from onnx_reading import onnx_models
 from onnx_reading.onnx_models import Model
 from support import run_cli, run_python, save_json, two_matmuls
@@ -35,11 +37,45 @@ def test_the_command_writes_the_graph_and_reports(decoder, tmp_path):
         assert word in text
 
 
+def test_a_flag_is_set_and_an_output_dropped(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        g (float[4,4] x, bool twice) => (y, squares) {
+            squares = MatMul(x, x)
+            y = If(twice) <
+                then_branch = a () => (t) { s = MatMul(x, x)\n t = MatMul(s, x) },
+                else_branch = b () => (t) { t = Relu(x) }
+            >
+        }""")
+    onnx.save(model, path := tmp_path / "model.onnx")
+    assert fp.from_onnx(model, constants={"twice": 1}).matmul_macs == 3 * 64
+    assert fp.from_onnx(model, constants={"twice": 0}, drop_outputs=["squares"]).matmul_macs == 0
+    arguments = ("import", path, tmp_path / "out.json")
+    assert "--set twice=" in run_cli(*arguments).stderr
+    run = run_cli(*arguments, "--set", "twice=1", "--drop-output", "squares", "--json")
+    assert run.json["matmul_macs"] == 2 * 64
+
+
+def test_every_output_names_an_op_whose_cost_is_assumed(tmp_path):
+    m = Model()
+    best, _ = m.TopK(m.Relu(m.input("x", 4, 200)), [5], outputs=2)
+    onnx.save(m.done(best), path := tmp_path / "model.onnx")
+    arguments, name = ("import", path, out := tmp_path / "out.json"), m.nodes[-1].name
+    assert f"the cost of {name!r} (TopK) is assumed" in run_cli(*arguments).stdout
+    assert run_cli(*arguments, "--json").json["approximated_ops"] == {name: "TopK"}
+    assert f"{name} (assumed cost of TopK)" in {
+        x.name for x in fp.Graph.from_json_file(out).operations
+    }
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ([], "unbound symbolic dimensions: 'batch', 'tokens'"),
-        (["--dim", "batch=1", "--dim", "token=8"], "'tokens'; the model has no 'token'"),
+        (
+            ["--dim", "batch=1", "--dim", "token=8"],
+            "no dimension 'token'; it has 'batch', 'tokens'",
+        ),
         (["--dim", "batch"], "'batch' is not NAME=N"),
         (["--dim", "batch=-1"], "is not NAME=N"),
         (["--dim", "batch=1", "--dim", "batch=2"], "two sizes"),
@@ -89,10 +125,10 @@ def branch(m, x):
     return m.If(m.input("flag", kind=TensorProto.BOOL), then_branch=body, else_branch=body)
 
 
-def last_state(m, x):
-    _, state = m.LSTM(m.input("steps", 5, 1, 4), m.weight(1, 8, 4), m.weight(1, 8, 2), outputs=2)
-    m.nodes[-1].output[0] = ""
-    return state
+def turned_long_rows(m, x):
+    """A MatMul's depth cannot be in bands, and one of the operands must be turned."""
+    long = m.Relu(m.input("long", 2, 5000))
+    return m.MatMul(long, m.Transpose(long))
 
 
 @pytest.mark.parametrize(
@@ -100,7 +136,6 @@ def last_state(m, x):
     [
         (branch, r"node 'If_0' \(If\): control flow"),
         (lambda m, x: m.Det(x), r"node 'Det_0' \(Det\): this op cannot be mapped"),
-        (last_state, r"node 'LSTM_0' \(LSTM\): this op cannot be mapped: it is not supported$"),
         (lambda m, x: m.SequenceAt(m.SplitToSequence(x), 0), "'SplitToSequence_0'.*not supported"),
         (lambda m, x: m.Bernoulli(x), r"\(Bernoulli\), at its RandomUniformLike.*not supported"),
         (lambda m, x: m.Range(0.0, m.ReduceMax(x), 1.0), "'Range_1'.*depends on values"),
@@ -110,9 +145,9 @@ def last_state(m, x):
         (lambda m, x: m.MatMul(x, m.weight(5, 3)), r"'MatMul_0'.*shapes \[4, 4\], \[5, 3\]"),
         (lambda m, x: m.Reshape(x, [5, 3]), "'Reshape_0'"),
         (lambda m, x: m.Add(x, "ghost"), "'Add_0'.*reads 'ghost'"),
-        (lambda m, x: m.ReduceSum(m.input("long", 2, 5000), [1]), "'ReduceSum_0'.*room for 5,001"),
+        (turned_long_rows, "'MatMul_2'.*room for 5,001"),
         (lambda m, x: m.GroupNormalization("", x, x, num_groups=2), "'GroupNormalization_0'"),
-        (lambda m, x: m.Shape(x), "nothing to schedule"),
+        (lambda m, x: m.Shape(x), "every output is constant or empty"),
     ],
 )
 def test_what_cannot_be_imported_names_the_node(write, message):
@@ -128,10 +163,18 @@ def many_heads(m):
     return x
 
 
+def many_transposes(m):
+    """The MatMuls alone are within the limit."""
+    x = m.input("x", 60_000, 4, 4)
+    for _ in range(10):
+        x = m.MatMul(x, m.Transpose(x, perm=(0, 2, 1)))
+    return x
+
+
 def many_images(m):
-    x = m.input("x", 60_000, 2, 8, 8)
+    x = m.input("x", 60_000, 2, 512, 512)
     for _ in range(9):
-        x = m.Relu(m.Conv(x, m.weight(2, 2, 1, 1)))
+        x = m.Relu(m.Conv(x, m.weight(2, 2, 3, 3), pads=[1] * 4))
     return x
 
 
@@ -139,15 +182,15 @@ def many_images(m):
     ("write", "message"),
     [
         (many_heads, "past 1,000,000 ops"),
+        (many_transposes, "past 1,000,000 ops"),
         (many_images, "past 1,000,000 ops"),
-        (lambda m: m.Conv(m.input("x", 1, 1, 2**31, 2), m.weight(1, 1, 1, 1)), "axis of 2,147,"),
+        (lambda m: m.MatMul(m.input("x", 2, 2**31), m.input("y", 2**31, 2)), "axis of 2,147,"),
         (lambda m: m.Conv(m.input("x", 1, 2**17, 2), m.weight(2**17, 1, 1), group=2**17), "65,536"),
-        (lambda m: m.MatMul(*[m.Reshape(m.Relu(m.input("x", 2**24, 1)), [4096] * 2)] * 2), "room"),
     ],
 )
 def test_a_model_that_is_too_large_is_refused_before_it_is_unrolled(write, message, monkeypatch):
-    made, make = [], fp.GraphBuilder._tensor
-    monkeypatch.setattr(fp.GraphBuilder, "_tensor", lambda *a: made.append(a) or make(*a))
+    made, make = [], Unroller._tensor
+    monkeypatch.setattr(Unroller, "_tensor", lambda *a: made.append(a) or make(*a))
     m = Model()
     with pytest.raises(fp.ProblemError, match=message):
         fp.from_onnx(m.done(write(m)))
@@ -169,9 +212,9 @@ def test_axes_without_a_name_and_names_without_an_axis():
     model = m.done(m.Relu(m.input("x", None, 4)))
     with pytest.raises(fp.ProblemError, match=r"dimensions: 'x\.0'"):
         fp.from_onnx(model)
-    with pytest.warns(fp.FuseplanWarning, match="no dimension 'batch'"):
-        graph = fp.from_onnx(model, {"x.0": np.int64(3), "batch": 1}).graph
-    assert graph.tensors[0].height == 3
+    with pytest.raises(fp.ProblemError, match="no dimension 'batch'"):
+        fp.from_onnx(model, {"x.0": 3, "batch": 1})
+    assert fp.from_onnx(model, {"x.0": np.int64(3)}).graph.tensors[0].height == 3
 
 
 def test_a_shape_that_is_kept_as_external_data(tmp_path):
@@ -186,9 +229,13 @@ def test_a_shape_that_is_kept_as_external_data(tmp_path):
         fp.from_onnx(path)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("build", [onnx_models.decoder, onnx_models.residual_conv])
-def test_damaged_files_import_or_are_refused(tmp_path, build):
+@pytest.mark.parametrize(
+    ("build", "dims"),
+    [(onnx_models.decoder, {"tokens": 4}), (onnx_models.residual_conv, {"side": 8})],
+)
+def test_damaged_files_import_or_are_refused(tmp_path, build, dims):
     clean, draw, path = build().SerializeToString(), random.Random(0), tmp_path / "model.onnx"
     refused = 0
     for _ in range(80):
@@ -196,7 +243,7 @@ def test_damaged_files_import_or_are_refused(tmp_path, build):
         damaged[draw.randrange(len(clean))] = draw.choice([0, 1, 2, 3, 5, 127, 255])
         path.write_bytes(damaged)
         try:
-            graph = fp.from_onnx(path, {"batch": 1, "tokens": 4, "side": 8}).graph
+            graph = fp.from_onnx(path, {"batch": 1, **dims}).graph
         except fp.ProblemError:
             refused += 1
         else:

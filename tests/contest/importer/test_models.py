@@ -43,7 +43,9 @@ def test_decoder_block(opset, batch, tokens):
     inputs = shapes(graph, graph.graph_input_tensor_ids)
     assert (rows, 48) in inputs
     assert (1000, 48) not in inputs
-    assert tokens == 1 or inputs.count((tokens, tokens)) == 1, "the heads share one mask"
+    masks = [x for x in graph.tensors if (x.height, x.width) == (tokens, tokens)]
+    readers = [len(graph.tensor_consumers[x.id]) for x in masks]
+    assert tokens == 1 or readers.count(4 * batch) == 1, "the heads share one mask"
     assert shapes(graph, graph.graph_output_tensor_ids) == [(rows, 48)]
     assert {op.layer for op in graph.operations} == {"h.0"}
     assert fits_unfused(graph)
@@ -70,12 +72,7 @@ def test_the_report_counts_every_node_once():
     }
     assert sum(sum(counts.values()) for counts in totals.values()) == len(model.graph.node)
     assert totals["exact"]["MatMul"] == 6
-    assert totals["approximated"] == {
-        "Gather": 1,
-        "LayerNormalization": 2,
-        "Softmax": 1,
-        "Split": 1,
-    }
+    assert totals["approximated"] == {"Gather": 1, "Softmax": 1}
     assert totals["dropped"]["Shape"] == 2
     assert imported == pickle.loads(pickle.dumps(imported)) == copy.deepcopy(imported)
     assert len(repr(imported)) < 80
@@ -99,6 +96,38 @@ def test_the_small_models_that_were_counted_wrongly():
         dims = {name: int(size) for name, size in (d.split("=") for d in row["dims"].split())}
         found[row["model"]] = fp.from_onnx(onnx.parser.parse_model(text), dims).matmul_macs
     assert found == {row["model"]: int(row["macs"]) for row in rows}
+
+
+@pytest.mark.parametrize(
+    ("model", "constants"),
+    [
+        ("output_upsampled", {}),
+        ("output_rearranges_input", {}),
+        ("output_slice_stored_whole", {}),
+        ("constant_broadcast_stored", {}),
+        ("if_on_a_flag_input", {"use_cache": 1}),
+        ("batchnorm_per_element", {}),
+        ("recurrent_refused", {}),
+    ],
+)
+def test_what_moves_is_the_outputs_and_what_the_file_stores(model, constants):
+    table = shared("faults", "imports", "expected.csv").read_text().splitlines()
+    (row,) = (row for row in csv.DictReader(table) if row["file"] == f"{model}.onnx")
+    imported = fp.from_onnx(shared("faults", "imports", row["file"]), constants=constants)
+    graph = imported.graph
+    ends = graph.graph_input_tensor_ids | graph.graph_output_tensor_ids
+    assert imported.matmul_macs == int(row["macs"])
+    moved = 2 * sum(graph.tensors[tensor].size for tensor in ends)
+    assert moved == pytest.approx(int(row["least_bytes"]), rel=0.15)
+
+
+@pytest.mark.slow
+def test_the_whole_networks_keep_their_macs():
+    rows = csv.DictReader(shared("models", "targets.csv").read_text().splitlines())
+    for row in (row for row in rows if "batch=16" not in row["dims"]):
+        dims = {name: int(size) for name, size in (d.split("=") for d in row["dims"].split())}
+        imported = fp.from_onnx(shared("models", f"{row['model']}.onnx"), dims)
+        assert imported.matmul_macs == int(row["macs"]), row
 
 
 def test_a_training_step_with_its_norms_statistics():

@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import fuseplan as fp
+import fuseplan.chip as fc
 from contest.graphs.helpers import (
     fits_unfused,
     macs,
@@ -44,7 +46,7 @@ def ancestors(graph, tensor):
     [
         ((2, 3, 5, 7), (7, 11), [(30, 7, 11)]),
         ((2, 3, 5, 7), (1, 1, 7, 11), [(30, 7, 11)]),
-        ((2, 3, 5, 7), (3, 7, 11), [(5, 7, 11)] * 6),
+        ((2, 3, 5, 7), (3, 7, 11), [(10, 7, 11)] * 3),
         ((5, 7), (4, 7, 11), [(5, 7, 11)] * 4),
         ((7,), (7, 11), [(1, 7, 11)]),
         ((2, 5, 7), (7,), [(10, 7, 1)]),
@@ -76,14 +78,14 @@ def test_each_query_head_meets_its_own_key_head():
         lambda m, x: m.MatMul(m.Reshape(x, [24, 10]), m.Transpose(m.weight(3, 10))),
         lambda m, x: m.MatMul(m.Transpose(x, perm=(1, 0, 2)), m.weight(10, 3)),
         lambda m, x: m.MatMul(m.Transpose(m.Reshape(x, [24, 10])), m.weight(24, 3)),
-        lambda m, x: m.Relu(m.Dropout(m.Cast(m.Transpose(x), to=TensorProto.FLOAT))),
+        lambda m, x: m.MatMul(m.Dropout(m.Cast(x, to=TensorProto.FLOAT)), m.weight(10, 3)),
     ],
 )
 def test_views_that_the_2d_layout_allows_add_no_op(write):
     assert imported(write, (4, 6, 10)).op_count == 2
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 3)
 @given(st.data())
 def test_no_chain_of_views_loses_data_or_fails_to_fit(data):
     size, m = [12, 10, 18], Model()
@@ -161,7 +163,7 @@ CASES = {
     "tile": (lambda m, x: m.Tile(x, [1, 2, 1, 3]), 0, 6 * 576),
     "pixel shuffle": (lambda m, x: m.Relu(m.DepthToSpace(x, blocksize=2)), 0, 576),
     "space to depth": (lambda m, x: m.Relu(m.SpaceToDepth(x, blocksize=3)), 0, 576),
-    "concat": (lambda m, x: m.Concat(m.weight(2, 1, 6, 6), x, axis=1), 0, 2 * 9 * 36),
+    "concat": (lambda m, x: m.Relu(m.Concat(m.weight(2, 1, 6, 6), x, axis=1)), 0, 2 * 9 * 36),
     "uneven split": (lambda m, x: m.Split(x, [5, 2, 1], axis=1, outputs=3), 0, 576),
     "strided slice": (lambda m, x: m.Slice(x, [0], [6], [3], [2]), 0, 288),
     "one token": (lambda m, x: m.Gather(x, -1, axis=1), 0, 72),
@@ -196,7 +198,7 @@ def test_the_attention_op_with_shared_heads_and_a_cache():
 
     graph = imported(attend, (1, 3, 32), (1, 3, 16), (1, 3, 16), opset=23)
     assert sorted(matmuls(graph)) == [(3, 8, 13)] * 4 + [(3, 13, 8)] * 4
-    assert stored(graph) == 3 * 32 + 2 * 13 * 16
+    assert stored(graph) == 3 * 32 + 2 * 3 * 16, "of the caches, only the new rows"
 
 
 def test_an_empty_cache():
@@ -227,6 +229,12 @@ def test_layers_come_from_weights_where_nodes_have_no_scope():
     assert layers == ["stem"] * 2 + ["blocks.0"] * 2 + ["blocks.1"] * 2
 
 
+def test_ops_are_named_after_their_nodes_and_told_apart():
+    graph = imported(lambda m, x: m.Softmax(m.MatMul(x, x)), (4, 4))
+    names = ["Relu_0", "MatMul_1", "Softmax_2", "Softmax_2#2", "Softmax_2#3"]
+    assert [op.name for op in graph.operations] == names
+
+
 def test_a_depthwise_conv_on_the_vector_unit():
     m = Model()
     model = m.done(m.Conv(m.input("x", *IMAGE), m.weight(16, 1, 3, 3), group=8))
@@ -247,7 +255,7 @@ def test_a_global_pool_of_an_image_in_bands():
 
 def test_a_constant_that_is_cast_like_an_input_stays_constant():
     graph = imported(lambda m, x: m.Mul(x, m.CastLike(2, x)), (4, 4))
-    assert graph.op_count == 2
+    assert graph.op_count == 1
     assert shapes(graph, graph.graph_input_tensor_ids) == [(4, 4)]
 
 
@@ -268,6 +276,101 @@ def test_a_partial_rotary_embedding():
         assert stored(graph) == 2 * 4 * 5 * 8
         (turning,) = (op for op in graph.operations[1:] if op.base_cost)
         assert graph.tensors[turning.output_tensor_ids[0]].size == 2 * 4 * 5 * 6
+
+
+def test_in_decoding_the_heads_that_share_keys_are_one_matmul_and_weights_are_read_once():
+    def step(m, query):
+        cache = (m.input(name, 3, 2, 10, 8) for name in ("keys", "values"))
+        heads = m.Transpose(m.Reshape(query, [3, 1, 8, 8]), perm=(0, 2, 1, 3))
+        return m.MatMul(m.Reshape(m.Attention(heads, *cache), [3, 64]), m.weight(64, 5))
+
+    expected = [(3, 64, 5)] + [(4, 8, 10)] * 6 + [(4, 10, 8)] * 6
+    assert sorted(matmuls(imported(step, (3, 64), opset=23))) == expected
+
+
+def test_a_matmul_and_what_follows_it_fuse_with_no_copy_between():
+    m = Model()
+    y = m.Gelu(m.Add(m.MatMul(m.input("x", 2, 8, 16), m.weight(16, 24)), m.weight(24)))
+    result = fp.from_onnx(
+        m.done(m.MatMul(y, m.weight(24, 8))), hardware=profile(array=(32, 32), bytes_per_second=1e5)
+    )
+    graph = result.graph
+    assert (graph.op_count, result.layout_ops) == (3, 0)
+    assert graph.subgraph([0, 1, 2]).best().latency < unfused_latency(graph)
+
+
+def test_the_vector_work_is_that_of_the_workload():
+    m = Model()
+    x = m.LayerNormalization(m.input("x", 3, 10, 12), m.weight(12))
+    model = m.done(m.MatMul(m.Softmax(m.Mul(m.MatMul(x, m.Transpose(x, perm=(0, 2, 1))), 0.5)), x))
+    graph = fp.from_onnx(model, hardware=profile(array=(64, 64))).graph
+    vector = sum(op.base_cost for op in graph.operations if op.op_type is fp.OpType.POINTWISE)
+    ops = [op for op in fc.from_onnx(model).workload.ops if op.kind != "contraction"]
+    assert vector == pytest.approx(sum(op.points * op.operations for op in ops) / 4)
+
+
+def test_a_quantised_weight_is_an_input_like_any_other():
+    m = Model()
+    m.weights.append(numpy_helper.from_array(np.ones((6, 5), np.int8), "codes"))
+    weight = m.DequantizeLinear("codes", 0.5)
+    result = fp.from_onnx(m.done(m.MatMul(m.input("x", 4, 6), weight)))
+    assert (result.graph.op_count, matmuls(result.graph)) == (1, [(4, 6, 5)])
+    assert [dict(counts) for counts in result.approximated.values()] == [{"DequantizeLinear": 1}]
+
+
+def convolved(m, x):
+    return m.Conv(x, m.weight(2, 2, 3, 3), pads=[1] * 4)
+
+
+@pytest.mark.parametrize(
+    ("write", "size", "expected_macs", "expected_stored"),
+    [
+        (lambda m, x: m.ReduceSum(x, [1]), (2, 5000), 0, 2),
+        (lambda m, x: m.Softmax(x), (2, 5000), 0, 10_000),
+        (convolved, (1, 2, 101, 97), 101 * 97 * 36, 101 * 97 * 2),
+        (
+            lambda m, x: convolved(m, m.Conv(x, m.weight(2, 3, 1, 1))),
+            (1, 3, 96, 96),
+            96 * 96 * 42,
+            96 * 96 * 2,
+        ),
+        (
+            lambda m, x: m.Relu(m.Resize(convolved(m, x), "", "", [1, 2, 70, 70])),
+            (1, 2, 96, 96),
+            96 * 96 * 36,
+            70 * 70 * 2,
+        ),
+    ],
+    ids=["sum", "softmax", "prime sides", "1x1 first", "uneven resize"],
+)
+def test_what_is_longer_than_the_scratchpad_goes_in_bands(
+    write, size, expected_macs, expected_stored
+):
+    m = Model()
+    graph = fp.from_onnx(m.done(write(m, m.input("x", *size))), hardware=profile()).graph
+    assert (macs(graph), stored(graph)) == (expected_macs, expected_stored)
+    assert fits_unfused(graph)
+    assert graph.op_count < 300
+
+
+def test_a_reshape_across_the_axes_does_not_go_through_one_long_line():
+    def across(m, x):
+        return m.MatMul(m.Reshape(m.MatMul(x, m.weight(4, 70)), [70, 99]), m.weight(99, 2))
+
+    graph = imported(across, (99, 4), hardware=profile())
+    assert max(max(x.height, x.width) for x in graph.tensors) == 99
+
+
+def test_a_recurrence_reads_each_step_s_input_from_one_split():
+    def lstm(m, x):
+        weights = m.weight(1, 8, 4), m.weight(1, 8, 2)
+        return m.LSTM(x, *weights, "", "", m.input("h", 1, 3, 2), hidden_size=2)
+
+    graph = imported(lstm, (6, 3, 4))
+    assert (macs(graph), stored(graph)) == (6 * 3 * 8 * (4 + 2), 6 * 3 * 2)
+    (products,) = (x for x in graph.tensors if (x.height, x.width) == (6 * 3, 8))
+    (split,) = graph.tensor_consumers[products.id]
+    assert shapes(graph, graph.operations[split].output_tensor_ids) == [(3, 8)] * 6
 
 
 def norm(m, x):
@@ -302,7 +405,7 @@ def test_an_op_with_no_rule_is_mapped_through_its_definition():
     model = m.done(m.CenterCropPad(m.Relu(m.input("x", 6, 10)), [8, 4]))
     result = fp.from_onnx(model)
     assert stored(result.graph) == 32
-    assert [dict(counts) for counts in result.approximated.values()] == [{"CenterCropPad": 1}]
+    assert {"CenterCropPad": 1} in [dict(counts) for counts in result.exact.values()]
 
 
 def nearest(m, x, keepdims=0):

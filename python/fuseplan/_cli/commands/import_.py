@@ -6,13 +6,13 @@ problem is priced by the contest's rules; for a real network on a real chip, use
 
 import argparse
 
-from fuseplan._cli.dims import add_dims, given_dims
+from fuseplan._cli.dims import add_dims, model_options
 from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._core.contest.profile import DEFAULT, HardwareProfile
 from fuseplan._core.files import write_json
 from fuseplan._core.values import printable
-from fuseplan._onnx.contest.entry import DEPTHWISE, from_onnx
+from fuseplan._onnx.contest import DEPTHWISE, from_onnx
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    dims = given_dims(args)
-    imported = from_onnx(args.model, dims, args.hardware, depthwise=args.depthwise)
+    options = model_options(args)
+    imported = from_onnx(args.model, hardware=args.hardware, depthwise=args.depthwise, **options)
     write_json(args.out, imported.graph.to_json())
     if args.json:
         print_json(imported.report)

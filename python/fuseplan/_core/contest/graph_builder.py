@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Real
 
+from fuseplan._core.checks import real_between, shown, whole_between
 from fuseplan._core.contest import Graph, HardwareSpec, Operation, OpType, Tensor
-from fuseplan._core.contest.builder_checks import amount, extent, text
-from fuseplan._core.contest.movement import Shape, pieces_between, tiles
 from fuseplan._core.contest.profile import HardwareLike, HardwareProfile, as_profile
 from fuseplan._core.errors import ProblemError
+
+Shape = tuple[int, int]
+
+# The core's limits, repeated so that the error comes from the call that is wrong.
+MAX_EXTENT = 1 << 26
+MAX_AMOUNT = 1e100
 
 
 class GraphBuilder:
@@ -157,13 +162,12 @@ class GraphBuilder:
         """
         call = self._call("rearrange", name, inputs)
         shape, flops = _shape(shape, call), amount(flops, call, "flops")
-        whole = {x.id: x for x in inputs if x.height != shape[0] and x.width != shape[1]}
-        cut: dict[int, list[Tensor]] = {}
-        if 4 * sum(x.size for x in whole.values()) > self._spec.fast_memory_capacity:
-            for x in whole.values():
-                if pieces := pieces_between((x.height, x.width), shape):
-                    label = f"{name or 'rearrange'}.cut"
-                    cut[x.id] = self._pointwise(call, (x,), *pieces, 0, label, None)
+        shapes = {x.id: (x.height, x.width) for x in inputs}
+        label = f"{name or 'rearrange'}.cut"
+        cut = {
+            at: self._pointwise(call, (self._tensors[at],), *pieces, 0, label, None)
+            for at, pieces in cuts_before(shapes, shape, self._spec.fast_memory_capacity).items()
+        }
         ready = [piece for x in inputs for piece in cut.get(x.id, (x,))]
         return self._pointwise(call, ready, shape, 1, flops, name, None)[0]
 
@@ -217,9 +221,9 @@ class GraphBuilder:
         shape = _broadcast(inputs, call) if shape is None else _shape(shape, call)
         flops = amount(flops, call, "flops")
         if cost is None:
-            # The model charges by output tile, so a reduction's tile pays for all that it reads.
+            # A reduction pays for all that it reads.
             elements = max([count * shape[0] * shape[1], *(x.size for x in inputs)])
-            cost = self._profile.vector_time(flops * elements) / tiles(shape, self._profile.array)
+            cost = pointwise_cost(self._profile, flops * elements, shape)
         return self._op(OpType.POINTWISE, inputs, shape, count, amount(cost, call, "cost"), name)
 
     def _tensor(self, shape: Shape, name: str | None) -> Tensor:
@@ -243,6 +247,82 @@ class GraphBuilder:
             Operation(self.op_count, kind, reads, writes, cost, name=name, layer=self._layer)
         )
         return made
+
+
+def extent(value: object, call: str, what: str, most: int = MAX_EXTENT) -> int:
+    return whole_between(value, f"{call}: {what}", ProblemError, 1, most)
+
+
+def amount(
+    value: object, call: str, what: str, least: float = 0, most: float = MAX_AMOUNT
+) -> float:
+    return real_between(value, f"{call}: {what}", ProblemError, least, most)
+
+
+def text(value: object, what: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise ProblemError(f"{what} is {shown(value)}; it must be a string that is not empty")
+    return value
+
+
+def by_first_use(
+    graph: Graph, operations: Iterable[Operation]
+) -> tuple[dict[int, Tensor], list[Operation]]:
+    """Some ops of a graph and their tensors, both renumbered. Tensors are under their old ids."""
+    tensors: dict[int, Tensor] = {}
+
+    def renumbered(ids: Sequence[int]) -> tuple[int, ...]:
+        for old in (old for old in ids if old not in tensors):
+            x = graph.get_tensor(old)
+            tensors[old] = Tensor(len(tensors), x.width, x.height, name=x.name, layer=x.layer)
+        return tuple(tensors[old].id for old in ids)
+
+    kept = []
+    for at, op in enumerate(operations):
+        reads, writes = renumbered(op.input_tensor_ids), renumbered(op.output_tensor_ids)
+        kept.append(Operation(at, op.op_type, reads, writes, op.base_cost, op.name, op.layer))
+    return tensors, kept
+
+
+def pointwise_cost(profile: HardwareProfile, operations: float, shape: Shape) -> float:
+    """The `base_cost` of so many vector operations. The model charges by tile of the output."""
+    tiles = _runs(shape[0], profile.array[1]) * _runs(shape[1], profile.array[0])
+    return profile.vector_time(operations) / tiles
+
+
+def cuts_before(
+    inputs: Mapping[int, Shape], target: Shape, capacity: int
+) -> dict[int, tuple[Shape, int]]:
+    """The inputs to cut up before an op makes `target` of them: into what shape, and how many.
+
+    Those that differ from it on both axes must otherwise fit whole.
+    """
+    whole = {at: x for at, x in inputs.items() if x[0] != target[0] and x[1] != target[1]}
+    if 4 * sum(height * width for height, width in whole.values()) <= capacity:
+        return {}
+    return {at: pieces for at, x in whole.items() if (pieces := _pieces_between(x, target))}
+
+
+def _pieces_between(source: Shape, target: Shape) -> tuple[Shape, int] | None:
+    """The shape and number of pieces that share one axis with `source` and one with `target`.
+
+    Together they are at least as large as the source, so storing them instead saves no traffic.
+    None if going through them would need as much room as holding the source whole.
+    """
+    (height, width), (new_height, new_width) = source, target
+    options = []
+    for piece, count, cut, kept in (
+        ((new_height, width), _runs(height, new_height), height, width),
+        ((height, new_width), _runs(width, new_width), width, height),
+    ):
+        room = max(cut + count, count * kept)
+        if room < height * width:
+            options.append((count * piece[0] * piece[1], room, piece, count))
+    return min(options)[2:] if options else None
+
+
+def _runs(length: int, run: int) -> int:
+    return -(-length // run)
 
 
 _AXES = ("height", "width")
