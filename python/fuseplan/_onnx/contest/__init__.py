@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from fuseplan._core.checks import shown
@@ -53,7 +53,7 @@ class OnnxImport:
     approximated: Tally
     dropped: Tally
     layout_ops: int
-    approximated_ops: Mapping[str, str]
+    approximated_ops: Mapping[str, str] = field(default_factory=FrozenDict)
 
     @property
     def matmul_macs(self) -> int:
