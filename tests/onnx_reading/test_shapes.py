@@ -96,7 +96,7 @@ def test_reading_leaves_a_loaded_model_alone():
 def is_true_cause(message, model):
     blamed = re.match(r"node .*?\((\w+)\)(?: in .*?\))?(?:, at its (\w+))?: (.*)", message)
     if not blamed:
-        if "nothing to schedule" in message:
+        if "nothing to map" in message:
             facts = (network := reader.read(model, {})).facts
             return all(facts[name].constant or not facts[name].size for name in network.outputs)
         return not all(info.type.HasField("tensor_type") for info in model.graph.input)

@@ -55,12 +55,11 @@ def take_stray_dims(args: argparse.Namespace, *positionals: str) -> None:
 
 def model_options(args: argparse.Namespace) -> dict[str, Any]:
     """As `from_onnx` takes them."""
-    constants = _by_name("--set", "values", args.set, _value)
-    return {"dims": given_dims(args), "constants": constants, "drop_outputs": args.drop_output}
-
-
-def given_dims(args: argparse.Namespace) -> dict[str, int]:
-    return _by_name("--dim", "sizes", args.dim, _size)
+    return {
+        "dims": _by_name("--dim", "sizes", args.dim, _size),
+        "constants": _by_name("--set", "values", args.set, _value),
+        "drop_outputs": args.drop_output,
+    }
 
 
 def _by_name(

@@ -35,8 +35,8 @@ class Difference(NamedTuple):
     """`error` is the largest, and infinite where only one side is finite.
 
     `relative` is the errors' root mean square over that of the expected values, of which `value` is
-    the largest; for whole numbers, such as indices, it is the share of elements that differ.
-    `finite` counts the expected elements that are worth comparing.
+    the largest, and at least a tenth of `error / value`. For whole numbers, such as indices, it is
+    the share of elements that differ. `finite` counts the expected elements worth comparing.
     """
 
     error: float

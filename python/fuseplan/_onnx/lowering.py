@@ -16,11 +16,11 @@ from fuseplan._onnx.node import Operator
 from fuseplan._onnx.ops.workload import Widths, workload_of
 from fuseplan._onnx.reader.network import data_inputs
 from fuseplan._onnx.reader.node import MALFORMED
-from fuseplan._onnx.reader.treatments import Treatment, tallies
 from fuseplan._onnx.reader.walk import UNSUPPORTED
 from fuseplan._onnx.result import WorkloadImport
 from fuseplan._onnx.rules import RULES
 from fuseplan._onnx.tensors import Tensors, cloned, is_cheap
+from fuseplan._onnx.treatments import Treatment, tallies
 from fuseplan._onnx.widths import check_widths
 
 

@@ -20,8 +20,8 @@ from fuseplan._onnx.graph.arithmetic import (
     reduce,
 )
 from fuseplan._onnx.graph.terms import Array, Recipe, Source, Term
-from fuseplan._onnx.reader.treatments import RuleTable
 from fuseplan._onnx.tensors import Tensors
+from fuseplan._onnx.treatments import RuleTable
 
 
 class Operator(reader.Node):

@@ -1,12 +1,43 @@
-"""What `from_onnx` returns."""
+"""What `from_onnx` returns, and how it reports what became of the model's nodes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from fuseplan._core.chip.expressions import Operand
 from fuseplan._core.chip.workload import Workload
 from fuseplan._core.wording import counted, listed
-from fuseplan._onnx.tallies import Tally, tallies_json, tallies_lines
+
+Tally = Mapping[str, Mapping[str, int]]
+"""For each treatment, in words, the number of nodes of each ONNX op type that got it."""
+
+KINDS = ("exact", "approximated", "dropped")
+
+
+class Tallied(Protocol):
+    @property
+    def exact(self) -> Tally: ...
+    @property
+    def approximated(self) -> Tally: ...
+    @property
+    def dropped(self) -> Tally: ...
+
+
+def tallies_json(imported: Tallied) -> dict[str, Any]:
+    return {
+        kind: {how: dict(counts) for how, counts in getattr(imported, kind).items()}
+        for kind in KINDS
+    }
+
+
+def tallies_lines(imported: Tallied) -> list[str]:
+    lines = []
+    for kind, tally in tallies_json(imported).items():
+        total = sum(sum(counts.values()) for counts in tally.values())
+        lines += ["", f"{kind}: {counted(total, 'node')}"]
+        for how, counts in tally.items():
+            lines += [f"  {how}", "    " + ", ".join(f"{n:,} {op}" for op, n in counts.items())]
+    return lines
 
 
 @dataclass(frozen=True, repr=False)

@@ -21,7 +21,7 @@ from fuseplan._core.values import FrozenDict
 from fuseplan._onnx.contest.layouts import Layouts
 from fuseplan._onnx.contest.unrolling import NoRoom, Unroller, check_size
 from fuseplan._onnx.entry import in_file
-from fuseplan._onnx.tallies import Tally, tallies_json, tallies_lines
+from fuseplan._onnx.result import Tally, tallies_json, tallies_lines
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -185,7 +185,6 @@ def _unrolled(
 
 def _tallies(model: ModelGraph, losses: Mapping[str, tuple[str, str]]) -> dict[str, Tally]:
     from fuseplan._onnx import treatments as chip
-    from fuseplan._onnx.reader.treatments import tallies
 
     view = ("exact", "folded into the 2-D view; a reader that needs another layout pays for it")
     reworded = {
@@ -204,4 +203,4 @@ def _tallies(model: ModelGraph, losses: Mapping[str, tuple[str, str]]) -> dict[s
     for name, loss in losses.items():
         if (node := model.origins.get(name)) in treated and treated[node][0] == "exact":
             treated[node] = loss
-    return tallies(model.network, treated, view)
+    return chip.tallies(model.network, treated, view)

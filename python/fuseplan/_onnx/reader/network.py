@@ -36,11 +36,6 @@ class Network:
     dropped_outputs: tuple[str, ...]
     unsized: Sequence[str]
 
-    def computed(self, reads: Callable[[Node], Iterable[str]] = lambda n: n.inputs) -> list[Node]:
-        """The nodes that must run for each new input, if a node needs only the data it `reads`."""
-        found = needed(self.nodes, self.outputs, lambda n: () if n.is_constant else reads(n))
-        return [node for node in found if not node.is_constant]
-
     def evaluate(
         self, names: Sequence[str], inputs: Mapping[str, NDArray[Any]] | None = None
     ) -> list[NDArray[Any]]:

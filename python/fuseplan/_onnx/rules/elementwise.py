@@ -26,7 +26,7 @@ _FUNCTIONS = {
 }
 _SOFTPLUS = "(relu(x) + log(1 + exp(-abs(x))))"
 # A formula in `x`, and its attributes' defaults.
-_FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
+FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
     "Celu": ("where(x > 0, x, alpha * (exp(x / alpha) - 1))", {"alpha": 1}),
     "Elu": ("where(x > 0, x, alpha * (exp(x) - 1))", {"alpha": 1}),
     "Expm1": ("exp(x) - 1", {}),
@@ -71,9 +71,9 @@ def _wrapped(x: Term, element: Element, widest: int = 16) -> Term:
     return formula(text, x=x, least=least, count=greatest - least + 1)
 
 
-@rule(" ".join(_FORMULAS), treatments.ELEMENTWISE)
+@rule(" ".join(FORMULAS), treatments.ELEMENTWISE)
 def activation(node: Operator) -> Term:
-    text, defaults = _FORMULAS[node.op_type]
+    text, defaults = FORMULAS[node.op_type]
     numbers = {name: float(node.attribute(name, value)) for name, value in defaults.items()}
     y = named(node.op_type.lower(), formula(text, x=node[0], **numbers))
     return apply("trunc", y) if node.result.is_integer else y

@@ -11,7 +11,6 @@ from fuseplan._onnx.graph.indices import along, every_axis
 from fuseplan._onnx.graph.products import contraction, lookup, matmul
 from fuseplan._onnx.graph.terms import Term
 from fuseplan._onnx.node import Operator, rule
-from fuseplan._onnx.reader.equations import einsum_indices
 from fuseplan._onnx.rules.indexing import place_of
 
 _HEADS_FIRST = (0, 2, 1, 3)
@@ -36,7 +35,7 @@ def gemm(node: Operator) -> Term:
 @rule("Einsum", treatments.CONTRACTION)
 def einsum(node: Operator) -> Term:
     operands = [node[at] for at in range(len(node.inputs))]
-    terms, result = einsum_indices(node.attribute("equation"), [x.rank for x in operands])
+    terms, result = _einsum_indices(node.attribute("equation"), [x.rank for x in operands])
     order = list(dict.fromkeys(result + "".join(terms)))
     spread = [_spread(x, term, order) for x, term in zip(operands, terms, strict=True)]
 
@@ -64,6 +63,18 @@ def einsum(node: Operator) -> Term:
             y = apply("mul", y, x)
         seen += terms[at]
     return views.reshape(y, y.shape[: len(result)])
+
+
+def _einsum_indices(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """The operands' indices and the result's, with spare letters in place of an ellipsis."""
+    inputs, arrow, result = equation.replace(" ", "").partition("->")
+    terms = inputs.split(",")
+    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    spare = "".join(chr(0x100 + at) for at in range(max(hidden)))
+    if not arrow:
+        result = "..." + "".join(sorted(i for i in inputs if i.isalpha() and inputs.count(i) == 1))
+    terms = [t.replace("...", spare[len(spare) - n :]) for t, n in zip(terms, hidden, strict=True)]
+    return terms, result.replace("...", spare)
 
 
 def _spread(x: Term, term: str, order: list[str]) -> Term:

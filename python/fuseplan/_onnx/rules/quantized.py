@@ -65,12 +65,17 @@ def dequantize(node: Operator) -> Term:
 
 @rule("DynamicQuantizeLinear", treatments.QUANTIZED)
 def quantize_dynamically(node: Operator) -> Sequence[Term]:
-    x = node[0]
+    scale, zero = byte_range(x := node[0])
+    return _rounded(node, apply("div", x, scale), zero), scale, zero
+
+
+def byte_range(x: Term) -> tuple[Term, Term]:
+    """The scale and zero point with which unsigned bytes cover `x` and 0."""
     least, greatest = (named(how, reduce(how, x, range(x.rank))) for how in ("min", "max"))
     span = formula("relu(greatest) - minimum(least, 0)", least=least, greatest=greatest)
     scale = named("scale", formula("where(span == 0, 1, span / 255)", span=span))
     zero = formula("round(clip(-least / scale, 0, 255))", least=least, scale=scale)
-    return _rounded(node, apply("div", x, scale), named("zero_point", zero)), scale, zero
+    return scale, named("zero_point", zero)
 
 
 def _centred(node: Operator, at: int, zero_at: int, axis: int) -> Term:

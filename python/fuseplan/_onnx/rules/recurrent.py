@@ -12,11 +12,13 @@ from typing import NamedTuple
 from fuseplan._core.errors import ProblemError
 from fuseplan._onnx import reader, treatments
 from fuseplan._onnx.graph import views
-from fuseplan._onnx.graph.arithmetic import apply, formula, named, number_in, position, reduce
+from fuseplan._onnx.graph.arithmetic import apply, formula, named, number_in, position
 from fuseplan._onnx.graph.indices import along
 from fuseplan._onnx.graph.products import matmul
 from fuseplan._onnx.graph.terms import COPY, Map, Number, Term
 from fuseplan._onnx.node import Operator, rule
+from fuseplan._onnx.rules.elementwise import FORMULAS
+from fuseplan._onnx.rules.quantized import byte_range
 from fuseplan._onnx.tensors import cloned
 
 # Of all of a model's layers and directions together. The dearest step is a dozen ops.
@@ -24,19 +26,14 @@ MAX_STEPS = 8192
 
 _X, _W, _R, _BIAS, _LENGTHS, _STATE, _CELL, _PEEPHOLES = range(8)
 _DIRECTIONS = {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]}
+_ALSO_OPS = ("Elu", "HardSigmoid", "Softplus", "Softsign", "ThresholdedRelu")
 # A formula in `x`, and its parameters' defaults.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
+    **{op.lower(): FORMULAS[op] for op in _ALSO_OPS},
+    **{name: (f"{name}(x)", {}) for name in ("relu", "sigmoid", "tanh")},
     "affine": ("alpha * x + beta", {"alpha": 1, "beta": 0}),
-    "elu": ("where(x > 0, x, alpha * (exp(x) - 1))", {"alpha": 1}),
-    "hardsigmoid": ("clip(alpha * x + beta, 0, 1)", {"alpha": 0.2, "beta": 0.5}),
     "leakyrelu": ("where(x < 0, alpha * x, x)", {"alpha": 0.01}),
-    "relu": ("relu(x)", {}),
     "scaledtanh": ("alpha * tanh(beta * x)", {"alpha": 1, "beta": 1}),
-    "sigmoid": ("sigmoid(x)", {}),
-    "softplus": ("relu(x) + log(1 + exp(-abs(x)))", {}),
-    "softsign": ("x / (1 + abs(x))", {}),
-    "tanh": ("tanh(x)", {}),
-    "thresholdedrelu": ("where(x > alpha, x, 0)", {"alpha": 1}),
 }
 
 _Activation = Callable[..., Term]
@@ -203,10 +200,7 @@ def _part_of(weights: Term, part: Callable[[Term], Term]) -> Term:
 
 def _rounded_to_bytes(x: Term) -> Term:
     """As DynamicQuantizeLinear and then DequantizeLinear."""
-    least, greatest = (named(how, reduce(how, x, range(x.rank))) for how in ("min", "max"))
-    span = formula("relu(greatest) - minimum(least, 0)", least=least, greatest=greatest)
-    scale = named("scale", formula("where(span == 0, 1, span / 255)", span=span))
-    zero = named("zero_point", formula("round(-minimum(least, 0) / s)", least=least, s=scale))
+    scale, zero = byte_range(x)
     codes = formula("clip(round(x / s), -zero, 255 - zero)", x=x, s=scale, zero=zero)
     return named("quantize", apply("mul", codes, scale, bits=8))
 
