@@ -113,6 +113,7 @@ def is_true_cause(message, model):
     )
 
 
+@pytest.mark.slow
 def test_each_of_onnx_s_own_cases_has_its_shapes_or_is_refused_for_a_true_cause():
     imported = 0
     for model, dims, _, outputs in standard_cases():
