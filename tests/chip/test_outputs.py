@@ -91,6 +91,27 @@ def test_a_slice_of_an_elementwise_op_reads_only_what_it_needs():
     assert moved(m.check(y).workload) == (2 * 6 + 6, 2 * 6)
 
 
+def convolved(m, transposed=False):
+    x, weight = m.input("x", 1, 2, 40, 40), m.weight(2, 2, 4, 4)
+    return m.ConvTranspose(x, weight, strides=[2, 2]) if transposed else m.Conv(x, weight)
+
+
+@pytest.mark.parametrize(
+    ("make", "step"),
+    [(convolved, 1), (convolved, 3), (lambda m: convolved(m, transposed=True), 1)],
+)
+def test_a_crop_of_what_does_not_fit_stores_only_itself(make, step):
+    m = Net()
+    y = m.cut(m.cut(make(m), 2, 4, 30, step), 3, 1, -2, step)
+    model, workload = m.done(y), m.check(y).workload
+    chip = dataclasses.replace(ROOMY, scratchpad_bytes=2000)
+    solution = fc.solve(workload, chip, "traffic", iterations=3000, threads=1)
+    (kernel,) = assert_matches_reference(solution.mapping).kernels
+    assert list(kernel.stored) == [workload.outputs[0].value.parts[0].tensor]
+    found, expected = (fc.run(x, m.feeds, model)[y] for x in (solution.mapping, op_by_op(workload)))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
 def test_a_dequantised_output_is_as_wide_as_a_float():
     m, scale = Net(), np.float32(0.125)
     y = m.DequantizeLinear(m.QuantizeLinear(m.input("x", 4, 6), scale), scale)
@@ -251,13 +272,17 @@ def random_output(rng, name):
 def test_random_views_keep_their_values_and_store_each_element_once():
     rng = random.Random(0)
     sources = [{"name": "X", "shape": [4, 2]}, {"name": "P", "shape": [2, 2]}]
-    ops = [{"einsum": "Y[m,n] = relu(X[m,n])"}, {"einsum": "Z[m,n] = tanh(P[m,n])"}]
+    ops = [{"einsum": "Y[m,n] = relu(X[m,n])"}, {"einsum": "Z[2*m+n, 0] = tanh(P[m,n])"}]
     for _ in range(100):
         outputs = [random_output(rng, name) for name in "ab"[: rng.randint(1, 2)]]
         workload = fc.Workload.load({"tensors": sources, "ops": ops, "outputs": outputs})
         assert_saves(workload)
         inputs = random_inputs(workload)
-        arrays = {**inputs, "Y": np.maximum(inputs["X"], 0), "Z": np.tanh(inputs["P"])}
+        arrays = {
+            **inputs,
+            "Y": np.maximum(inputs["X"], 0),
+            "Z": np.tanh(inputs["P"]).reshape(4, 1),
+        }
         for found in fc.run(op_by_op(workload), inputs), untiled(workload, inputs):
             for output in outputs:
                 np.testing.assert_allclose(found[output["name"]].ravel(), shown(output, arrays))

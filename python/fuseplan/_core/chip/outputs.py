@@ -27,7 +27,10 @@ Region = Sequence[range]
 
 
 class Copy(NamedTuple):
-    """An op that writes all or part of `output`, as a tensor of `shape` and `bits`."""
+    """An op that writes all or part of `output`, as a tensor of `shape` and `bits`.
+
+    If it has the name of one of the workload's ops, it takes that one's place.
+    """
 
     op: Op
     shape: tuple[int, ...]
@@ -63,9 +66,13 @@ def written(
         for piece in pieces:
             if piece in direct:
                 parts += piece.operand.parts
+                continue
+            maker = writer.sole_maker(piece, uses)
+            if maker and piece.region and _scatters(maker):
+                parts.append(writer.cropped(piece, maker, output.name))
             else:
                 name = writer.new_name(output.name, is_all=not past and len(pieces) == 1)
-                parts.append(writer.copy(piece, name, output.name, uses))
+                parts.append(writer.copy(piece, name, output.name, is_alone=bool(maker)))
         is_same = not pieces or {*parts} == {*output.value.parts}
         views.append(output if is_same else replace(output, value=Operand(tuple(parts))))
     return views, writer.copies
@@ -116,11 +123,30 @@ class _Writer:
         self._names.add(name := next(name for name in names if name not in self._names))
         return name
 
-    def copy(self, piece: _Piece, name: str, output: str, uses: Mapping[str, int]) -> Access:
-        """Adds an op that writes the piece, and returns how the output reads that op's tensor.
+    def sole_maker(self, piece: _Piece, uses: Mapping[str, int]) -> Op | None:
+        """The op that makes a tensor for this piece alone. `uses` counts each tensor's pieces."""
+        if len(piece.operand.parts) != 1 or uses[piece.tensor] > 1 or piece.tensor in self._read:
+            return None
+        return self._makers.get(piece.tensor)
 
-        `uses` says how many pieces read each tensor.
+    def cropped(self, piece: _Piece, maker: Op, output: str) -> Access:
+        """Has an op that scatters its results drop those outside the piece.
+
+        A copy could not follow such an op tile by tile.
         """
+        assert piece.region
+        starts, shape = [run.start for run in piece.region], tuple(map(len, piece.region))
+
+        def shifted(access: Access) -> Access:
+            places = (x + -start for x, start in zip(access.indices, starts, strict=True))
+            return Access(access.tensor, tuple(places))
+
+        op = replace(maker, output=shifted(maker.output))
+        self.copies.append(Copy(op, shape, self._tensors[piece.tensor].bits, output))
+        return shifted(piece.operand.parts[0])
+
+    def copy(self, piece: _Piece, name: str, output: str, is_alone: bool) -> Access:
+        """Adds an op that writes the piece, and returns how the output reads that op's tensor."""
         names = self._rank_names(piece)
         ranks = {names[rank]: len(run) for rank, run in piece.box.items()}
         moved = {rank: Index.of(names[rank]) + run.start for rank, run in piece.box.items()}
@@ -139,9 +165,7 @@ class _Writer:
             Operand(parts, piece.operand.fill) if parts else piece.operand.fill,
             layer=next((maker.layer for maker in makers), None),
         )
-        if len(read) == 1 and read[0].name in self._makers:
-            is_alone = uses[read[0].name] == 1 and read[0].name not in self._read
-            op = _as_crop(op, read[0].shape) if is_alone else op
+        op = _as_crop(op, read[0].shape) if is_alone else op
         units = len(op.output.indices) - len(ranks)
         widths = [tensor.bits for tensor in read if tensor.bits]
         bits = max(widths) if read and len(widths) == len(read) else None
@@ -161,9 +185,9 @@ class _Writer:
             return None
         if not old.size:
             return past, whole
-        if old.name in self._pasts or not self._brings_news(new, old.name):
+        if old.name in self._pasts or (rows := _rows_after(past, old, whole)) is None:
             return None
-        if (rows := _rows_after(past, old, whole)) is None:
+        if not self._brings_news([x for x in new if _in_range(x, self._shape(x), rows)], old.name):
             return None
         # A part that comes first hides what it overlaps, so it must keep to the new rows.
         for part in value.parts[: value.parts.index(past[-1])]:
@@ -214,6 +238,11 @@ class _Writer:
                 if own.terms and theirs.rank and theirs.rank not in {*names.values(), *piece.box}:
                     names.setdefault(max(own.terms, key=lambda x: abs(x[1]))[0], theirs.rank)
         return {rank: names.get(rank, rank) for rank in piece.box}
+
+
+def _scatters(op: Op) -> bool:
+    long = ([rank for rank, _ in x.terms if op.ranks[rank] > 1] for x in op.output.indices)
+    return any(len(ranks) > 1 for ranks in long)
 
 
 def _as_crop(copy: Op, shape: Sequence[int]) -> Op:

@@ -282,11 +282,18 @@ class WorkloadBuilder:
             self.output(*(op.output.tensor for op in ops if op.output.tensor not in read))
         outputs, copies = written((self._outputs | self._caches).values(), self._tensors, ops)
         self._outputs, self._caches = {output.name: output for output in outputs}, {}
-        # They come last, so that the mapper first fuses the other readers of what they copy.
-        for added in copies:
-            self._joined.pop(added.op.name, None)
-            self._add(added.op, added.shape, added.bits)
-        return copies
+        added = [x for x in copies if x.op.name not in self._ops]
+        for op, shape, bits, _ in copies:
+            if op.name in self._ops:
+                self._ops[op.name] = op
+                self._tensors[op.output.tensor] = Tensor(
+                    op.output.tensor, shape, "activation", bits
+                )
+            else:
+                # They come last, so that the mapper first fuses the other readers of their sources.
+                self._joined.pop(op.name, None)
+                self._add(op, shape, bits)
+        return added
 
     def _always_output(self, cache: str) -> None:
         """Unlike `output`, it leaves the tensors that no op reads as outputs too."""
