@@ -149,6 +149,13 @@ def test_a_constant_is_numbers(value):
         fc.Workload.load(saved(gemm) | {"constants": {"c": value}})
 
 
+def test_the_order_of_keys_changes_nothing():
+    data = saved(convolution)
+    turned = json.loads(json.dumps(data), object_pairs_hook=lambda pairs: dict(reversed(pairs)))
+    assert fc.Workload.load(turned).outputs == fc.Workload.load(data).outputs
+    assert [*fc.Workload.load(turned).outputs[0].ranks] == ["i0", "i1", "i2", "i3"]
+
+
 def test_the_shared_fault():
     data = json.loads(shared("faults/commands/gemm_gelu.json").read_text())
     assert fc.Workload.load(data).macs == 2**30

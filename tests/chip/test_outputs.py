@@ -269,11 +269,12 @@ def random_output(rng, name):
     return {"name": name, "value": " | ".join([*parts, "5"]), "ranks": ranks}
 
 
+@pytest.mark.slow
 def test_random_views_keep_their_values_and_store_each_element_once():
     rng = random.Random(0)
     sources = [{"name": "X", "shape": [4, 2]}, {"name": "P", "shape": [2, 2]}]
     ops = [{"einsum": "Y[m,n] = relu(X[m,n])"}, {"einsum": "Z[2*m+n, 0] = tanh(P[m,n])"}]
-    for _ in range(100):
+    for _ in range(200):
         outputs = [random_output(rng, name) for name in "ab"[: rng.randint(1, 2)]]
         workload = fc.Workload.load({"tensors": sources, "ops": ops, "outputs": outputs})
         assert_saves(workload)

@@ -89,7 +89,7 @@ class _FileReader:
         for entry in self._entries("outputs", ("name",), ("value", "ranks", "shape")):
             name = checks.name(entry["name"])
             with placed(f"output {brief(name)}", WorkloadError):
-                ranks = checks.extents(entry.get("ranks", {}), 0)
+                ranks = _in_order(checks.extents(entry.get("ranks", {}), 0))
                 if "value" in entry:
                     output = Output(name, ranks, parse_operand(entry["value"]), (*ranks.values(),))
                 else:
@@ -123,6 +123,12 @@ class _FileReader:
             edits.check_plausible(self._saved, tensors, sources)
             edits.check_plausible_dims(dims, tensors)
         return self._builder._built(dims, constants, map(checks.name, dropped))
+
+
+def _in_order(ranks: Mapping[str, int]) -> Mapping[str, int]:
+    """The order lays an output out, and tools reorder keys. So saved ranks go by their numbers."""
+    numbered = [f"i{at}" for at in range(len(ranks))]
+    return {rank: ranks[rank] for rank in numbered} if ranks.keys() == {*numbered} else ranks
 
 
 def _numbers(name: str, value: object) -> Any:
