@@ -188,7 +188,8 @@ def attention(
             builder.op(f"{own(new, 'gmd')} += {token} * {weight(part, 'kgd')}")
             if cached is not None:
                 old = builder.input(f"{name}.past_{part}", (*leading, groups, past, size))
-                builder._always_output(builder.concat(f"{name}.{part}", [old, f"{name}.{new}"], -2))
+                cache = builder.concat(f"{name}.{part}", [old, f"{name}.{new}"], -2)
+                builder._assembly.always_output(cache)
         scores, shares = own("scores", "gjmt"), own("shares", "gjmt")
         builder.op(f"{scores} += {own('queries', 'gjmd')} * {own('keys', 'gtd')}")
         scaled = f"{scores} * {size**-0.5}"
@@ -208,7 +209,10 @@ def _block(
     """Gives the shape of `x`, which must have `least` to `most` axes."""
     if not isinstance(builder, WorkloadBuilder):
         raise TypeError(f"expected a WorkloadBuilder, not {type(builder).__name__}")
-    with placed(f"{kind} {brief(name)}", WorkloadError), builder._as_one_call(op_checks.name(name)):
+    with (
+        placed(f"{kind} {brief(name)}", WorkloadError),
+        builder._assembly.as_one_call(op_checks.name(name)),
+    ):
         shape = builder.shape(x)
         if not least <= len(shape) <= most:
             raise WorkloadError(

@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from fuseplan._core.checks import as_list, shown, whole_numbers
+from fuseplan._core.chip.assembly import Assembly
 from fuseplan._core.chip.chip import Chip
-from fuseplan._core.chip.errors import MappingError, NoMappingError, malformed
+from fuseplan._core.chip.errors import MappingError, malformed
 from fuseplan._core.chip.expressions import quoted
 from fuseplan._core.chip.native import native_kernel, native_workload
 from fuseplan._core.chip.nodes import (
@@ -24,8 +25,12 @@ from fuseplan._core.chip.nodes import (
     walk,
 )
 from fuseplan._core.chip.ops import Op
-from fuseplan._core.chip.workload import Workload, WorkloadBuilder, checked_workload
-from fuseplan._core.chip.workload_file import read_workload
+from fuseplan._core.chip.workload import (
+    Workload,
+    checked_workload,
+    finished,
+    read_workload,
+)
 from fuseplan._core.errors import placed
 from fuseplan._core.files import StrPath, read_json_as, write_json
 from fuseplan._core.keys import check_version, near_miss, strict_object
@@ -218,27 +223,34 @@ def _with_copies(kernels: Sequence[Kernel], workload: Workload, chip: Chip) -> t
 
 
 def _copy_kernel(op: Op, workload: Workload, chip: Chip, resident: Sequence[str]) -> Kernel:
-    """The mapper's best for this op alone, in the room that the `resident` tensors leave."""
-    # The mapper makes mappings, so it cannot be imported before this module is complete.
-    from fuseplan._core.chip.solve import solve
-
-    builder, tensors = WorkloadBuilder(), workload.tensors
-    for name in op.inputs:
-        builder.input(name, tensors[name].shape, bits=tensors[name].bits)
+    """Halves the tiles, outermost first, until they fit beside the `resident` tensors."""
+    alone, tensors = Assembly(), workload.tensors
+    for name in dict.fromkeys([*op.inputs, *resident]):
+        alone.add_source(name, tensors[name].shape, "input", tensors[name].bits)
     made = tensors[op.output.tensor]
-    builder._add(op, made.shape, made.bits)
-    taken = sum(-(-tensors[x].size * (tensors[x].bits or chip.float_bits) // 8) for x in resident)
-    rest = dataclasses.replace(chip, scratchpad_bytes=max(chip.scratchpad_bytes - taken, 1))
-    try:
-        (kernel,) = solve(builder.build(), rest, iterations=500, threads=1).mapping.kernels
-    except NoMappingError:
-        # Evaluating this says how much room it lacks.
-        kernel = Kernel([*map(Buffer, (*op.inputs, op.output.tensor)), Compute(op.name)])
+    alone.add_op(op, made.shape, made.bits)
+    own = finished(alone, {})
 
-    def unless_held(node: Node) -> list[Node]:
-        return [] if isinstance(node, Buffer) and node.tensor in resident else [node]
+    def nest(tiles: dict[str, int]) -> list[Node]:
+        buffers = (Buffer(name) for name in (*op.inputs, made.name) if name not in resident)
+        body: list[Node] = [*buffers, Compute(op.name)]
+        for rank, tile in reversed(tiles.items()):
+            body = [Loop(rank, tile, body)]
+        return body
 
-    return Kernel(rebuilt(kernel.body, unless_held))
+    def fault(tiles: dict[str, int]) -> str | None:
+        try:
+            Mapping._trusted(own, chip, [Kernel(nest(tiles), resident)])._native.evaluate()
+        except MappingError as error:
+            return error.code
+        return None
+
+    tiles: dict[str, int] = {}
+    for rank, tile in op.ranks.items():
+        while tile > 1 and fault(tiles):
+            finer = tiles | {rank: (tile := -(-tile // 2))}
+            tiles = tiles if fault(finer) == "readers_apart" else finer
+    return Kernel(nest(tiles))
 
 
 def _misnamed(kernel: object, workload: Workload) -> Iterator[str]:

@@ -1,28 +1,19 @@
 """`Workload` and its builder."""
 
-import contextlib
 import copy
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 from fuseplan._core.chip import edits
-from fuseplan._core.chip import op_checks as checks
-from fuseplan._core.chip.einsum import check_length, parse_op
+from fuseplan._core.chip.assembly import Assembly, labelled_op
 from fuseplan._core.chip.errors import WorkloadError
-from fuseplan._core.chip.expressions import Access, Index, Operand
-from fuseplan._core.chip.ops import Op, Output, Tensor, TensorKind
-from fuseplan._core.chip.outputs import Copy, cached_tensors, written
+from fuseplan._core.chip.ops import Op, Output, Tensor
+from fuseplan._core.chip.outputs import cached_tensors
 from fuseplan._core.chip.products import as_contraction, contracted, hidden_product
-from fuseplan._core.errors import placed
+from fuseplan._core.chip.workload_file import FORMAT, VERSION, WorkloadFile
 from fuseplan._core.files import StrPath, read_json_as, write_json
-from fuseplan._core.values import FrozenDict, Immutable, brief
-
-FORMAT, VERSION = "fuseplan-workload", 1
-MAX_OPS = 100_000
+from fuseplan._core.values import FrozenDict, Immutable
 
 
 class Workload(Immutable):
@@ -52,8 +43,6 @@ class Workload(Immutable):
 
         That includes a shape that was edited and no longer agrees with the saved ranks.
         """
-        # The reader builds workloads, so it cannot be imported before this module is complete.
-        from fuseplan._core.chip.workload_file import read_workload
 
         def read(data: Any) -> Workload:
             return read_workload(data, in_mapping=False)[0]
@@ -157,22 +146,18 @@ class WorkloadBuilder:
     """
 
     def __init__(self) -> None:
-        self._tensors: dict[str, Tensor] = {}
-        self._joined: dict[str, checks.Concatenation] = {}
-        self._ops: dict[str, Op] = {}
-        self._outputs: dict[str, Output] = {}
-        self._caches: dict[str, Output] = {}
+        self._assembly = Assembly()
 
     def input(self, name: str, shape: Sequence[int], *, bits: int | None = None) -> str:
         """Adds a tensor that starts in DRAM, of `bits` an element or else the chip's floats.
 
         An axis may be 0 long, as an empty cache's is, if the input is only concatenated.
         """
-        return self._source(name, shape, "input", bits)
+        return self._assembly.add_source(name, shape, "input", bits)
 
     def weight(self, name: str, shape: Sequence[int], *, bits: int | None = None) -> str:
         """As `input`, for a tensor that is the same on every run."""
-        return self._source(name, shape, "weight", bits)
+        return self._assembly.add_source(name, shape, "weight", bits)
 
     def op(
         self,
@@ -196,7 +181,7 @@ class WorkloadBuilder:
         A matrix product with a third tensor or a function in it is refused: make that two ops.
         """
         op = labelled_op(einsum, ranks, name=name, layer=layer, approximates=approximates)
-        return self._add(op, shape, bits, contracted)
+        return self._assembly.add_op(op, shape, bits, contracted)
 
     def concat(self, name: str, parts: Sequence[str], axis: int) -> str:
         """Names the parts laid end to end. That moves nothing: each is read where it is.
@@ -204,14 +189,11 @@ class WorkloadBuilder:
         As an output that starts with an input and goes on with rows that come from other inputs,
         it is a cache, and only the new rows are stored.
         """
-        with placed(f"concatenation {brief(name)}", WorkloadError):
-            self._check_new(name)
-            self._joined[name] = checks.concatenation(parts, axis, self._tensors, self._joined)
-        return name
+        return self._assembly.add_concatenation(name, parts, axis)
 
     def shape(self, name: str) -> tuple[int, ...]:
         """The shape of a tensor or a concatenation that has been added."""
-        return checks.shape_of(name, self._tensors, self._joined)
+        return self._assembly.shape(name)
 
     def output(self, *names: str) -> None:
         """Makes tensors or concatenations outputs, even if ops read them.
@@ -219,143 +201,49 @@ class WorkloadBuilder:
         Each is written in full. `build` adds a copy op, such as `X_copy`, for an input or a weight
         in an output, and for a tensor that is in the outputs twice.
         """
-        self._outputs.update({name: self._whole(name) for name in map(checks.name, names)})
+        self._assembly.output(*names)
 
     def build(self) -> Workload:
         """Unless `output` was called, the outputs are the tensors that no op reads."""
-        return copy.copy(self)._built({})
+        return finished(copy.copy(self._assembly), {})
 
     def __copy__(self) -> "WorkloadBuilder":
         other = WorkloadBuilder()
-        vars(other).update({key: dict(table) for key, table in vars(self).items()})
+        other._assembly = copy.copy(self._assembly)
         return other
 
     def __repr__(self) -> str:
-        return f"<WorkloadBuilder: {len(self._ops):,} ops>"
+        return f"<WorkloadBuilder: {len(self._assembly.ops):,} ops>"
 
-    def _source(self, name: str, shape: object, kind: TensorKind, bits: object) -> str:
-        with placed(f"{kind} {brief(name)}", WorkloadError):
-            self._check_new(name)
-            self._tensors[name] = Tensor(name, checks.shape(shape), kind, checks.bits(bits))
-        return name
 
-    def _add(
-        self,
-        op: Op,
-        shape: Sequence[int] | None,
-        bits: int | None,
-        settled: Callable[[Op, Mapping[str, Tensor]], Op] | None = None,
-    ) -> str:
-        """Takes an op whose `ranks` need not be complete. Importers call this, to spare parsing.
+def finished(
+    assembly: Assembly,
+    dims: Mapping[str, int],
+    constants: Mapping[str, Any] | None = None,
+    dropped_outputs: Iterable[str] = (),
+) -> Workload:
+    copies = assembly.write_outputs()
+    if not (ops := tuple(assembly.ops.values())):
+        raise WorkloadError("a workload needs at least one op")
+    # Sources first, as a file has them, so that a workload and its copy number them alike.
+    tensors = sorted(assembly.tensors.items(), key=lambda item: item[1].kind == "activation")
+    workload = Workload.__new__(Workload)
+    vars(workload).update(
+        tensors=FrozenDict(tensors),
+        ops=ops,
+        outputs=tuple(assembly.outputs.values()),
+        dims=FrozenDict(dims),
+        constants=FrozenDict(copy.deepcopy(dict(constants or {}))),
+        dropped_outputs=tuple(dropped_outputs),
+        _added_copies=tuple(added.op.name for added in copies),
+    )
+    return workload
 
-        `settled` may change the op's kind, once its ranks are known.
-        """
-        with placed(f"op {brief(op.name)}", WorkloadError):
-            self._check_new(op.output.tensor)
-            if checks.name(op.name) in self._ops:
-                raise WorkloadError("there is an op of this name already")
-            check_op_count(len(self._ops) + 1)
-            op = checks.completed(op, self._tensors, self._joined)
-            op = settled(op, self._tensors) if settled else op
-            made = Tensor(
-                op.output.tensor, checks.output_shape(op, shape), "activation", checks.bits(bits)
-            )
-        if op.table is not None and bits is None:
-            made = replace(made, bits=self._tensors[op.table].bits)
-        self._ops[op.name], self._tensors[made.name] = op, made
-        return made.name
 
-    def _add_output(self, output: Output) -> None:
-        output = self._checked_output(output)
-        if output.name in self._outputs:
-            raise WorkloadError(f"there are two outputs {brief(output.name)}")
-        self._outputs[output.name] = output
-
-    def _set_bits(self, name: str, bits: int | None) -> None:
-        self._tensors[name] = replace(self._tensors[name], bits=bits)
-
-    def _write_outputs(self) -> list[Copy]:
-        """Settles what the outputs are, and adds the copies that they need."""
-        ops = list(self._ops.values())
-        if not self._outputs:
-            read = {name for op in ops for name in op.inputs}
-            self.output(*(op.output.tensor for op in ops if op.output.tensor not in read))
-        outputs, copies = written((self._outputs | self._caches).values(), self._tensors, ops)
-        self._outputs, self._caches = {output.name: output for output in outputs}, {}
-        added = [x for x in copies if x.op.name not in self._ops]
-        for op, shape, bits, _ in copies:
-            if op.name in self._ops:
-                self._ops[op.name] = op
-                self._tensors[op.output.tensor] = Tensor(
-                    op.output.tensor, shape, "activation", bits
-                )
-            else:
-                # They come last, so that the mapper first fuses the other readers of their sources.
-                self._joined.pop(op.name, None)
-                self._add(op, shape, bits)
-        return added
-
-    def _always_output(self, cache: str) -> None:
-        """Unlike `output`, it leaves the tensors that no op reads as outputs too."""
-        self._caches[cache] = self._whole(cache)
-
-    def _whole(self, name: str) -> Output:
-        ranks = {f"i{axis}": size for axis, size in enumerate(self.shape(name))}
-        value = Operand((Access(name, tuple(map(Index.of, ranks))),))
-        return self._checked_output(Output(name, ranks, value, self.shape(name)))
-
-    def _checked_output(self, output: Output) -> Output:
-        with placed(f"output {brief(output.name)}", WorkloadError):
-            ranks = checks.extents(output.ranks, least=0)
-            value = checks.resolved(output.value, ranks, self._tensors, self._joined)
-            check_length(str(value))
-            shape = checks.shape(output.shape)
-            if math.prod(shape) != math.prod(ranks.values()):
-                sizes = list(ranks.values())
-                raise WorkloadError(f"its ranks, {sizes}, do not fill the shape {list(shape)}")
-            return Output(checks.name(output.name), ranks, value, shape)
-
-    @contextlib.contextmanager
-    def _as_one_call(self, layer: str) -> Iterator[None]:
-        """The ops that its block adds belong to `layer`. If it fails, nothing is added."""
-        tables: list[dict[str, Any]] = [self._ops, self._tensors, self._joined, self._caches]
-        sizes = list(map(len, tables))
-        try:
-            yield
-        except BaseException:
-            for table, size in zip(tables, sizes, strict=True):
-                while len(table) > size:
-                    table.popitem()
-            raise
-        for name in list(islice(reversed(self._ops), len(self._ops) - sizes[0])):
-            self._ops[name] = replace(self._ops[name], layer=layer)
-
-    def _check_new(self, name: str) -> None:
-        if checks.name(name) in self._tensors or name in self._joined:
-            raise WorkloadError(f"there is a tensor {brief(name)} already")
-
-    def _built(
-        self,
-        dims: Mapping[str, int],
-        constants: Mapping[str, Any] | None = None,
-        dropped_outputs: Iterable[str] = (),
-    ) -> Workload:
-        copies = self._write_outputs()
-        if not (ops := tuple(self._ops.values())):
-            raise WorkloadError("a workload needs at least one op")
-        # Sources first, as a file has them, so that a workload and its copy number them alike.
-        tensors = sorted(self._tensors.items(), key=lambda item: item[1].kind == "activation")
-        workload = Workload.__new__(Workload)
-        vars(workload).update(
-            tensors=FrozenDict(tensors),
-            ops=ops,
-            outputs=tuple(self._outputs.values()),
-            dims=FrozenDict(dims),
-            constants=FrozenDict(copy.deepcopy(dict(constants or {}))),
-            dropped_outputs=tuple(dropped_outputs),
-            _added_copies=tuple(added.op.name for added in copies),
-        )
-        return workload
+def read_workload(data: Any, in_mapping: bool) -> tuple[Workload, set[str]]:
+    """Also gives the ops that were saved as vector ops, and are contractions."""
+    file = WorkloadFile(data, in_mapping)
+    return finished(file.assembly, file.dims, file.constants, file.dropped), file.contracted
 
 
 def checked_workload(workload: Workload) -> Workload:
@@ -365,15 +253,3 @@ def checked_workload(workload: Workload) -> Workload:
             "and Workload.load reads a file or a dict"
         )
     return workload
-
-
-def check_op_count(count: int) -> None:
-    if count > MAX_OPS:
-        raise WorkloadError(f"there are too many ops; the limit is {MAX_OPS:,}")
-
-
-def labelled_op(einsum: str, ranks: Any, name: str | None, **labels: Any) -> Op:
-    with placed(f"op {brief(einsum if name is None else name)}", WorkloadError):
-        op = parse_op(einsum)
-    name = op.name if name is None else name
-    return replace(op, name=name, ranks={} if ranks is None else ranks, **labels)

@@ -1,4 +1,4 @@
-"""Reads a workload's file, through the builder."""
+"""Reads a workload's file."""
 
 import contextlib
 import warnings
@@ -11,58 +11,59 @@ import numpy as np
 from fuseplan._core.checks import as_list, one_of, whole_between
 from fuseplan._core.chip import edits
 from fuseplan._core.chip import op_checks as checks
+from fuseplan._core.chip.assembly import Assembly, check_op_count, labelled_op
 from fuseplan._core.chip.einsum import parse_operand
 from fuseplan._core.chip.errors import WorkloadError
 from fuseplan._core.chip.ops import Op, Output
 from fuseplan._core.chip.products import contracted, contracted_if_matrices, multiplies_matrices
-from fuseplan._core.chip.workload import (
-    FORMAT,
-    VERSION,
-    Workload,
-    WorkloadBuilder,
-    check_op_count,
-    labelled_op,
-)
 from fuseplan._core.errors import FuseplanWarning, placed
 from fuseplan._core.keys import check_version, json_object, strict_object
 from fuseplan._core.values import brief
 
+FORMAT, VERSION = "fuseplan-workload", 1
+
+_OPTIONAL = ("format", "version", "dims", "constants", "dropped_outputs", "outputs", edits.KEY)
 _OP_OPTIONS = ("name", "kind", "ranks", "shape", "bits", "layer", "approximates")
 
 
-def read_workload(data: Any, in_mapping: bool) -> tuple[Workload, set[str]]:
-    """Also gives the ops that were saved as vector ops, and are contractions."""
-    check_version(data, FORMAT, VERSION, "workload", WorkloadError)
-    optional = ("format", "version", "dims", "constants", "dropped_outputs", "outputs", edits.KEY)
-    data = strict_object(data, ("tensors", "ops"), optional, "workload", WorkloadError)
-    check_op_count(len(as_list(data["ops"], "ops", WorkloadError)))
-    reader = _FileReader(data)
-    reader.read_tensors()
-    reader.read_ops()
-    reader.read_outputs()
-    return reader.finished(in_mapping), reader.contracted
+class WorkloadFile:
+    """What a file holds. `contracted` has the contractions that were saved as vector ops."""
 
-
-class _FileReader:
-    """`saved` has the ops and outputs whose entries fix their ranks or shapes, as `save` does."""
-
-    def __init__(self, data: Mapping[str, Any]) -> None:
-        self._data, self._builder = data, WorkloadBuilder()
-        self._saved: list[Op | Output] = []
+    def __init__(self, data: Any, in_mapping: bool) -> None:
+        check_version(data, FORMAT, VERSION, "workload", WorkloadError)
+        self._data = strict_object(data, ("tensors", "ops"), _OPTIONAL, "workload", WorkloadError)
+        check_op_count(len(as_list(data["ops"], "ops", WorkloadError)))
+        self.assembly = Assembly()
         self.contracted: set[str] = set()
+        # The ops and outputs whose entries fix their ranks or shapes, as `save` does.
+        self._saved: list[Op | Output] = []
+        self._read_tensors()
+        self._read_ops()
+        self._read_outputs()
+        self.dims = {
+            checks.name(name): whole_between(size, f"dims: {name}", WorkloadError, 0, 2**63)
+            for name, size in self._object("dims").items()
+        }
+        constants = self._object("constants")
+        self.constants = {checks.name(name): _numbers(name, x) for name, x in constants.items()}
+        dropped = as_list(self._data.get("dropped_outputs", ()), "dropped_outputs", WorkloadError)
+        self.dropped = list(map(checks.name, dropped))
+        self._check_edits(in_mapping)
 
     def _entries(self, key: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Any]:
         for at, entry in enumerate(as_list(self._data.get(key, ()), key, WorkloadError)):
             yield strict_object(entry, required, optional, f"entry {key}[{at}]", WorkloadError)
 
-    def read_tensors(self) -> None:
+    def _read_tensors(self) -> None:
         for entry in self._entries("tensors", ("name", "shape"), ("kind", "bits")):
             place = f"the kind of {brief(entry['name'])}"
-            kind = one_of(entry.get("kind", "input"), ("input", "weight"), place, WorkloadError)
-            getattr(self._builder, kind)(entry["name"], entry["shape"], bits=entry.get("bits"))
+            kind: Any = one_of(
+                entry.get("kind", "input"), ("input", "weight"), place, WorkloadError
+            )
+            self.assembly.add_source(entry["name"], entry["shape"], kind, entry.get("bits"))
 
-    def read_ops(self) -> None:
-        builder = self._builder
+    def _read_ops(self) -> None:
+        assembly = self.assembly
         for entry in self._entries("ops", ("einsum",), _OP_OPTIONS):
             labels = {key: entry.get(key) for key in ("name", "layer", "approximates")}
             given = labelled_op(entry["einsum"], entry.get("ranks"), **labels)
@@ -75,17 +76,17 @@ class _FileReader:
             settled = (
                 None if "kind" in entry else contracted_if_matrices if is_older else contracted
             )
-            builder._add(given, entry.get("shape"), entry.get("bits"), settled)
-            op = builder._ops[given.name]
+            assembly.add_op(given, entry.get("shape"), entry.get("bits"), settled)
+            op = assembly.ops[given.name]
             if "shape" in entry or ("name" in entry and len(given.ranks) == len(op.ranks)):
                 self._saved.append(op)
             if is_older and op.kind != given.kind:
                 self.contracted.add(op.name)
-            if is_older and multiplies_matrices(op, builder._tensors):
+            if is_older and multiplies_matrices(op, assembly.tensors):
                 message = f"op {brief(op.name)} prices a matrix product as vector work"
                 warnings.warn(f"{message}; write it as two ops", FuseplanWarning, stacklevel=2)
 
-    def read_outputs(self) -> None:
+    def _read_outputs(self) -> None:
         for entry in self._entries("outputs", ("name",), ("value", "ranks", "shape")):
             name = checks.name(entry["name"])
             with placed(f"output {brief(name)}", WorkloadError):
@@ -93,26 +94,20 @@ class _FileReader:
                 if "value" in entry:
                     output = Output(name, ranks, parse_operand(entry["value"]), (*ranks.values(),))
                 else:
-                    output = self._builder._whole(name)
+                    output = self.assembly.whole(name)
                 if "ranks" in entry and (*ranks.values(),) != output.shape:
                     raise WorkloadError(
                         f"its ranks are {list(ranks.values())}, and its tensor {list(output.shape)}"
                     )
-            self._builder._add_output(replace(output, shape=entry.get("shape", output.shape)))
+            self.assembly.add_output(replace(output, shape=entry.get("shape", output.shape)))
             if "shape" in entry:
-                self._saved.append(self._builder._outputs[name])
+                self._saved.append(self.assembly.outputs[name])
 
     def _object(self, key: str) -> Mapping[str, Any]:
         return json_object(self._data.get(key, {}), (), f"entry {key}", WorkloadError)
 
-    def finished(self, in_mapping: bool) -> Workload:
-        data, tensors = self._data, self._builder._tensors
-        dims = {
-            checks.name(name): whole_between(size, f"dims: {name}", WorkloadError, 0, 2**63)
-            for name, size in self._object("dims").items()
-        }
-        constants = {checks.name(k): _numbers(k, x) for k, x in self._object("constants").items()}
-        dropped = as_list(data.get("dropped_outputs", ()), "dropped_outputs", WorkloadError)
+    def _check_edits(self, in_mapping: bool) -> None:
+        data, tensors = self._data, self.assembly.tensors
         if edits.KEY in data:
             edits.check_unedited(self._saved, tensors, data)
         elif in_mapping:
@@ -121,8 +116,7 @@ class _FileReader:
         else:
             sources = {name for name, tensor in tensors.items() if tensor.kind != "activation"}
             edits.check_plausible(self._saved, tensors, sources)
-            edits.check_plausible_dims(dims, tensors)
-        return self._builder._built(dims, constants, map(checks.name, dropped))
+            edits.check_plausible_dims(self.dims, tensors)
 
 
 def _in_order(ranks: Mapping[str, int]) -> Mapping[str, int]:

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from fuseplan._core.chip.assembly import Assembly
 from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
 from fuseplan._core.chip.functions import OPAQUE
 from fuseplan._core.chip.ops import Output, is_weight
 from fuseplan._core.chip.outputs import cached_tensors
 from fuseplan._core.chip.products import contracted_if_matrices
-from fuseplan._core.chip.workload import Workload, WorkloadBuilder
+from fuseplan._core.chip.workload import Workload, finished
 from fuseplan._onnx.elements import element_of
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.indices import ZERO
@@ -62,10 +63,10 @@ def workload_of(
         own_widths.update([name] if own else ())
         return own or otherwise
 
-    builder = WorkloadBuilder()
+    assembly = Assembly()
     for source in sources.values():
         default = widths.weight if is_weight(source.name, source.kind) else widths.activation
-        builder._source(
+        assembly.add_source(
             source.name, source.shape, source.kind, bits(source.name, source.bits, default)
         )
     letters = rank_names(drafts)
@@ -90,21 +91,21 @@ def workload_of(
         settled = contracted_if_matrices if node and node.op_type.startswith("Reduce") else None
         width = bits(name, views.beneath(draft.value).bits, widths.activation)
         with blame(draft.value):
-            builder._add(final, shape, width, settled)
+            assembly.add_op(final, shape, width, settled)
     for output in outputs:
         ranks = {rank: f"i{at}" for at, rank in enumerate(output.ranks)}
         operand = _Renaming(names, axis_counts, ranks).operand(output.value)
         extents = {ranks[rank]: extent for rank, extent in output.ranks.items()}
-        builder._add_output(Output(output.name, extents, operand, output.shape))
-    for added in builder._write_outputs():
+        assembly.add_output(Output(output.name, extents, operand, output.shape))
+    for added in assembly.write_outputs():
         if node := results[added.output].origin:
             origins[added.op.name] = node
         declared = _declared_bits(added.output, network)
-        builder._set_bits(added.op.name, bits(added.op.name, declared, widths.activation))
+        assembly.set_bits(added.op.name, bits(added.op.name, declared, widths.activation))
     if widths.cache:
-        for name in cached_tensors(builder._outputs.values(), builder._tensors) - own_widths:
-            builder._set_bits(name, widths.cache)
-    return builder._built(dims, network.constants, network.dropped_outputs)
+        for name in cached_tensors(assembly.outputs.values(), assembly.tensors) - own_widths:
+            assembly.set_bits(name, widths.cache)
+    return finished(assembly, dims, network.constants, network.dropped_outputs)
 
 
 def _declared_bits(output: str, network: Network) -> int | None:
@@ -115,7 +116,7 @@ def _as_written(results: Mapping[str, Term], network: Network) -> dict[str, Term
     """Has an elementwise op write an output itself, where its own result would be the wrong thing.
 
     A slice then loads only what it needs, and a dequantised value gets its full width. What else
-    needs a copy gets it from the builder.
+    needs a copy gets it when the workload is assembled.
     """
     shown = Counter(map(views.beneath, results.values()))
     written = dict(results)
