@@ -24,7 +24,7 @@ def settings_of(hardware: Any) -> dict[str, Any]:
     found = {}
     for field in dataclasses.fields(hardware):
         value = getattr(hardware, field.name)
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):
             found.update({f"{field.name}.{entry}": value[entry] for entry in value})
         elif field.name not in _LABELS:
             found[field.name] = value
@@ -108,8 +108,9 @@ def curves(
     items: Iterable[_T], along: str, settings: Callable[[_T], dict[str, Any]] = settings_of
 ) -> list[list[_T]]:
     """The items that differ only in the key `along`, in its rising order."""
-    lines = grouped(items, lambda item: tuple((settings(item) | {along: None}).items()))
-    return [sorted(line, key=lambda item: settings(item)[along] or 0) for line in lines]
+    placed_items = ((settings(item), item) for item in items)
+    lines = grouped(placed_items, lambda x: tuple((x[0] | {along: None}).items()))
+    return [[item for _, item in sorted(line, key=lambda x: x[0][along] or 0)] for line in lines]
 
 
 def squared(shape: Any, place: str) -> Any:
