@@ -21,7 +21,8 @@ NAMES = """
     sweep to_dot unfused_schedule why_not_fused
 """
 CHIP_NAMES = """
-    Buffer CalibratedRow Calibration Chip ChipError Compute Cost ExplainedKernel Explanation
+    Buffer CalibratedRow Calibration CalibrationError Chip ChipError Compute Cost
+    ExplainedKernel Explanation
     FusionVerdict Kernel KernelCost Loop Mapping MappingError NoMappingError SizePoint
     SizeResult Solution Status TilingCosts Workload WorkloadBuilder WorkloadError WorkloadImport
     Access Call Index Op Operand Output Tensor

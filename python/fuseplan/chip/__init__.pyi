@@ -38,6 +38,7 @@ from fuseplan._report.chip import explain as explain
 from fuseplan._report.chip import why_not_fused as why_not_fused
 from fuseplan._studies.calibrate import CalibratedRow as CalibratedRow
 from fuseplan._studies.calibrate import Calibration as Calibration
+from fuseplan._studies.calibrate import CalibrationError as CalibrationError
 from fuseplan._studies.calibrate import calibrate as calibrate
 from fuseplan._studies.size import SizePoint as SizePoint
 from fuseplan._studies.size import SizeResult as SizeResult

@@ -8,7 +8,6 @@ import pytest
 
 import fuseplan as fp
 import fuseplan.chip as fc
-from fuseplan._studies.calibrate import CalibrationError
 from fuseplan._studies.calibrate.fit import Roofline
 from fuseplan._studies.calibrate.measurements import layer, read_measurements
 from fuseplan._studies.calibrate.numbers import NUMBERS
@@ -133,7 +132,7 @@ def test_what_the_rows_cannot_decide_keeps_its_value(shapes, noise, decided, mes
 )
 def test_a_bad_fit_is_an_error(rows, scales, message):
     scaled = [(x, us * scales[at % len(scales)]) for at, (x, us) in enumerate(rows[::2])]
-    with pytest.raises(CalibrationError, match=message) as failure:
+    with pytest.raises(fc.CalibrationError, match=message) as failure:
         calibrate(scaled)
     assert len(pickle.loads(pickle.dumps(failure.value)).result.rows) == 14
 

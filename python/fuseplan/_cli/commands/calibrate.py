@@ -20,7 +20,7 @@ from fuseplan._core.units import quantity
 from fuseplan._core.values import printable
 from fuseplan._report.text import table
 from fuseplan._studies.calibrate.numbers import NUMBERS
-from fuseplan._studies.calibrate.result import CalibrationError, assumed
+from fuseplan._studies.calibrate.result import assumed
 from fuseplan._studies.calibrate.run import MAX_ERROR
 from fuseplan._studies.plot import plot_format
 
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         with progress_bar("searches") as progress:
             options |= {"progress": progress, **search_options(args)}
             result = fc.calibrate(args.measurements, chip, **options)
-    except CalibrationError as failure:
+    except fc.CalibrationError as failure:
         message = f"{failure}. Nothing was written"
         if args.json:
             error = {"code": "bad_fit", "message": message}
