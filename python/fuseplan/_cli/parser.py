@@ -20,8 +20,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="fuseplan",
         description="What a fused, tiled schedule of a tensor graph costs, and the best one.",
-        epilog="Exit status: 0 done; 1 the schedule or mapping is illegal or none was found; "
-        "2 unreadable or malformed input, or wrong usage.",
+        epilog="Exit status: 0 done; 1 the schedule or mapping is illegal, none was found, "
+        "or a check failed; 2 unreadable or malformed input, or wrong usage.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"fuseplan {VERSION}")

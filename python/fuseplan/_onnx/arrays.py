@@ -19,7 +19,7 @@ from fuseplan._core.files import StrPath
 from fuseplan._core.values import brief
 from fuseplan._core.wording import shown
 from fuseplan._onnx.comparing import Comparison, default_tolerance
-from fuseplan._onnx.elements import element_of
+from fuseplan._onnx.facts import element_of
 from fuseplan._onnx.graph.terms import Array, Source
 from fuseplan._onnx.lowering import ModelGraph
 from fuseplan._onnx.ops.workload import Widths

@@ -11,7 +11,7 @@ import onnx
 
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.values import brief
-from fuseplan._onnx.elements import element_of
+from fuseplan._onnx.facts import element_of
 from fuseplan._onnx.graph.terms import Array
 from fuseplan._onnx.reader import Network, Node
 from fuseplan._onnx.reader.bodies import in_order, names_read

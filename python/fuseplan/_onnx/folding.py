@@ -18,8 +18,7 @@ from itertools import chain, pairwise
 from onnx import TensorProto
 
 from fuseplan._onnx import treatments
-from fuseplan._onnx.elements import element_of
-from fuseplan._onnx.facts import Fact
+from fuseplan._onnx.facts import Fact, element_of
 from fuseplan._onnx.node import RULES
 from fuseplan._onnx.reader import Network, Node
 from fuseplan._onnx.reader.network import data_inputs, needed

@@ -9,7 +9,7 @@ import numpy as np
 from fuseplan._core.chip.functions import FUNCTIONS, OPAQUE
 from fuseplan._core.errors import ProblemError
 from fuseplan._onnx import reader, treatments
-from fuseplan._onnx.elements import Element, element_of
+from fuseplan._onnx.facts import Element, element_of
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.arithmetic import (
     Argument,

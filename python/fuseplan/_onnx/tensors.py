@@ -8,7 +8,7 @@ import numpy as np
 
 from fuseplan._core.chip.functions import FUNCTIONS
 from fuseplan._core.errors import ProblemError
-from fuseplan._onnx.elements import element_of
+from fuseplan._onnx.facts import element_of
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.indices import Shape
 from fuseplan._onnx.graph.terms import (

@@ -6,7 +6,7 @@ from fuseplan._core.chip.ops import is_weight
 from fuseplan._core.chip.workload import Workload
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.values import brief
-from fuseplan._onnx.elements import element_of
+from fuseplan._onnx.facts import element_of
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.terms import Lookup, Map, Product, Source, Term
 from fuseplan._onnx.ops.workload import Widths

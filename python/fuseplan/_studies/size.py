@@ -14,7 +14,7 @@ from fuseplan._core.checks import capped, thread_request
 from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.cost import Cost
 from fuseplan._core.chip.errors import ChipError, MappingError, NoMappingError
-from fuseplan._core.chip.evaluate import Repricer, evaluate
+from fuseplan._core.chip.evaluate import evaluate
 from fuseplan._core.chip.mapping import ChipLike, Mapping, kernels_json, read_kernels
 from fuseplan._core.chip.nodes import Kernel
 from fuseplan._core.chip.solve import (
@@ -294,11 +294,11 @@ class Sizing(Study[Chip, Kernels, SizePoint]):
         return Found(solution.mapping.kernels)
 
     def pricer(self, plans: Sequence[Kernels]) -> Callable[[Chip], Prices]:
-        mappings = [Repricer(self._mapping(self.hardware, kernels)) for kernels in plans]
+        mappings = [self._mapping(self.hardware, kernels) for kernels in plans]
 
-        def row(mapping: Repricer, chip: Chip) -> Sequence[float]:
+        def row(mapping: Mapping, chip: Chip) -> Sequence[float]:
             try:
-                cost = mapping.cost_on(chip)
+                cost = evaluate(mapping.with_chip(chip))
             except MappingError:
                 # As one for narrower floats can be too large.
                 return [math.inf] * 4
@@ -311,7 +311,7 @@ class Sizing(Study[Chip, Kernels, SizePoint]):
         if found is None or found.plan is None:
             return SizePoint(hardware, self._objective, "not_found" if found else "unfinished")
         mapping = self._mapping(hardware, found.plan)
-        cost = Repricer(mapping).cost_on(hardware)
+        cost = evaluate(mapping.with_chip(hardware))
 
         def bound(goal: Any) -> float:
             value, least = objective_value(cost, goal), lower_bound(self._workload, hardware, goal)

@@ -9,7 +9,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 /// A solution as the Python value that the callback and the caller get.
-pub(crate) type ToPython<Solution> = for<'py> fn(Python<'py>, &Solution) -> PyResult<Py<PyAny>>;
+pub(crate) type ToPython<'a, Solution> =
+    dyn Fn(Python<'_>, &Solution) -> PyResult<Py<PyAny>> + Sync + 'a;
 
 pub(crate) fn budget(seconds: Option<f64>, iterations: Option<u64>) -> PyResult<Budget> {
     let time = seconds.map(Duration::try_from_secs_f64).transpose();
@@ -21,7 +22,7 @@ pub(crate) fn budget(seconds: Option<f64>, iterations: Option<u64>) -> PyResult<
 pub(crate) fn run_watched<Solution: Send, Error: Send>(
     py: Python<'_>,
     callback: Option<Py<PyAny>>,
-    to_python: ToPython<Solution>,
+    to_python: &ToPython<'_, Solution>,
     to_exception: fn(Error) -> PyErr,
     search: impl FnOnce(&mut dyn Watcher<Solution>) -> Result<Solution, Error> + Send,
 ) -> PyResult<(Py<PyAny>, Option<PyErr>)> {
@@ -38,20 +39,20 @@ pub(crate) fn run_watched<Solution: Send, Error: Send>(
 }
 
 /// Stops the search at the first exception from a signal handler or the callback, and keeps it.
-struct PythonWatcher<Solution> {
+struct PythonWatcher<'a, Solution> {
     callback: Option<Py<PyAny>>,
-    to_python: ToPython<Solution>,
+    to_python: &'a ToPython<'a, Solution>,
     raised: Option<PyErr>,
 }
 
-impl<Solution> PythonWatcher<Solution> {
+impl<Solution> PythonWatcher<'_, Solution> {
     fn succeeds(&mut self, call: impl FnOnce(Python<'_>, &Self) -> PyResult<()>) -> bool {
         self.raised = Python::try_attach(|py| call(py, self).err()).flatten();
         self.raised.is_none()
     }
 }
 
-impl<Solution> Watcher<Solution> for PythonWatcher<Solution> {
+impl<Solution> Watcher<Solution> for PythonWatcher<'_, Solution> {
     fn keep_going(&mut self) -> bool {
         self.succeeds(|py, _| py.check_signals())
     }

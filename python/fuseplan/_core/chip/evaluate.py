@@ -3,12 +3,9 @@
 from numpy.typing import ArrayLike
 
 from fuseplan._core.checks import int64_array, thread_request
-from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.cost import Cost, TilingCosts
 from fuseplan._core.chip.errors import malformed
 from fuseplan._core.chip.mapping import Mapping, checked_mapping
-from fuseplan._core.chip.native import native_kernel, native_workload
-from fuseplan._native import NativeMapping
 
 
 def evaluate(mapping: Mapping) -> Cost:
@@ -29,14 +26,3 @@ def evaluate_tilings(mapping: Mapping, tiles: ArrayLike, threads: int | None = N
     return TilingCosts(
         *native.evaluate_tilings(rows.reshape(len(rows), loops), thread_request(threads))
     )
-
-
-class Repricer:
-    """Prices one mapping on many chips, and converts its trees only once."""
-
-    def __init__(self, mapping: Mapping) -> None:
-        self.mapping = mapping
-        self._kernels = [native_kernel(kernel, mapping.workload) for kernel in mapping.kernels]
-
-    def cost_on(self, chip: Chip) -> Cost:
-        return NativeMapping(native_workload(self.mapping.workload), chip, self._kernels).evaluate()

@@ -12,7 +12,7 @@ from fuseplan._core.chip.assembly import Assembly
 from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.errors import MappingError, malformed
 from fuseplan._core.chip.expressions import quoted
-from fuseplan._core.chip.native import native_kernel, native_workload
+from fuseplan._core.chip.native import kernel_from_native, native_kernel, native_workload
 from fuseplan._core.chip.nodes import (
     MAX_DEPTH,
     Buffer,
@@ -53,7 +53,6 @@ class Mapping(Immutable):
 
     workload: Workload
     chip: Chip
-    kernels: tuple[Kernel, ...]
 
     def __init__(
         self, workload: Workload, chip: ChipLike, kernels: Iterable[Kernel] | Kernel
@@ -76,6 +75,18 @@ class Mapping(Immutable):
         mapping = cls.__new__(cls)
         vars(mapping).update(workload=workload, chip=chip, kernels=tuple(kernels))
         return mapping
+
+    @classmethod
+    def _of_native(cls, workload: Workload, chip: Chip, native: NativeMapping) -> "Mapping":
+        mapping = cls.__new__(cls)
+        vars(mapping).update(workload=workload, chip=chip, _native=native)
+        return mapping
+
+    @cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """In the order in which they run."""
+        # The mapper's stay in Rust until they are asked for.
+        return tuple(kernel_from_native(x, self.workload) for x in self._native.kernels())
 
     @classmethod
     def load(cls, source: StrPath | abc.Mapping[str, Any]) -> "Mapping":
@@ -137,7 +148,8 @@ class Mapping(Immutable):
 
     def with_chip(self, chip: ChipLike) -> "Mapping":
         """The same kernels on another chip, on which they may not fit."""
-        return Mapping._trusted(self.workload, Chip.load(chip), self.kernels)
+        chip = Chip.load(chip)
+        return Mapping._of_native(self.workload, chip, self._native.with_chip(chip))
 
     def with_tiles(self, tiles: Iterable[int]) -> "Mapping":
         """The same trees with other tiles: one for each loop, in the order in which they stand."""

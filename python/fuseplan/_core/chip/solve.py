@@ -13,8 +13,6 @@ from fuseplan._core.chip.errors import ChipError, NoMappingError
 from fuseplan._core.chip.evaluate import evaluate
 from fuseplan._core.chip.mapping import ChipLike, Mapping, checked_mapping
 from fuseplan._core.chip.native import (
-    NativeKernel,
-    kernel_from_native,
     native_kernel,
     native_workload,
 )
@@ -22,12 +20,12 @@ from fuseplan._core.chip.workload import Workload, checked_workload
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.stopping import StopReason, relative_gap, stop_rules, watched_search
 from fuseplan._core.values import brief
-from fuseplan._native import map_workload, mapping_lower_bound
+from fuseplan._native import NativeMapping, map_workload, mapping_lower_bound
 
 Objective = Literal["latency", "traffic", "energy", "edp"]
 OBJECTIVES: tuple[str, ...] = get_args(Objective)
 
-Found = tuple[list[NativeKernel], float, StopReason | None, int]
+Found = tuple[NativeMapping, float, StopReason | None, int]
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -123,8 +121,8 @@ def objective_value(cost: Cost, objective: str) -> float:
 
 
 def _solution(workload: Workload, chip: Chip, objective: str, found: Found) -> Solution:
-    kernels, bound, reason, iterations = found
-    mapping = Mapping._trusted(workload, chip, [kernel_from_native(x, workload) for x in kernels])
+    native, bound, reason, iterations = found
+    mapping = Mapping._of_native(workload, chip, native)
     cost = evaluate(mapping)
     value = objective_value(cost, objective)
     bound = capped(bound, value, "the lower bound is above a legal mapping")

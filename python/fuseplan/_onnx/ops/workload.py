@@ -12,7 +12,7 @@ from fuseplan._core.chip.ops import Output, is_weight
 from fuseplan._core.chip.outputs import cached_tensors
 from fuseplan._core.chip.products import contracted_if_matrices
 from fuseplan._core.chip.workload import Workload, finished
-from fuseplan._onnx.elements import element_of
+from fuseplan._onnx.facts import element_of
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.indices import ZERO
 from fuseplan._onnx.graph.terms import COPY, Map, Product, Term, View

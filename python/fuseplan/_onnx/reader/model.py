@@ -16,8 +16,7 @@ from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath
 from fuseplan._core.values import brief
 from fuseplan._core.wording import listed
-from fuseplan._onnx.elements import element_of
-from fuseplan._onnx.facts import Shape
+from fuseplan._onnx.facts import Shape, element_of
 
 MAX_FILE_BYTES = 2**31
 MAX_DIMENSION = 2**31

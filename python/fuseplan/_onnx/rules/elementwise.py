@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 from fuseplan._core.errors import ProblemError
 from fuseplan._onnx import treatments
-from fuseplan._onnx.elements import Element
+from fuseplan._onnx.facts import Element
 from fuseplan._onnx.graph import idioms, views
 from fuseplan._onnx.graph.arithmetic import apply, counted, formula, named, position
 from fuseplan._onnx.graph.indices import along

@@ -12,7 +12,8 @@ from itertools import compress, product
 import numpy as np
 
 from fuseplan._core.chip.chip import Chip
-from fuseplan._core.chip.evaluate import Repricer
+from fuseplan._core.chip.evaluate import evaluate
+from fuseplan._core.chip.mapping import Mapping
 from fuseplan._core.chip.solve import Solution, lower_bound, solve
 from fuseplan._core.errors import FuseplanError, placed
 from fuseplan._core.stopping import StopRules
@@ -83,7 +84,7 @@ class MapperFit:
     ) -> None:
         self._rows, self._chip, self._free = rows, chip, free
         self._rules, self._searched = rules, searched
-        self._known: dict[int, list[Repricer]] = {}
+        self._known: dict[int, list[Mapping]] = {}
 
     def solve(self, at: int, chip: Chip, shorter: int = 1) -> Solution:
         row, rules, iterations = self._rows[at], self._rules, self._rules.iterations
@@ -106,7 +107,9 @@ class MapperFit:
         known = [self._known.setdefault(at, []) for at in rows]
 
         def latencies(chip: Chip) -> list[list[float]]:
-            return [[x.cost_on(chip).latency_us for x in mappings] for mappings in known]
+            return [
+                [evaluate(x.with_chip(chip)).latency_us for x in mappings] for mappings in known
+            ]
 
         def errors(chip: Chip) -> Vector:
             return np.asarray([min(row) for row in latencies(chip)] / measured - 1)
@@ -129,5 +132,5 @@ class MapperFit:
     def _search(self, rows: Iterable[int], chip: Chip, shorter: int) -> None:
         for at in rows:
             found = self.solve(at, chip, shorter)
-            if all(x.cost_on(chip).latency_us > found.value for x in self._known[at]):
-                self._known[at].append(Repricer(found.mapping))
+            if all(evaluate(x.with_chip(chip)).latency_us > found.value for x in self._known[at]):
+                self._known[at].append(found.mapping)

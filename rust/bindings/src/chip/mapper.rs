@@ -1,6 +1,5 @@
 //! `fuseplan.chip.solve` and the lower bound.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use fuseplan_chip::mapper::{self, NoMapping, Objective, Options, Solution, Surroundings};
@@ -10,6 +9,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::convert::{self, NativeWorkload, PlainChip, PlainKernel};
+use super::mapping::NativeMapping;
 use crate::anytime::{budget, run_watched};
 
 pyo3::import_exception!(fuseplan._core.chip.solve, _NoMappingFound);
@@ -33,23 +33,16 @@ fn objective(name: &str) -> PyResult<Objective> {
     }
 }
 
-/// The kernels, the lower bound, the stop reason and the iterations.
-fn found(py: Python<'_>, solution: &Solution) -> PyResult<Py<PyAny>> {
-    let plain = |kernel: &Kernel| convert::plain_kernel(py, kernel);
-    let kernels = Arc::as_ref(&solution.kernels).iter().map(plain).collect::<PyResult<Vec<_>>>()?;
-    let reason = solution.stop_reason.map(|reason| reason.name());
-    (kernels, solution.lower_bound, reason, solution.iterations).into_py_any(py)
-}
-
 fn no_mapping(none: NoMapping) -> PyErr {
     _NoMappingFound::new_err((none.op, none.enough))
 }
 
-/// The best mapping, and the exception that stopped the search, if one did.
+/// The best mapping with the lower bound, the stop reason and the iterations; and the exception that
+/// stopped the search, if one did.
 #[pyfunction]
 pub(super) fn map_workload(
     py: Python<'_>,
-    workload: &NativeWorkload,
+    workload: Py<NativeWorkload>,
     chip: PlainChip,
     goal: &str,
     rules: StopRules,
@@ -63,9 +56,14 @@ pub(super) fn map_workload(
         threads: rules.threads,
         initial: initial.into_iter().map(convert::kernel).collect::<PyResult<_>>()?,
     };
-    let (workload, chip) = (&workload.workload, chip.into());
-    run_watched(py, callback, found, no_mapping, |watcher| {
-        mapper::solve(workload, &chip, &options, watcher)
+    let chip = chip.into();
+    let found = |py: Python<'_>, solution: &Solution| {
+        let mapping = NativeMapping::of(workload.clone_ref(py), &chip, solution.kernels.clone());
+        let reason = solution.stop_reason.map(|reason| reason.name());
+        (mapping, solution.lower_bound, reason, solution.iterations).into_py_any(py)
+    };
+    run_watched(py, callback, &found, no_mapping, |watcher| {
+        mapper::solve(&workload.get().workload, &chip, &options, watcher)
     })
 }
 

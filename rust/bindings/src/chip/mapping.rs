@@ -1,6 +1,9 @@
 //! A mapping whose trees have been analysed, so that pricing it takes a microsecond.
 
+use std::sync::Arc;
+
 use fuseplan_chip::batch::{TilingResults, price_tilings};
+use fuseplan_chip::chip::Chip;
 use fuseplan_chip::plan::MappingPlan;
 use fuseplan_chip::tree::Kernel;
 use numpy::{PyArray2, PyUntypedArrayMethods};
@@ -15,6 +18,7 @@ use crate::signals::{is_long, metered};
 #[pyclass(frozen, module = "fuseplan._native")]
 pub(super) struct NativeMapping {
     workload: Py<NativeWorkload>,
+    kernels: Arc<Vec<Kernel>>,
     plan: MappingPlan,
     tiles: Vec<u64>,
     has_energies: bool,
@@ -23,6 +27,18 @@ pub(super) struct NativeMapping {
 /// The fields of `TilingCosts`.
 type TilingArrays<'py> =
     (Array<'py, f64>, Array<'py, i64>, Option<Array<'py, f64>>, Array<'py, i64>, Array<'py, u8>);
+
+impl NativeMapping {
+    pub(super) fn of(workload: Py<NativeWorkload>, chip: &Chip, kernels: Arc<Vec<Kernel>>) -> Self {
+        Self {
+            plan: MappingPlan::new(&workload.get().workload, chip, &kernels),
+            tiles: kernels.iter().flat_map(Kernel::tiles).collect(),
+            has_energies: chip.energies.is_some(),
+            workload,
+            kernels,
+        }
+    }
+}
 
 #[pymethods]
 impl NativeMapping {
@@ -33,13 +49,15 @@ impl NativeMapping {
         kernels: Vec<PlainKernel<'_>>,
     ) -> PyResult<Self> {
         let kernels = kernels.into_iter().map(convert::kernel).collect::<PyResult<Vec<_>>>()?;
-        let chip = chip.into();
-        Ok(Self {
-            plan: MappingPlan::new(&workload.get().workload, &chip, &kernels),
-            tiles: kernels.iter().flat_map(Kernel::tiles).collect(),
-            has_energies: chip.energies.is_some(),
-            workload,
-        })
+        Ok(Self::of(workload, &chip.into(), kernels.into()))
+    }
+
+    fn kernels<'py>(&self, py: Python<'py>) -> PyResult<Vec<PlainKernel<'py>>> {
+        self.kernels.iter().map(|kernel| convert::plain_kernel(py, kernel)).collect()
+    }
+
+    fn with_chip(&self, py: Python<'_>, chip: PlainChip) -> Self {
+        Self::of(self.workload.clone_ref(py), &chip.into(), self.kernels.clone())
     }
 
     fn evaluate<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -80,7 +80,7 @@ fn solve_graph(
 ) -> PyResult<(Py<PyAny>, Option<PyErr>)> {
     let options = settings.try_into()?;
     let error = |none: Option<_>| no_schedule(none.expect("only an exception stops the search"));
-    run_watched(py, callback, found, error, |watcher| {
+    run_watched(py, callback, &found, error, |watcher| {
         solve(&graph.graph, &options, watcher).map_err(|Stopped| None)?.map_err(Some)
     })
 }
