@@ -10,14 +10,14 @@ exclude_docs: |
 theme:
   name: material
   font: false
-  features: [navigation.sections, navigation.footer, content.code.copy]
+  features: [navigation.sections, navigation.footer]
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
 extra_css: [style.css]
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 

@@ -84,4 +84,5 @@ def test_the_script_saves_files_that_the_command_prices(tmp_path, monkeypatch, c
     assert "softmax(S[h, m, t] * 0.0883" in capsys.readouterr().out
     for name in NAMES:
         found = run_cli("evaluate", tmp_path / f"{name}.json", "--json").json
-        assert found == {"valid": True, **fc.evaluate(example(name)).to_json()}
+        cost = fc.evaluate(example(name)).to_json()
+        assert found == {"valid": True, "approximated_ops": {}, **cost}
