@@ -7,8 +7,8 @@ import pytest
 import manual
 from support import ROOT, run_python
 
-# These search for a second or more.
-SLOW = {"tutorial.md", "mapper.md", "sizing.md", "evaluating.md", "solving.md", "environments.md"}
+# These take seconds to search.
+SLOW = {"README.md", "tutorial.md", "mapper.md", "mappings.md", "sizing.md", "solving.md"}
 LOCAL_LINK = re.compile(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)")
 
 

@@ -6,6 +6,7 @@ Each function returns one. `save`, or the command `fuseplan example`, writes one
 import errno
 import json
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from fuseplan._core.errors import FuseplanError
@@ -114,7 +115,7 @@ def encoder() -> "ModelProto":
     return model
 
 
-_CONTENTS = {
+_CONTENTS: dict[str, Callable[[], bytes]] = {
     "attention_block.json": lambda: json.dumps(attention_block().to_json(), indent=1).encode(),
     "decoder.json": lambda: json.dumps(decoder().to_json(), indent=1).encode(),
     "encoder.onnx": lambda: encoder().SerializeToString(),
