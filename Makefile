@@ -20,6 +20,7 @@ CHECKED := $(abspath build/checked)
 
 demo: build
 	@mkdir -p build
+	@rm -f build/decoder.json
 	$(BIN)/fuseplan example decoder.json build/decoder.json
 	$(BIN)/fuseplan map build/decoder.json build/decoder.mapping.json --chip edge --time-limit 1 \
 		--html build/decoder.html

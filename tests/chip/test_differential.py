@@ -81,6 +81,7 @@ def test_a_batch_does_not_depend_on_threads_or_on_the_rows_before():
                     assert np.array_equal(getattr(batch, field), values[picks])
 
 
+@pytest.mark.slow
 @given(testing.mappings(illegal=True))
 def test_files_and_pickles_give_the_same_mapping_back(tmp_path_factory, mapping):
     path = tmp_path_factory.getbasetemp() / "mapping.json"

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 from onnx import TensorProto, numpy_helper
 
 import fuseplan as fp
@@ -28,6 +29,7 @@ def as_array(x):
     return numpy_helper.to_array(x) if isinstance(x, TensorProto) else np.asarray(x)
 
 
+@pytest.mark.slow
 def test_what_the_contest_importer_takes_is_taken_and_gives_onnx_s_values():
     ran = approximated = 0
     for model, dims, inputs, outputs in standard_cases():
