@@ -18,7 +18,7 @@ from fuseplan._core.contest.records import (
 from fuseplan._core.contest.schedule_builder import Candidate
 from fuseplan._core.contest.solve import Found, Settings
 from fuseplan._core.stopping import StopRules
-from fuseplan._report.contest import ExplainedSubgraph
+from fuseplan._report.contest.explanation import ExplainedSubgraph
 from fuseplan.chip import Chip, Cost
 from fuseplan.pipeline._monte_carlo import Draws
 

@@ -29,10 +29,8 @@ from fuseplan._studies.grid import combinations, read_axes, squared
 from fuseplan._studies.journal import digest
 from fuseplan._studies.plot import Panel
 from fuseplan._studies.result import StudyResult
-from fuseplan._studies.run import Progress, SweepError, SweepInterrupted, run_study
+from fuseplan._studies.run import Progress, run_study
 from fuseplan._studies.study import Found, Prices, Study, refuse_interrupted, search_limits
-
-__all__ = ["SweepError", "SweepInterrupted", "SweepPoint", "SweepResult", "sweep"]
 
 _KEYS = ("capacity", "bandwidth", "native")
 _ALIASES = dict(zip((field.name for field in fields(HardwareSpec)), _KEYS, strict=True))

@@ -13,24 +13,19 @@ import time
 from itertools import chain
 
 from fuseplan import chip as fc
-from fuseplan._cli.chip_inputs import read_mapping
+from fuseplan._cli.chip_inputs import add_report_files, read_mapping, time_left, write_report_files
 from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
-from fuseplan._cli.report_files import add_report_files, time_left, write_report_files
 from fuseplan._core.checks import real_between
 from fuseplan._core.chip.solve import OBJECTIVES, Objective
 from fuseplan._core.contest import Graph, Schedule
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.files import write_atomically
 from fuseplan._report.chip.approximated import notice
-from fuseplan._report.contest import (
-    Comparison,
-    FusionVerdict,
-    compare,
-    explain,
-    to_dot,
-    why_not_fused,
-)
+from fuseplan._report.contest.comparison import Comparison, compare
+from fuseplan._report.contest.dot import to_dot
+from fuseplan._report.contest.explanation import explain
+from fuseplan._report.contest.fusion import FusionVerdict, why_not_fused
 
 _ONLY_FOR_MAPPINGS = ("kernels", "objective", "time_limit")
 _ONLY_FOR_SCHEDULES = ("subgraphs", "compare", "plan", "dot")

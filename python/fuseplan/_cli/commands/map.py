@@ -15,10 +15,15 @@ from collections.abc import Callable, Iterator
 
 from fuseplan import chip as fc
 from fuseplan._cli.anytime import AnytimeSearch
-from fuseplan._cli.chip_inputs import add_mapper_options, add_model, read_workload
+from fuseplan._cli.chip_inputs import (
+    add_mapper_options,
+    add_model,
+    add_report_files,
+    read_workload,
+    write_report_files,
+)
 from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
-from fuseplan._cli.report_files import add_report_files, write_report_files
 from fuseplan._cli.search_options import search_options
 from fuseplan._core.chip.solve import objective_value
 from fuseplan._core.errors import FuseplanError
