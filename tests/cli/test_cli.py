@@ -33,6 +33,7 @@ def test_a_legal_schedule(paths):
         "total_latency": pytest.approx(6915.2),
         "subgraphs": [{"latency": pytest.approx(6915.2), "working_set": 40960}],
         "differing_claims": [],
+        "approximated_ops": {},
     }
 
 

@@ -9,50 +9,40 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Callable
 from typing import Any, NamedTuple, TextIO
 
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.files import check_writable, is_standard_output, is_stream, read_json
 
 _HEAD_BYTES = 2**24
-
-
-def _json_with(*keys: str) -> Callable[[str], bool]:
-    def matches(path: str) -> bool:
-        try:
-            data = read_json(path)
-        except FuseplanError:
-            return False
-        return isinstance(data, dict) and all(key in data for key in keys)
-
-    return matches
-
-
-def _starts_like(pattern: bytes) -> Callable[[str], bool]:
-    def matches(path: str) -> bool:
-        with open(path, "rb") as file:
-            return re.match(pattern, file.read(_HEAD_BYTES), re.DOTALL | re.IGNORECASE) is not None
-
-    return matches
-
-
-_KINDS = {
-    "a problem": _json_with("widths", "op_types"),
-    "a schedule": _json_with("subgraphs", "granularities"),
-    "a mapping": _json_with("workload", "kernels"),
-    "a chip": _json_with("clock_hz", "vector_lanes"),
-    "a fused plan": _json_with("subgraphs", "tensors"),
-    "a pipeline plan": _json_with("version", "ranks"),
-    "a trace": _json_with("traceEvents"),
-    "a report page": _starts_like(rb"<!DOCTYPE html>.{0,500}Content-Security-Policy"),
-    "a drawing for Graphviz": _starts_like(rb"digraph fuseplan\b"),
-    "a plot": _starts_like(rb"(\x89PNG|%PDF|<\?xml).*matplotlib"),
-    "a table of points": _starts_like(rb"[^\n{]*\bstatus\b[^\n]*\blower_bound\b"),
-    "a resume file": _starts_like(rb'.{0,500}"format":\s*"fuseplan-(sweep|size)"'),
-    "an archive of arrays": _starts_like(rb"PK\x03\x04.{26,1000}?\.npy"),
-    "an export for accelforge": _starts_like(rb"(?=(.*\n)?arch:)(?=(.*\n)?workload:)"),
+# The keys that a JSON file of each kind has, or how any other starts.
+_KINDS: dict[str, set[str] | bytes] = {
+    "a problem": {"widths", "op_types"},
+    "a schedule": {"subgraphs", "granularities"},
+    "a mapping": {"workload", "kernels"},
+    "a chip": {"clock_hz", "vector_lanes"},
+    "a fused plan": {"subgraphs", "tensors"},
+    "a pipeline plan": {"version", "ranks"},
+    "a trace": {"traceEvents"},
+    "a report page": rb"<!DOCTYPE html>.{0,500}Content-Security-Policy",
+    "a drawing for Graphviz": rb"digraph fuseplan\b",
+    "a plot": rb"(\x89PNG|%PDF|<\?xml).*matplotlib",
+    "a table of points": rb"[^\n{]*\bstatus\b[^\n]*\blower_bound\b",
+    "a resume file": rb'.{0,500}"format":\s*"fuseplan-(sweep|size)"',
+    "an archive of arrays": rb"PK\x03\x04.{26,1000}?\.npy",
+    "an export for accelforge": rb"(?=(.*\n)?arch:)(?=(.*\n)?workload:)",
 }
+
+
+class Once(argparse.Action):
+    """For an option that names things, where a second is meant as one more and would be lost."""
+
+    def __call__(
+        self, parser: object, args: argparse.Namespace, value: Any, flag: Any = None
+    ) -> None:
+        if getattr(args, self.dest) not in (None, value):
+            raise argparse.ArgumentError(self, "it is given twice, and takes one value")
+        setattr(args, self.dest, value)
 
 
 class _File(NamedTuple):
@@ -76,7 +66,7 @@ def _add(
 ) -> None:
     is_flag = name.startswith("-")
     options.setdefault("metavar", "FILE" if is_flag else name.upper())
-    action = parser.add_argument(name, **options)
+    action = parser.add_argument(name, action=Once if is_flag else "store", **options)
     file = _File(action.dest, name if is_flag else str(action.metavar), kind)
     parser.set_defaults(files=[*(parser.get_default("files") or ()), file])
 
@@ -106,11 +96,24 @@ def check_files(args: argparse.Namespace) -> TextIO:
 def _check_kind(label: str, path: str, kind: str) -> None:
     if path.lower().endswith(".onnx"):
         raise FuseplanError(f"{label} is {path}, but it is to hold {kind}; are the two swapped?")
-    if holds_something(path) and not _KINDS[kind](path):
+    if holds_something(path) and not _is_of_kind(path, kind):
         raise FuseplanError(
             f"{label} would replace {path}, which is not {kind}. Are the arguments swapped, or did "
             "a pattern match several files? Name another file, or delete that one first"
         )
+
+
+def _is_of_kind(path: str, kind: str) -> bool:
+    """And of no other: a problem that has a schedule's keys too would be lost with them."""
+    if isinstance(start := _KINDS[kind], bytes):
+        with open(path, "rb") as file:
+            return bool(re.match(start, file.read(_HEAD_BYTES), re.DOTALL | re.IGNORECASE))
+    try:
+        data = read_json(path)
+    except FuseplanError:
+        return False
+    keys = set(data) if isinstance(data, dict) else set()
+    return [name for name, own in _KINDS.items() if isinstance(own, set) and own <= keys] == [kind]
 
 
 def holds_something(path: str) -> bool:

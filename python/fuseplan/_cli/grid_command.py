@@ -3,8 +3,8 @@
 import argparse
 import re
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from fuseplan._cli.files import add_output
 from fuseplan._cli.output import DONE, ILLEGAL, print_json
@@ -12,12 +12,13 @@ from fuseplan._cli.progress import progress_bar
 from fuseplan._cli.search_options import search_options
 from fuseplan._core.units import has_unit
 from fuseplan._core.values import printable
+from fuseplan._core.wording import assumed
 from fuseplan._report.text import table
 from fuseplan._studies.plot import plot_format
 from fuseplan._studies.result import StudyResult, setting_text
 from fuseplan._studies.run import SweepInterrupted
 
-_Point = TypeVar("_Point")
+_Figures = Callable[[Any], Iterable[dict[str, object]]]
 
 _LEADING_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.I)
 # Beside values with units, a bare number below this has more likely lost its unit than meant none.
@@ -61,6 +62,11 @@ def _values(text: str) -> list[str]:
         raise argparse.ArgumentTypeError(
             f"{text!r} may be one value or two; leave out the comma, or give each its unit"
         )
+    shares = [item for item in bare if 0 < float(item) <= 1]
+    if shares and items[-1].endswith("%"):
+        raise argparse.ArgumentTypeError(
+            f"{shares[0]} may be a share or a percentage in {text!r}; write every value one way"
+        )
     last = _LEADING_NUMBER.match(items[-1])
     if last and bare == items[:-1] and max(map(float, bare)) < float(last[0]):
         return [item + items[-1][last.end() :] for item in bare] + items[-1:]
@@ -73,11 +79,11 @@ def _values(text: str) -> list[str]:
 
 def run_grid_command(
     args: argparse.Namespace,
-    study: Callable[..., StudyResult[_Point]],
-    figures: Callable[[_Point], dict[str, object]],
+    study: Callable[..., StudyResult[Any]],
+    figures: _Figures,
     names: Mapping[str, str],
 ) -> int:
-    """`figures` gives a row's cells after its status, and `names` shorter headers for keys."""
+    """`figures` gives each row's cells after its status, and `names` shorter headers for keys."""
     if args.plot is not None:
         plot_format(args.plot)
     options = {name: getattr(args, name) for name in args.axes} | search_options(args)
@@ -116,17 +122,15 @@ def run_grid_command(
     return DONE if least else ILLEGAL
 
 
-def _table(
-    result: StudyResult[Any], figures: Callable[[Any], dict[str, object]], names: Mapping[str, str]
-) -> str:
+def _table(result: StudyResult[Any], figures: _Figures, names: Mapping[str, str]) -> str:
     rows = [
         {names.get(key, key): setting_text(key, x) for key, x in result._place(point).items()}
         | {"status": point.status}
-        | figures(point)
-        for point in result
+        | cells
+        for point, cells in zip(result, figures(result), strict=True)
     ]
     text = table(list(rows[0]), (list(row.values()) for row in rows), left=("status",))
-    return f"{text}\n\n{result._notice()}".rstrip()
+    return f"{text}\n\n{assumed(result.approximated_ops)}".rstrip()
 
 
 def _summary(result: StudyResult[Any], least: list[Any], names: Mapping[str, str]) -> str:

@@ -1,7 +1,7 @@
 """Names and figures as every report shows them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 LONGEST_NAME = 60
@@ -26,6 +26,18 @@ def listed(names: Iterable[str], count: int, most: int = 3, longest: int = LONGE
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def assumed(ops: Mapping[str, str]) -> str:
+    """One sentence on approximated ops, from what each stands for. Nothing if there are none."""
+    by_kind: dict[str, list[str]] = {}
+    for name, kind in ops.items():
+        by_kind.setdefault(kind, []).append(name)
+    parts = "; ".join(
+        f"{listed(names, len(names), 8, 160)} ({shown(kind, 80)})"
+        for kind, names in by_kind.items()
+    )
+    return parts and f"The cost of {counted(len(ops), 'approximated op')} is assumed: {parts}."
 
 
 def percent(part: float, whole: float) -> str:

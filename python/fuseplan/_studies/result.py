@@ -3,14 +3,14 @@
 import csv
 import io
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
 
 from fuseplan._core.checks import real_between
 from fuseplan._core.files import StrPath, write_atomically
 from fuseplan._core.units import with_unit
-from fuseplan._core.wording import by
+from fuseplan._core.wording import assumed, by
 from fuseplan._studies.grid import curves, settings_of, value_of
 from fuseplan._studies.plot import Panel, draw_curves, new_figure, saved
 
@@ -50,6 +50,8 @@ class StudyResult(Sequence[_Point]):
     points: tuple[_Point, ...]
     varied: tuple[str, ...] = ()
     """The keys that were varied, besides those that every table has."""
+    approximated_ops: Mapping[str, str] = field(default_factory=dict, hash=False, kw_only=True)
+    """The ops whose cost is assumed, with what each stands for. Every output names them."""
 
     _KEYS: ClassVar[tuple[str, ...]]
     _FIGURES: ClassVar[tuple[str, ...]]
@@ -60,12 +62,13 @@ class StudyResult(Sequence[_Point]):
     """An error's code and message, for when no point has a cost."""
 
     def to_json(self) -> dict[str, Any]:
-        """`{"points": [row, ...]}`, without the schedules or mappings."""
-        return {"points": list(map(self._row, self))}
+        """`approximated_ops`, and the rows of `points` without their schedules or mappings."""
+        rows = list(map(self._row, self))
+        return {"points": rows, "approximated_ops": dict(self.approximated_ops)}
 
     def to_csv(self, path: StrPath | None = None) -> str:
         """The table as text, which is also written to `path` if that is given."""
-        note = {"approximated": notice} if (notice := self._notice()) else {}
+        note = {"approximated": notice} if (notice := assumed(self.approximated_ops)) else {}
         text, columns = io.StringIO(), [*self._KEYS, *self.varied, *self._FIGURES, *note]
         writer = csv.DictWriter(text, columns, lineterminator="\n")
         writer.writeheader()
@@ -90,7 +93,9 @@ class StudyResult(Sequence[_Point]):
             return value if type(value) in (int, float) else setting_text(along, value)
 
         panels = self._panels()
-        figure = new_figure(path, 9, max(4.5, 0.6 + 2.6 * len(panels)), self._notice())
+        figure = new_figure(
+            path, 9, max(4.5, 0.6 + 2.6 * len(panels)), assumed(self.approximated_ops)
+        )
         rings = f"smallest within {self._WITHIN:.0%}", least
         draw_curves(
             figure,
@@ -104,10 +109,6 @@ class StudyResult(Sequence[_Point]):
 
     def _panels(self) -> list[Panel]:
         raise NotImplementedError
-
-    def _notice(self) -> str:
-        """What every output must say beside its figures."""
-        return ""
 
     def _place(self, point: _Point) -> dict[str, Any]:
         hardware = getattr(point, "chip", point)

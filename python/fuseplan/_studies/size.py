@@ -144,9 +144,7 @@ class SizeResult(StudyResult[SizePoint]):
 
     def to_json(self) -> dict[str, Any]:
         """The rows of `points` and of `smallest()`, without mappings, and `approximated_ops`."""
-        smallest = {"smallest": list(map(self._row, self.smallest()))}
-        ops = {} if self.workload is None else approximated.as_json(self.workload)
-        return super().to_json() | smallest | ops
+        return super().to_json() | {"smallest": list(map(self._row, self.smallest()))}
 
     def _panels(self) -> list[Panel]:
         def figures(goal: str, scale: float, point: Any) -> tuple[float, float]:
@@ -159,9 +157,6 @@ class SizeResult(StudyResult[SizePoint]):
             Panel("energy", "J", partial(figures, "energy", 1e6)),
         ]
         return panels if all(point.chip.energy_pj for point in self) else panels[:2]
-
-    def _notice(self) -> str:
-        return "" if self.workload is None else approximated.notice(self.workload)
 
     def __repr__(self) -> str:
         mapped = sum(point.status == "ok" for point in self.points)
@@ -210,7 +205,8 @@ def size(
     threads = thread_request(threads) or (None if executor is None else 1)
 
     def result(points: list[SizePoint]) -> SizeResult:
-        return SizeResult(tuple(points), varied_keys(grid, axes, _KEYS), workload)
+        varied = varied_keys(grid, axes, _KEYS)
+        return SizeResult(tuple(points), varied, workload, **approximated.as_json(workload))
 
     study = Sizing(workload, chip, settings, threads)
     return run_study(study, grid, result, executor, resume, progress)

@@ -141,7 +141,11 @@ def sweep(
     grid = combinations(study.hardware, {k: axes[k] for k in _KEYS if k in axes}, _MAX_POINTS)
     for hardware in grid:
         study.graph_on(hardware)
-    return run_study(study, grid, sweep_result, executor, resume, progress)
+
+    def result(points: list[SweepPoint]) -> SweepResult:
+        return replace(sweep_result(points), approximated_ops=dict(graph._approximated))
+
+    return run_study(study, grid, result, executor, resume, progress)
 
 
 @dataclass(frozen=True)

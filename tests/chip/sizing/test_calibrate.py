@@ -207,7 +207,9 @@ def test_a_named_workload_is_not_replaced_and_its_approximated_op_is_named(tmp_p
     run = run_cli("calibrate", "t.csv", "chip.json", "--plot", "p.svg", *options)
     for text in run.stdout, *((tmp_path / name).read_text() for name in ("chip.json", "p.svg")):
         assert "w.json: best (TopK)" in text
-    again = run_cli("calibrate", "t.csv", "next.json", *options, "--chip", "chip.json", "--json")
+    again = run_cli(
+        "calibrate", "t.csv", "next.json", *options[2:], "--chip", "chip.json", "--json"
+    )
     assert again.json["approximated_ops"] == {"w.json: best": "TopK"}
     assert len(fc.Chip.load("next.json").sources) == len(GIVEN.sources) + 1
 

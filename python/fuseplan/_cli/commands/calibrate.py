@@ -18,9 +18,9 @@ from fuseplan._cli.search_options import add_limits, search_options
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.units import quantity
 from fuseplan._core.values import printable
+from fuseplan._core.wording import assumed
 from fuseplan._report.text import table
 from fuseplan._studies.calibrate.numbers import NUMBERS
-from fuseplan._studies.calibrate.result import assumed
 from fuseplan._studies.calibrate.run import MAX_ERROR
 from fuseplan._studies.plot import plot_format
 

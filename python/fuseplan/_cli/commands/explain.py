@@ -14,13 +14,14 @@ from itertools import chain
 
 from fuseplan import chip as fc
 from fuseplan._cli.chip_inputs import add_report_files, read_mapping, time_left, write_report_files
-from fuseplan._cli.files import add_input, add_output
+from fuseplan._cli.files import Once, add_input, add_output
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._core.checks import real_between
 from fuseplan._core.chip.solve import OBJECTIVES, Objective
 from fuseplan._core.contest import Graph, Schedule
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.files import write_atomically
+from fuseplan._core.wording import assumed
 from fuseplan._report.chip.approximated import notice
 from fuseplan._report.contest.comparison import Comparison, compare
 from fuseplan._report.contest.dot import to_dot
@@ -36,21 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input(parser, "problem", metavar="PROBLEM|MAPPING", help=about)
     add_input(parser, "schedule", nargs="?", help="the schedule's JSON file")
     about = "a mapping's kernels to show in full, also on the page: 3, 0,4-7 or all"
-    parser.add_argument("--kernels", metavar="LIST", type=_ranges, help=about)
+    parser.add_argument("--kernels", action=Once, metavar="LIST", type=_ranges, help=about)
     about = "by which a fusion in a mapping is judged (default: latency)"
     parser.add_argument("--objective", type=str.lower, choices=OBJECTIVES, help=about)
-    parser.add_argument(
-        "--subgraphs",
-        metavar="LIST",
-        type=_ranges,
-        help="the subgraphs to show in full, also on the page: 3, 0,4-7 or all",
-    )
-    parser.add_argument(
-        "--why-not",
-        nargs=2,
-        metavar=("OP_A", "OP_B"),
-        help="say why two ops, given by name or a problem's by id, are not fused",
-    )
+    about = "the subgraphs to show in full, also on the page: 3, 0,4-7 or all"
+    parser.add_argument("--subgraphs", action=Once, metavar="LIST", type=_ranges, help=about)
+    about = "say why two ops, given by name or a problem's by id, are not fused"
+    parser.add_argument("--why-not", action=Once, nargs=2, metavar=("OP_A", "OP_B"), help=about)
     add_input(parser, "--compare", metavar="OTHER", help="show how a second schedule differs")
     add_report_files(parser)
     about = "seconds for a mapping's --why-not, --html and --trace (default: 10 for the page)"
@@ -68,6 +61,12 @@ def run(args: argparse.Namespace) -> int:
             form = "PROBLEM SCHEDULE" if is_mapping else "MAPPING"
             flag = option.replace("_", "-")
             raise FuseplanError(f"--{flag} is only for `fuseplan explain {form}`")
+    if args.html is None:
+        if args.objective and not args.why_not:
+            raise FuseplanError("--objective judges fusions, so it needs --why-not or --html")
+        if args.json and (args.kernels, args.subgraphs) != (None, None):
+            noun = "kernels" if is_mapping else "subgraphs"
+            raise FuseplanError(f"--{noun} is for the text and --html; --json has all {noun}")
     return _explain_mapping(args) if is_mapping else _explain_schedule(args)
 
 
@@ -125,6 +124,8 @@ def _explain_schedule(args: argparse.Namespace) -> int:
     parts = [str(answer) for answer in answers.values()]
     if chosen is not None or not answers:
         parts.insert(0, explanation.to_text(subgraphs=chosen))
+    elif graph._approximated:
+        parts.insert(0, assumed(graph._approximated))
     print("\n\n".join(parts), file=args.text)
     return DONE
 

@@ -1,9 +1,9 @@
 """Simulate a pipeline-parallel run, with times that you give or from a problem cut into stages."""
 
 import argparse
-import contextlib
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,9 @@ from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._core.contest import Graph
 from fuseplan._core.errors import FuseplanWarning
-from fuseplan._report.text import number, table
+from fuseplan._core.wording import assumed
+from fuseplan._report.blocks import Block, Table, Text
+from fuseplan._report.text import as_text, number
 from fuseplan.pipeline._monte_carlo import DISTRIBUTIONS, STATISTICS
 from fuseplan.pipeline._ops import not_negative
 from fuseplan.pipeline._plan import SCHEDULES
@@ -59,12 +61,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("Monte Carlo").add_argument
     add("--trials", type=int, metavar="N")
-    add(
-        "--relative-std",
-        type=float,
-        metavar="X",
-        help="each time's standard deviation over its mean",
-    )
+    about = "each time's standard deviation over its mean"
+    add("--relative-std", type=float, metavar="X", help=about)
     add("--distribution", type=str.lower, choices=DISTRIBUTIONS, help="default: normal")
     add("--minimum", type=float, metavar="T", help="the least that a draw can be (default 0)")
 
@@ -93,11 +91,12 @@ def run(args: argparse.Namespace) -> int:
             raise pl.PipelineError(f"--override gives {op} two times")
     draws = _given(args, *_DRAWS, "seed", "threads")
 
-    solved = None
+    solved, guessed = None, {}
     if args.problem is None:
         durations = _stated_durations(args, plan)
     else:
         graph = Graph.from_json_file(args.problem)
+        guessed = graph._approximated
         # The search can be long, so try the options that are needed after it first.
         checked_rates(graph, **_given(args, *_RATES))
         rehearsal = 1 if args.trials is None else min(args.trials, 1)
@@ -119,16 +118,15 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         report = {"schedule": args.schedule, "microbatches": plan.microbatches}
         report |= {"chunks": plan.chunks, **timeline.to_json()}
-        report |= {"stages": stages} if stages else {}
+        report |= {"stages": stages, "approximated_ops": guessed} if stages else {}
         report |= {"monte_carlo": trials.to_json()} if trials else {}
         print_json(report)
         return DONE
-    with contextlib.redirect_stdout(args.text):
-        if stages:
-            _print_stages(stages)
-        _print_timeline(args.schedule or "The plan", timeline)
-        if trials:
-            _print_trials(trials)
+    blocks = [
+        *_blocks(args.schedule or "The plan", stages, timeline, trials),
+        Text([assumed(guessed)]),
+    ]
+    print(as_text(blocks), file=args.text)
     return DONE
 
 
@@ -218,38 +216,40 @@ def _stage_rows(
     ]
 
 
-def _print_stages(stages: list[dict[str, Any]]) -> None:
-    headers = ["stage", *(key.replace("_", " ") for key in stages[0])]
-    rows = ([at, *(stage | {"ops": len(stage["ops"])}).values()] for at, stage in enumerate(stages))
-    print(table(headers, rows), end="\n\n")
-
-
-def _print_timeline(name: str, timeline: pl.Timeline) -> None:
-    headers = ["rank", "compute", "wait", "drain", "utilisation", "peak live microbatches"]
-    rows = []
-    for at, rank in enumerate(timeline.ranks):
-        times = rank.compute_time, rank.wait_time, rank.drain_time
-        rows.append([at, *times, f"{rank.utilisation:.1%}", rank.peak_live_microbatches])
+def _blocks(
+    name: str, stages: list[dict[str, Any]], timeline: pl.Timeline, trials: pl.Trials | None
+) -> Iterator[Block]:
+    rows = [{"stage": at, **x, "ops": len(x["ops"])} for at, x in enumerate(stages)]
+    yield Table([{key.replace("_", " "): row[key] for key in row} for row in rows], ())
+    rows = [
+        {"rank": at, "compute": x.compute_time, "wait": x.wait_time, "drain": x.drain_time}
+        | {
+            "utilisation": f"{x.utilisation:.1%}",
+            "peak live microbatches": x.peak_live_microbatches,
+        }
+        for at, x in enumerate(timeline.ranks)
+    ]
+    yield Table(rows, ())
     plan, path = timeline.plan, timeline.critical_path
     kinds = (f"{kind.value} {number(time)}" for kind, time in timeline.time_by_kind.items() if time)
-    print(table(headers, rows), end="\n\n")
-    print(
+    summary = (
         f"{name} (ranks {plan.rank_count:,}, microbatches {plan.microbatches:,}, chunks "
         f"{plan.chunks:,}): makespan {number(timeline.makespan)}, "
-        f"bubble {timeline.bubble_share:.1%}.\n"
-        f"Time by op type: {', '.join(kinds) or 'none'}.\n"
-        f"Critical path: {len(path):,} ops, from {path[0]} to {path[-1]}."
+        f"bubble {timeline.bubble_share:.1%}.",
+        f"Time by op type: {', '.join(kinds) or 'none'}.",
+        f"Critical path: {len(path):,} ops, from {path[0]} to {path[-1]}.",
     )
+    yield Text(summary)
+    if trials is None:
+        return
+    title = f"{trials.makespan.count:,} trials"
 
-
-def _print_trials(trials: pl.Trials) -> None:
-    def row(name: str, samples: pl.Samples, scale: float = 1) -> list[object]:
-        return [name, *(getattr(samples, key) * scale for key in STATISTICS[1:])]
+    def row(name: str, samples: pl.Samples, scale: float = 1) -> dict[str, Any]:
+        return {title: name} | {key: getattr(samples, key) * scale for key in STATISTICS[1:]}
 
     rows = [row("makespan", trials.makespan), row("bubble, %", trials.bubble_share, 100)]
     for at, rank in enumerate(trials.ranks):
         rows.append(row(f"rank {at} compute", rank.compute_time))
         rows.append(row(f"rank {at} wait", rank.wait_time))
         rows.append(row(f"rank {at} utilisation, %", rank.utilisation, 100))
-    title = f"{trials.makespan.count:,} trials"
-    print(f"\n{table([title, *STATISTICS[1:]], rows, left=[title])}")
+    yield Table(rows, [title])

@@ -5,12 +5,14 @@ fits at any point.
 """
 
 import argparse
+from collections.abc import Iterator
 from functools import partial
 
 from fuseplan import chip as fc
 from fuseplan._cli.chip_inputs import add_mapper_options, add_model, read_workload
 from fuseplan._cli.grid_command import add_grid, run_grid_command
 from fuseplan._core.units import with_unit
+from fuseplan._report.text import time_unit
 from fuseplan._studies.size import ALIASES
 
 
@@ -31,13 +33,17 @@ def run(args: argparse.Namespace) -> int:
     return run_grid_command(args, partial(fc.size, workload, chip), _figures, names)
 
 
-def _figures(point: fc.SizePoint) -> dict[str, object]:
-    peak = point.peak_scratchpad_bytes
-    return {
-        "latency µs": point.latency_us,
-        "DRAM bytes": point.dram_bytes,
-        **({"energy µJ": point.energy_uj} if point.chip.energy_pj else {}),
-        "room used": None if peak is None else with_unit(peak, "B"),
-        f"{point.objective} bound": point.lower_bound,
-        "gap": None if point.gap is None else f"{point.gap:.1%}",
-    }
+def _figures(result: fc.SizeResult) -> Iterator[dict[str, object]]:
+    # One unit serves the whole column, so that its rows compare at a glance.
+    unit, size = time_unit(min((x.latency_us for x in result if x.latency_us), default=1))
+    for point in result:
+        peak, latency, bound = point.peak_scratchpad_bytes, point.latency_us, point.lower_bound
+        is_time = point.objective == "latency"
+        yield {
+            f"latency {unit}": latency and latency / size,
+            "DRAM bytes": point.dram_bytes,
+            **({"energy µJ": point.energy_uj} if point.chip.energy_pj else {}),
+            "room used": None if peak is None else with_unit(peak, "B"),
+            f"{point.objective} bound": bound and bound / (size if is_time else 1),
+            "gap": None if point.gap is None else f"{point.gap:.1%}",
+        }

@@ -27,7 +27,7 @@ from fuseplan._core.contest.solve import (
 )
 from fuseplan._core.contest.tile_lists import listable
 from fuseplan._core.errors import FuseplanWarning
-from fuseplan._core.wording import counted
+from fuseplan._core.wording import assumed, counted
 from fuseplan._report.text import number
 
 # A file lists every tile of a snake. This many are about 2 MB, and are written in milliseconds.
@@ -48,12 +48,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     search = _Search(args)
     solution = search.run()
-    unfused = search.unfused
+    unfused, guessed = search.unfused, search.graph._approximated
     speedup = unfused / solution.latency if unfused and solution.latency else None
     if args.json:
         sizes = {"latency": solution.latency, "subgraphs": len(solution.schedule)}
         gains = {"unfused_latency": unfused, "speedup": speedup}
-        print_json(sizes | search.figures(solution) | gains)
+        print_json(sizes | search.figures(solution) | gains | {"approximated_ops": guessed})
         return DONE
     gap = "proved optimal" if solution.gap == 0 else f"gap {solution.gap:.2%}"
     lines = {
@@ -64,6 +64,8 @@ def run(args: argparse.Namespace) -> int:
         lines["unfused"] = f"{number(unfused)} (speed-up {speedup:.2f}x)"
     for label, text in (lines | search.lines(solution)).items():
         print(f"{label:<13}{text}", file=args.text)
+    if guessed:
+        print(f"\n{assumed(guessed)}", file=args.text)
     return DONE
 
 

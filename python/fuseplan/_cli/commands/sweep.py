@@ -7,13 +7,14 @@ This uses the contest's rules. To size a real chip, use `fuseplan size`.
 """
 
 import argparse
+from collections.abc import Iterator
 from functools import partial
 
 from fuseplan._cli.files import add_input
 from fuseplan._cli.grid_command import add_grid, run_grid_command
 from fuseplan._cli.search_options import add_search_options
 from fuseplan._core.contest import Graph
-from fuseplan._studies.sweep import SweepPoint, sweep
+from fuseplan._studies.sweep import SweepResult, sweep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +32,11 @@ def run(args: argparse.Namespace) -> int:
     return run_grid_command(args, partial(sweep, Graph.from_json_file(args.problem)), _figures, {})
 
 
-def _figures(point: SweepPoint) -> dict[str, object]:
-    return {
-        "latency": point.latency,
-        "lower bound": point.lower_bound,
-        "gap": None if point.gap is None else f"{point.gap:.2%}",
-        "working set": point.working_set,
-    }
+def _figures(result: SweepResult) -> Iterator[dict[str, object]]:
+    for point in result:
+        yield {
+            "latency": point.latency,
+            "lower bound": point.lower_bound,
+            "gap": None if point.gap is None else f"{point.gap:.2%}",
+            "working set": point.working_set,
+        }

@@ -145,6 +145,13 @@ class Graph(Immutable):
         return tuple(map(self.get_op, range(self.op_count)))
 
     @cached_property
+    def _approximated(self) -> dict[str, str]:
+        """The ops whose cost an importer assumed. A problem file can only say so in their names."""
+        names = (name for name in self._labels.get("op_names") or () if name and name[-1] == ")")
+        parts = (name[:-1].rpartition(" (assumed cost of ") for name in names)
+        return {name: kind for name, mark, kind in parts if mark}
+
+    @cached_property
     def graph_input_tensor_ids(self) -> frozenset[int]:
         """Consumed and not produced."""
         return frozenset(self._native.graph_inputs())

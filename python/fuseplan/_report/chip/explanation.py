@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from fuseplan._core.checks import shown, whole_number
+from fuseplan._core.checks import index_below, shown, whole_number
 from fuseplan._core.chip.evaluate import evaluate
 from fuseplan._core.chip.mapping import Mapping
 from fuseplan._core.chip.solve import Objective, checked_objective, lower_bound
@@ -97,13 +97,8 @@ class Explanation(MappingRecord):
     def _chosen(self, indices: _Indices) -> list[KernelRecord] | None:
         if indices is None:
             return None
-        chosen, count = set(), len(self.kernels)
-        for value in indices:
-            if not 0 <= (index := whole_number(value, "a kernel's index")) < count:
-                raise FuseplanError(
-                    f"there is no kernel {brief(index)}; the mapping has {count:,}, numbered from 0"
-                )
-            chosen.add(index)
+        numbers = (whole_number(value, "a kernel's index") for value in indices)
+        chosen = {index_below(at, len(self.kernels), "kernel", "mapping") for at in numbers}
         return [self.kernels[index] for index in sorted(chosen)]
 
     def __str__(self) -> str:

@@ -195,6 +195,7 @@ class ScheduleRecord:
         return {
             **{key: getattr(self, key) for key in ("total_latency", *TIMES, "peak_working_set")},
             "capacity": self.graph.hardware.fast_memory_capacity,
+            "approximated_ops": dict(self.graph._approximated),
             "layers": plain(self.layers()),
             "subgraphs": plain(self.subgraphs),
         }

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterator, Mapping, Sequence
 
 from fuseplan._core.contest import TensorRole
-from fuseplan._core.wording import by, counted, percent, shown
+from fuseplan._core.wording import assumed, by, counted, percent, shown
 from fuseplan._report import blocks as b
 from fuseplan._report.contest.drawing import MOST_OPS_IN_BOX, drawing
 from fuseplan._report.contest.nest import loop_nest
@@ -80,7 +80,7 @@ def _setting(e: ScheduleRecord) -> b.Text:
         f"Capacity {hardware.fast_memory_capacity:,} elements, bandwidth "
         f"{hardware.slow_memory_bandwidth:,g}, native size {by(hardware.native_granularity)}."
     )
-    return b.Text([line], "note")
+    return b.Text([line, assumed(e.graph._approximated)], "note")
 
 
 def _headlines(e: ScheduleRecord) -> b.Figures:

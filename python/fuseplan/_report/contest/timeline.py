@@ -7,7 +7,7 @@ from typing import Any
 
 from fuseplan._core.checks import capped
 from fuseplan._core.contest import native_graph
-from fuseplan._core.wording import listed, percent, run_of
+from fuseplan._core.wording import assumed, listed, percent, run_of
 from fuseplan._native import schedule_spans
 from fuseplan._report.blocks import Memory, Span, Stretch, Timeline, Track, runs
 from fuseplan._report.contest.records import ScheduleRecord, SubgraphRecord
@@ -31,7 +31,8 @@ def drawn(explanation: ScheduleRecord, links: Mapping[int, str]) -> Timeline:
 
 
 def traced(explanation: ScheduleRecord) -> Timeline:
-    return _timeline(explanation, *_MOST_TRACED, _traced_stretch)
+    note = assumed(explanation.graph._approximated)
+    return _timeline(explanation, *_MOST_TRACED, _traced_stretch)._replace(note=note)
 
 
 def _timeline(

@@ -12,7 +12,7 @@ from fuseplan._core.chip.chip import Chip
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.files import StrPath
 from fuseplan._core.values import FrozenDict, brief_fields
-from fuseplan._core.wording import counted, listed
+from fuseplan._core.wording import assumed
 from fuseplan._studies.plot import new_figure, saved
 
 if TYPE_CHECKING:
@@ -128,9 +128,3 @@ class CalibrationError(FuseplanError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (str(self), self.result)
-
-
-def assumed(ops: Mapping[str, str]) -> str:
-    """One sentence, or nothing if every op is exact."""
-    names = listed((f"{op} ({kind})" for op, kind in ops.items()), len(ops), 8, 160)
-    return names and f"The cost of {counted(len(ops), 'approximated op')} is assumed: {names}."

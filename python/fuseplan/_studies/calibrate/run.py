@@ -19,7 +19,7 @@ from fuseplan._core.errors import FuseplanError, FuseplanWarning
 from fuseplan._core.files import StrPath
 from fuseplan._core.stopping import stop_rules
 from fuseplan._core.values import FrozenDict
-from fuseplan._core.wording import counted
+from fuseplan._core.wording import assumed, counted
 from fuseplan._studies.calibrate.fit import SEARCHES_A_ROW, MapperFit, Roofline
 from fuseplan._studies.calibrate.measurements import (
     Measurement,
@@ -27,7 +27,7 @@ from fuseplan._studies.calibrate.measurements import (
     read_measurements,
 )
 from fuseplan._studies.calibrate.numbers import NUMBERS
-from fuseplan._studies.calibrate.result import CalibratedRow, Calibration, CalibrationError, assumed
+from fuseplan._studies.calibrate.result import CalibratedRow, Calibration, CalibrationError
 from fuseplan._studies.journal import digest
 from fuseplan._studies.run import Progress, check_progress
 
