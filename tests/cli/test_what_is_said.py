@@ -47,6 +47,8 @@ def command(files, monkeypatch):
         ("explain m.json --objective traffic", "needs --why-not or --html"),
         ("explain m.json --kernels 0 --json", "--json has all kernels"),
         (f"{EXPLAIN} --subgraphs 0 --json", "--json has all subgraphs"),
+        ("calibrate t.csv c.json --chip edge --max-error 50", "50 is 5000%; write that, or 50%"),
+        ("map w.json - --chip edge", "OUT is -; write /dev/stdout"),
         (f"{SIZE} --vary dram_efficiency=0.5,80%", "0.5 may be a share or a percentage"),
     ],
 )

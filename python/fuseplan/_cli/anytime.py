@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 from fuseplan._cli.files import holds_something
-from fuseplan._cli.progress import status_line
+from fuseplan._cli.output import status_line
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.files import is_stream
 from fuseplan._core.stopping import StopReason

@@ -1,4 +1,4 @@
-"""MODEL, `--chip` and MAPPING, as the chip model's commands take them."""
+"""MODEL, `--chip`, MAPPING, `--html` and `--trace`, as the chip model's commands take them."""
 
 import argparse
 import os

@@ -79,6 +79,8 @@ def check_files(args: argparse.Namespace) -> TextIO:
     for file, path in given:
         if file.kind is None:
             continue
+        if path == "-":
+            raise FuseplanError(f"{file.label} is -; write /dev/stdout, or ./- for such a file")
         check_writable(path)
         if is_standard_output(path):
             if args.json:

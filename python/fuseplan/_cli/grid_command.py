@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fuseplan._cli.files import add_output
-from fuseplan._cli.output import DONE, ILLEGAL, print_json
-from fuseplan._cli.progress import progress_bar
+from fuseplan._cli.output import DONE, ILLEGAL, print_json, progress_bar
 from fuseplan._cli.search_options import search_options
 from fuseplan._core.units import has_unit
 from fuseplan._core.values import printable

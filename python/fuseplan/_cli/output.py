@@ -1,7 +1,8 @@
-"""The commands' exit statuses, the error for wrong usage, and their JSON."""
+"""The commands' exit statuses, the error for wrong usage, their JSON and their progress."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 DONE = 0
@@ -18,3 +19,31 @@ class UsageError(Exception):
 def print_json(data: Mapping[str, Any]) -> None:
     """Prints strict ASCII JSON, so a missing number must be None, never inf or NaN."""
     print(json.dumps(data, allow_nan=False))
+
+
+def _bar(**options: Any) -> Any:
+    """On standard error, if that is a terminal. Only the commands that search load tqdm."""
+    from tqdm import tqdm
+
+    # Its watchdog is a thread, and a study forks.
+    tqdm.monitor_interval = 0
+    return tqdm(leave=False, disable=None, **options)
+
+
+@contextlib.contextmanager
+def status_line(first: str) -> Iterator[Callable[[str], None]]:
+    """Yields a function that replaces the line. The line is cleared at the end."""
+    with _bar(desc=first, bar_format="{desc}") as bar:
+        yield bar.set_description_str
+
+
+@contextlib.contextmanager
+def progress_bar(unit: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function that takes how many are finished, and of how many."""
+    with _bar(unit=f" {unit}") as bar:
+
+        def show(finished: int, total: int) -> None:
+            bar.total, bar.n = total, finished
+            bar.refresh()
+
+        yield show

@@ -178,7 +178,8 @@ def largest(items: Sequence[_T], size: Callable[[_T], float], most: int | None) 
 
 
 def left_out(count: int, total: int, which: str, things: str) -> str:
-    return f"These are the {count:,} {which} of {total:,} {things}." if count < total else ""
+    these = "This is the" if count == 1 else f"These are the {count:,}"
+    return f"{these} {which} of {total:,} {things}." if count < total else ""
 
 
 def runs(times: Sequence[float], most: int) -> Iterator[tuple[int, int]]:

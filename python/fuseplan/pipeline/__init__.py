@@ -2,12 +2,11 @@
 
 from fuseplan.pipeline import reference
 from fuseplan.pipeline._durations import Durations, Varying
-from fuseplan.pipeline._figures import RankFigures
 from fuseplan.pipeline._monte_carlo import Samples, Trials, monte_carlo
 from fuseplan.pipeline._ops import DeadlockError, Dependency, Op, OpKind, PipelineError
 from fuseplan.pipeline._plan import Plan, generate
 from fuseplan.pipeline._stages import SolvedStages, Stage, cut_stages, solve_stages
-from fuseplan.pipeline._timeline import TimedOp, Timeline, simulate
+from fuseplan.pipeline._timeline import RankFigures, TimedOp, Timeline, simulate
 from fuseplan.pipeline._validate import validate
 
 __all__ = [

@@ -8,10 +8,9 @@ import numpy as np
 
 from fuseplan._core.values import Immutable
 from fuseplan.pipeline._durations import Durations, Floats, op_times
-from fuseplan.pipeline._figures import Figures
 from fuseplan.pipeline._ops import PipelineError, not_negative, one_of, whole
 from fuseplan.pipeline._plan import Plan
-from fuseplan.pipeline._timeline import Timeline, timeline_of
+from fuseplan.pipeline._timeline import Figures, Timeline, timeline_of
 
 DISTRIBUTIONS = ("normal", "lognormal")
 STATISTICS = ("count", "mean", "std", "min", "max", "p50", "p90", "p95", "p99")

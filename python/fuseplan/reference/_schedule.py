@@ -3,9 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from fuseplan._core.contest.errors import ScheduleError
 from fuseplan._core.contest.graph import Graph
-from fuseplan._core.contest.records import Report, SubgraphReport
+from fuseplan._core.contest.records import Report, ScheduleError, SubgraphReport
 from fuseplan._core.contest.schedule import Schedule, ScheduleLike, as_schedule
 from fuseplan._core.errors import FuseplanError
 from fuseplan.reference import _legality as rules

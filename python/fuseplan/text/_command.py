@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from fuseplan._core.contest import Action, Config, ScheduleError, SubgraphEntry, Traversal
-from fuseplan._core.contest.errors import malformed
-from fuseplan._core.contest.records import as_config, as_ids, as_order
+from fuseplan._core.contest.records import as_config, as_ids, as_order, malformed
 from fuseplan._core.values import brief, brief_fields
 
 # Small models copy an example's numbers, and no one config suits every graph.

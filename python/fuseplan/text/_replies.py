@@ -8,7 +8,7 @@ looks a bounded way ahead or stops at the next bracket, so the time is linear in
 import re
 from dataclasses import dataclass, field
 
-from fuseplan._core.contest.errors import malformed
+from fuseplan._core.contest.records import malformed
 from fuseplan._core.values import brief
 from fuseplan.text._command import EXAMPLE, FORMAT, Command, command_of, format_action
 

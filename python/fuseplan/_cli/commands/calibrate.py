@@ -12,11 +12,10 @@ from statistics import fmean
 from fuseplan import chip as fc
 from fuseplan._cli.chip_inputs import add_chip
 from fuseplan._cli.files import add_input, add_output
-from fuseplan._cli.output import DONE, ILLEGAL, print_json
-from fuseplan._cli.progress import progress_bar
+from fuseplan._cli.output import DONE, ILLEGAL, print_json, progress_bar
 from fuseplan._cli.search_options import add_limits, search_options
 from fuseplan._core.errors import FuseplanError
-from fuseplan._core.units import quantity
+from fuseplan._core.units import has_unit, quantity
 from fuseplan._core.values import printable
 from fuseplan._core.wording import assumed
 from fuseplan._report.text import table
@@ -51,6 +50,10 @@ def run(args: argparse.Namespace) -> int:
         plot_format(args.plot)
     chip = fc.Chip.load(args.chip)
     max_error = quantity(args.max_error, "%", "--max-error", FuseplanError)
+    if max_error > 1 and not has_unit(args.max_error):
+        raise FuseplanError(
+            f"--max-error {max_error:g} is {max_error:.0%}; write that, or {max_error:g}%"
+        )
     options = {"fit": args.fit, "max_error": max_error, "decimal": args.decimal}
     try:
         with progress_bar("searches") as progress:

@@ -1,6 +1,5 @@
 """Problems and schedules, and their files."""
 
-from fuseplan._core.contest.errors import ScheduleError
 from fuseplan._core.contest.graph import Graph, Subgraph, native_graph
 from fuseplan._core.contest.problem_format import LABEL_KEYS
 from fuseplan._core.contest.records import (
@@ -12,6 +11,7 @@ from fuseplan._core.contest.records import (
     Operation,
     OpType,
     Report,
+    ScheduleError,
     ScheduleState,
     Status,
     SubgraphEntry,

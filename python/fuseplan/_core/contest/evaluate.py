@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fuseplan._core.checks import int64_array, thread_request
-from fuseplan._core.contest.errors import malformed
 from fuseplan._core.contest.graph import Configs, Graph, config_rows, native_graph
-from fuseplan._core.contest.records import BatchResult, Report
+from fuseplan._core.contest.records import BatchResult, Report, malformed
 from fuseplan._core.contest.schedule import Schedule, ScheduleLike, as_schedule
 from fuseplan._core.values import Immutable
 from fuseplan._native import NativePacked, evaluate_schedule

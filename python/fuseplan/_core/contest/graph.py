@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuseplan._core.checks import as_list, index_below, int64_array, thread_request, whole_number
-from fuseplan._core.contest.errors import malformed
 from fuseplan._core.contest.problem_format import (
     HARDWARE_KEYS,
     FlatProblem,
@@ -33,6 +32,7 @@ from fuseplan._core.contest.records import (
     TraversalLike,
     as_ids,
     as_order,
+    malformed,
 )
 from fuseplan._core.errors import FuseplanError, ProblemError
 from fuseplan._core.files import StrPath, read_json_as

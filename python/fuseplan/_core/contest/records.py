@@ -1,4 +1,4 @@
-"""The plain values that problems, schedules and reports are made of."""
+"""The plain values that problems, schedules and reports are made of, and a schedule's error."""
 
 import enum
 from collections.abc import Iterable, Iterator, Sequence, Set
@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuseplan._core.checks import check_length, real_number, shown, whole_number, whole_numbers
-from fuseplan._core.contest.errors import malformed
-from fuseplan._core.errors import ProblemError
+from fuseplan._core.errors import FuseplanError, ProblemError
 from fuseplan._core.values import brief_fields
 
 MAX_LISTED_TILES = 2**24
@@ -334,3 +333,25 @@ def _set_action_fields(target: object, ops: Any, config: Any, retain: Any, order
     _set(target, "config", as_config(config))
     _set(target, "tensors_to_retain", as_ids(retain, "tensors_to_retain"))
     _set(target, "traversal_order", as_order(order))
+
+
+class ScheduleError(FuseplanError):
+    """A schedule breaks a rule of the cost model, or is not a schedule at all.
+
+    `code` is the rule's name, or `malformed`. `subgraph` is the index of the entry that breaks
+    it, or None if no single entry does. `detail` gives the numbers.
+    """
+
+    def __init__(self, code: str, detail: str, subgraph: int | None = None) -> None:
+        super().__init__(code, detail, subgraph)
+        self.code = code
+        self.detail = detail
+        self.subgraph = subgraph
+
+    def __str__(self) -> str:
+        place = "" if self.subgraph is None else f" in subgraph {self.subgraph}"
+        return f"{self.code}{place}: {self.detail}"
+
+
+def malformed(detail: str) -> ScheduleError:
+    return ScheduleError("malformed", detail)

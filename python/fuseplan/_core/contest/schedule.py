@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 from fuseplan._core.checks import as_list, real_number, shown
-from fuseplan._core.contest.errors import malformed
 from fuseplan._core.contest.graph import Graph, native_graph
 from fuseplan._core.contest.records import (
     Action,
@@ -13,6 +12,7 @@ from fuseplan._core.contest.records import (
     as_config,
     as_ids,
     as_order,
+    malformed,
 )
 from fuseplan._core.contest.tile_lists import tile_lists, tile_lists_json
 from fuseplan._core.files import StrPath, read_json_as, write_json

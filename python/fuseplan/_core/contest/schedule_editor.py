@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, overload
 
 from fuseplan._core.checks import whole_between
-from fuseplan._core.contest.errors import ScheduleError
 from fuseplan._core.contest.graph import Graph, native_graph
-from fuseplan._core.contest.records import Action, as_ids
+from fuseplan._core.contest.records import Action, ScheduleError, as_ids
 from fuseplan._core.contest.schedule import Schedule, ScheduleLike, as_schedule
 from fuseplan._core.contest.solve import unfused_schedule
 from fuseplan._core.values import Forkable
