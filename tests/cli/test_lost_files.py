@@ -7,6 +7,7 @@ import pytest
 
 import fuseplan as fp
 import fuseplan.chip as fc
+from fuseplan._core import files
 from support import fused_schedule, run_cli, save_json, two_matmuls
 
 MODEL = """<ir_version: 8, opset_import: ["" : 17]>
@@ -131,3 +132,12 @@ def test_a_time_limit_bounds_the_tiles_that_a_schedule_lists(tmp_path):
     assert "too many tiles to list in the time limit" in run.stderr
     assert out.stat().st_size < 10**7
     assert run_cli("evaluate", problem, out, "--json").json["total_latency"] == run.json["latency"]
+
+
+def test_a_rerun_reads_out_once(tmp_path, monkeypatch):
+    problem, out = save_json(tmp_path / "p.json", two_matmuls()), tmp_path / "out.json"
+    run_cli("solve", problem, out, "--iterations", 10)
+    read, names = files.read_bytes, []
+    monkeypatch.setattr(files, "read_bytes", lambda path, e: names.append(path) or read(path, e))
+    assert run_cli("solve", problem, out, "--iterations", 10).status == 0
+    assert names.count(str(out)) == 1

@@ -5,13 +5,13 @@ holds a better result for the same job, it stays until the search has beaten it.
 """
 
 import argparse
+import contextlib
 import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
-from fuseplan._cli.files import holds_something
 from fuseplan._cli.output import status_line
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.files import is_stream
@@ -49,13 +49,16 @@ class AnytimeSearch(ABC, Generic[Solution, Result]):
         self.started = time.perf_counter()
         self.earlier: Result | None = None
         """What OUT holds from an earlier run, until that is beaten."""
+        if held := vars(args).pop("earlier", None):
+            with contextlib.suppress(FuseplanError):
+                self.earlier = self.read(held)
 
     @abstractmethod
     def solve(self, callback: Callable[[Solution], None]) -> Solution: ...
 
     @abstractmethod
-    def read(self, path: str) -> Result:
-        """Raises `FuseplanError` unless the file is a legal result of this job."""
+    def read(self, data: dict[str, Any]) -> Result:
+        """Raises `FuseplanError` unless this is a legal result of this job."""
 
     @abstractmethod
     def as_stored(self, solution: Solution) -> Result: ...
@@ -75,11 +78,6 @@ class AnytimeSearch(ABC, Generic[Solution, Result]):
 
     def run(self) -> Solution:
         """The result as OUT holds it."""
-        if self.out is not None and holds_something(self.out):
-            try:
-                self.earlier = self.read(self.out)
-            except FuseplanError:
-                self.earlier = None
 
         def improved(solution: Solution) -> None:
             # A stream cannot be replaced, so it gets the result alone.

@@ -6,6 +6,7 @@ such as `fuseplan solve *.json` would do.
 """
 
 import argparse
+import contextlib
 import os
 import re
 import sys
@@ -72,7 +73,10 @@ def _add(
 
 
 def check_files(args: argparse.Namespace) -> TextIO:
-    """Returns where the command's own text goes: standard output, unless a file does."""
+    """Returns where the command's own text goes: standard output, unless a file does.
+
+    What a JSON file at OUT holds is left in `args.earlier`, since it may be slow to read twice.
+    """
     given = [(x, path) for x in args.files if (path := getattr(args, x.dest)) is not None]
     taken = {_identity(path): x for x, path in given if x.kind is None and os.path.isfile(path)}
     text = sys.stdout
@@ -91,35 +95,32 @@ def check_files(args: argparse.Namespace) -> TextIO:
         is_improved = (file.dest, other.dest) == ("out", "initial")
         if other != file and not is_improved and (other.kind is None or not is_stream(path)):
             raise FuseplanError(f"{file.label} and {other.label} are the same file, {path}")
-        _check_kind(file.label, path, file.kind)
+        held = _checked_content(file.label, path, file.kind)
+        if file.dest == "out":
+            args.earlier = held
     return text
 
 
-def _check_kind(label: str, path: str, kind: str) -> None:
+def _checked_content(label: str, path: str, kind: str) -> dict[str, Any] | None:
+    """Refuses a file of another kind, or of two: a problem may have a schedule's keys as well."""
     if path.lower().endswith(".onnx"):
         raise FuseplanError(f"{label} is {path}, but it is to hold {kind}; are the two swapped?")
-    if holds_something(path) and not _is_of_kind(path, kind):
-        raise FuseplanError(
-            f"{label} would replace {path}, which is not {kind}. Are the arguments swapped, or did "
-            "a pattern match several files? Name another file, or delete that one first"
-        )
-
-
-def _is_of_kind(path: str, kind: str) -> bool:
-    """And of no other: a problem that has a schedule's keys too would be lost with them."""
+    if not os.path.exists(path) or is_stream(path) or not os.path.getsize(path):
+        return None
     if isinstance(start := _KINDS[kind], bytes):
         with open(path, "rb") as file:
-            return bool(re.match(start, file.read(_HEAD_BYTES), re.DOTALL | re.IGNORECASE))
-    try:
-        data = read_json(path)
-    except FuseplanError:
-        return False
-    keys = set(data) if isinstance(data, dict) else set()
-    return [name for name, own in _KINDS.items() if isinstance(own, set) and own <= keys] == [kind]
-
-
-def holds_something(path: str) -> bool:
-    return os.path.exists(path) and not is_stream(path) and os.path.getsize(path) > 0
+            if re.match(start, file.read(_HEAD_BYTES), re.DOTALL | re.IGNORECASE):
+                return None
+    else:
+        with contextlib.suppress(FuseplanError):
+            if isinstance(data := read_json(path), dict):
+                kinds = [x for x, own in _KINDS.items() if isinstance(own, set) and own <= {*data}]
+                if kinds == [kind]:
+                    return data
+    raise FuseplanError(
+        f"{label} would replace {path}, which is not {kind}. Are the arguments swapped, or did "
+        "a pattern match several files? Name another file, or delete that one first"
+    )
 
 
 def _identity(path: str) -> object:

@@ -12,6 +12,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from fuseplan import chip as fc
 from fuseplan._cli.anytime import AnytimeSearch
@@ -90,8 +91,8 @@ class _Search(AnytimeSearch[fc.Solution, _Priced]):
             self.workload, self.chip, initial=self.initial, callback=callback, **self.options
         )
 
-    def read(self, path: str) -> _Priced:
-        mapping = fc.Mapping.load(path)
+    def read(self, data: dict[str, Any]) -> _Priced:
+        mapping = fc.Mapping._from_json(data)
         if (mapping.workload, mapping.chip) != (self.workload, self.chip):
             raise FuseplanError("it is for another workload or chip")
         return mapping, fc.evaluate(mapping)

@@ -9,6 +9,7 @@ import dataclasses
 import warnings
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 from fuseplan._cli.anytime import AnytimeSearch
 from fuseplan._cli.files import add_input, add_output
@@ -92,8 +93,8 @@ class _Search(AnytimeSearch[Solution, _Priced]):
         except NoScheduleError:
             return None
 
-    def read(self, path: str) -> _Priced:
-        schedule = Schedule.from_json_file(path)
+    def read(self, data: dict[str, Any]) -> _Priced:
+        schedule = Schedule.from_json(data)
         return checked_start(self.graph, schedule, self.options["operand_fusion"])
 
     def as_stored(self, solution: Solution) -> _Priced:
