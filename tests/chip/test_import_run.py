@@ -99,6 +99,21 @@ def square(transposed=False):
     return m, m.done(y)
 
 
+def test_quantised_activations_do_not_let_another_model_pass():
+    def built(last):
+        m = Net()
+        x, scale = m.input("x", 8, 32), m.weight(values=np.float32(0.1))
+        zero = m.weight(values=np.int8(0))
+        x = m.DequantizeLinear(m.QuantizeLinear(x, scale, zero), scale, zero)
+        m.nodes.append(onnx.helper.make_node("Add", [x, last(m, x)], ["y"]))
+        return m, m.done("y")
+
+    m, model = built(lambda m, x: m.Softmax(x))
+    mapping = op_by_op(fc.from_onnx(model).workload)
+    with pytest.raises(fp.ProblemError, match="not the model that was mapped: its ops are others"):
+        fc.run(mapping, m.feeds, built(lambda m, x: m.Softmax(m.Softmax(x)))[1])
+
+
 def test_a_model_that_differs_only_in_its_indices_is_refused():
     m, model = square()
     with pytest.raises(fp.ProblemError, match="not the model that was mapped: its ops are others"):
@@ -224,6 +239,7 @@ def test_a_stored_mapping_may_have_sizes_that_its_model_lacks(files):
     path, model = files(dense()[1])
     data = json.loads(path.read_text())
     data["workload"]["dims"] = {"batch": 32}
+    del data["workload"]["saved_for"]
     assert run_cli("run", save_json(path, data), model).status == 0
 
 

@@ -18,13 +18,15 @@ from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath
 from fuseplan._core.values import brief
 from fuseplan._core.wording import shown
-from fuseplan._onnx.comparing import Comparison, default_tolerance
+from fuseplan._onnx.comparing import PLAIN, Comparison
 from fuseplan._onnx.facts import element_of
 from fuseplan._onnx.graph.terms import Array, Source
 from fuseplan._onnx.lowering import ModelGraph
 from fuseplan._onnx.ops.workload import Widths
 from fuseplan._onnx.reader.model import InputShapes, as_element, read_model
 from fuseplan.chip.reference import _running
+
+_MAP_AGAIN = "; if another release made the mapping, map it again"
 
 
 class ModelArrays:
@@ -177,7 +179,7 @@ class ModelArrays:
         for kind, name, shape in (*wanted, *outputs):
             if kind in shapes and name not in shapes[kind]:
                 # Weights that an importer works out go by names of its own.
-                hint = "; if another release made the mapping, map it again" * (kind == "weight")
+                hint = _MAP_AGAIN * (kind == "weight")
                 return f"it has no {kind} {brief(name)}{hint}"
             if kind in shapes and (own := shapes[kind][name]) != shape:
                 return f"its {kind} {brief(name)} has the shape {list(own)}, not {list(shape)}"
@@ -196,9 +198,10 @@ class ModelArrays:
         for trial in inputs, {name: abs(array) for name, array in inputs.items()}:
             mapped = self.outputs(_op_by_op(self._workload, self.weights | trial))
             computed = self.outputs(_op_by_op(own, weights | trial))
-            result = Comparison.of(mapped, computed, default_tolerance(self.network), "the model")
+            # Both are in float64, so the model's coarser types excuse no difference.
+            result = Comparison.of(mapped, computed, PLAIN, "the model")
             if result.is_off:
-                return f"its ops are others, and {result.failure}"
+                return f"its ops are others, and {result.failure}{_MAP_AGAIN}"
             if not result.failure:
                 return None
         return "its ops are others, and give no numbers by which to tell if they compute the same"

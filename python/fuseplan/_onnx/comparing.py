@@ -18,7 +18,7 @@ from fuseplan._onnx.reader.bodies import in_order, names_read
 from fuseplan._onnx.reader.model import read_model
 
 # A mapping runs in float64, and a runtime rounds every tensor to its type.
-_PLAIN, _SHORT_FLOATS = 0.001, {"FLOAT16": 0.02, "BFLOAT16": 0.1}
+PLAIN, _SHORT_FLOATS = 0.001, {"FLOAT16": 0.02, "BFLOAT16": 0.1}
 # A quantised value near a tie may then round the other way, and so tip many more in later layers.
 # Those errors add up as noise does. Unrelated outputs are 1 or more apart.
 _EACH_QUANTIZING, _MOST_QUANTIZED = 0.05, 0.5
@@ -81,7 +81,7 @@ def compared(
     path: str, network: Network, inputs: _Arrays, outputs: _Arrays, tolerance: float | None
 ) -> Comparison:
     """Raises `ProblemError` if there is nobody to judge the outputs."""
-    tolerance = default_tolerance(network) if tolerance is None else tolerance
+    tolerance = _default_tolerance(network) if tolerance is None else tolerance
     try:
         expected = _runtime_outputs(path, network, inputs)
     except ProblemError as error:
@@ -118,13 +118,13 @@ def _difference(found: Array, expected: Array) -> Difference:
     return Difference(error, value, relative, int(finite.sum()))
 
 
-def default_tolerance(network: Network) -> float:
+def _default_tolerance(network: Network) -> float:
     """For a `Difference.relative`, by the coarsest rounding that the model does."""
     count = len({node.origin for node in network.nodes if _rounds_to_codes(node)})
     quantized = round(min(_EACH_QUANTIZING * math.sqrt(count), _MOST_QUANTIZED), 2)
     tensors = (name for node in network.nodes for name in (*node.inputs, *node.outputs))
     elements = {element_of(network.facts[x].element).name for x in tensors if x in network.facts}
-    return max(quantized, _PLAIN, *(_SHORT_FLOATS.get(name, 0) for name in elements))
+    return max(quantized, PLAIN, *(_SHORT_FLOATS.get(name, 0) for name in elements))
 
 
 def _rounds_to_codes(node: Node) -> bool:
