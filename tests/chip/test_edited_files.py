@@ -104,7 +104,7 @@ def test_an_edit_that_stops_half_way():
 
 def test_slices_and_padding_that_are_meant_open():
     assert_saves(workload := fc.Workload.load(data := saved(sliced)))
-    assert data["saved_for"] == {"shapes": {"X": [64, 32], "H": [10, 32]}}
+    assert data["saved_for"] == {"dims": {}, "shapes": {"X": [64, 32], "H": [10, 32]}}
     by_hand = [{"einsum": "Y[m,n] = relu(X[m,n])", "ranks": {"m": 10, "n": 32}}]
     assert fc.Workload.load({"tensors": data["tensors"], "ops": by_hand}).ops[0].points == 320
     mapping = op_by_op(workload).to_json()
@@ -144,7 +144,8 @@ def test_no_key_of_an_output_is_ignored(outputs, message):
 
 @pytest.mark.parametrize("value", ["1", [[1], 2], {}, json.loads("[" * 200 + "]" * 200)])
 def test_a_constant_is_numbers(value):
-    assert fc.Workload.load(saved(gemm) | {"constants": {"c": [1, 2]}}).constants == {"c": [1, 2]}
+    data = saved(gemm, older=True) | {"constants": {"c": [1, 2]}}
+    assert fc.Workload.load(data).constants == {"c": [1, 2]}
     with pytest.raises(fc.WorkloadError, match="the constant 'c' must be a number"):
         fc.Workload.load(saved(gemm) | {"constants": {"c": value}})
 
@@ -162,3 +163,19 @@ def test_the_shared_fault():
     entry(data, "X")["shape"] = [2048, 512]
     with pytest.raises(fc.WorkloadError, match="the rank m is 1,024, but 'X' is 2,048 long"):
         fc.Workload.load(data)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("dims", {"batch": 8}), ("constants", {"X": 1}), ("dropped_outputs", ["Y"])]
+)
+def test_an_option_of_the_import_cannot_be_added(key, value):
+    with pytest.raises(fc.WorkloadError, match=f"{key} has .* import the model again"):
+        fc.Workload.load(saved(gemm) | {key: value})
+
+
+def test_a_constant_that_nests_deeply_is_refused():
+    value = 1
+    for _ in range(900):
+        value = [value]
+    with pytest.raises(fc.WorkloadError, match="the constant 'flag' must be a number"):
+        fc.Workload.load(saved(gemm) | {"constants": {"flag": value}})

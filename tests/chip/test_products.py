@@ -65,6 +65,8 @@ def test_a_sum_of_two_operands_is_one_even_if_they_are_no_matrices():
         "Y[m,n] += X[m,k] / W[k,n]",
         "Y[m,n] += 2 * (XW + Z[m,k] * W[k,n])",
         "Y[m,n] += XW / 0",
+        "Y[m,n] += where(k <= m, XW, 0)",
+        "Y[m,n] += cast(XW)",
         "Y[n] += exp(v[k]) * W[k,n]",
     ],
 )

@@ -87,7 +87,7 @@ def saved_for(
 ) -> dict[str, Any]:
     """The entry for a file whose other entries are `data`."""
     loose = (use.tensor for use in _uses(users, tensors) if not use.is_whole)
-    options = {key: copy.deepcopy(data[key]) for key in _IMPORT_OPTIONS if data.get(key)}
+    options = {key: copy.deepcopy(data[key]) for key in _IMPORT_OPTIONS if key in data}
     return {**options, "shapes": {tensor.name: list(tensor.shape) for tensor in loose}}
 
 
@@ -98,7 +98,9 @@ def check_unedited(
     keys = (*_IMPORT_OPTIONS, "shapes")
     record = strict_object(data[KEY], (), keys, f"entry {KEY}", WorkloadError)
     for key in _IMPORT_OPTIONS:
-        if key in record and (now := data.get(key)) != (then := record[key]):
+        now, then = data.get(key), record.get(key)
+        # An older file has dims, and a record that was added by hand does not repeat them.
+        if (now or then) and now != then and (key in record or key != "dims"):
             if isinstance(now, Mapping) and isinstance(then, Mapping):
                 changed = [name for name in {**now, **then} if now.get(name) != then.get(name)]
                 now, then = ({name: x.get(name) for name in changed} for x in (now, then))

@@ -85,12 +85,12 @@ def contracted(op: Op, tensors: Mapping[str, Tensor]) -> Op:
 
 
 def _terms(value: Expression) -> Iterator[list[Expression]]:
-    """The factors of each product that `value` adds up."""
+    """The factors of each product that `value` adds up, masked or not."""
     factors = _factors(value)[1]
     yield factors
     for factor in factors:
-        if isinstance(factor, Call) and factor.function in ("add", "sub"):
-            for term in factor.arguments:
+        if isinstance(factor, Call) and factor.function in ("add", "sub", "cast", "where"):
+            for term in factor.arguments[factor.function == "where" :]:
                 yield from _terms(term)
 
 
