@@ -133,7 +133,8 @@ def _statement(text: object) -> ast.stmt:
         raise _too_deep() from None
     if len(statements) != 1:
         raise WorkloadError(_FORM)
-    level: list[ast.AST] = [statements[0]]
+    # Each level takes a character at least.
+    level: list[ast.AST] = [statements[0]] * (len(line) > MAX_NESTING)
     for _ in range(_MOST_LEVELS):
         if not (level := [child for node in level for child in _children(node)]):
             return statements[0]

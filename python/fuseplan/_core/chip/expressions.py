@@ -1,7 +1,7 @@
 """What an op computes at one point of its ranks, as a tree, and the text that stands for it."""
 
 import keyword
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from fuseplan._core.values import brief
@@ -68,6 +68,8 @@ class Index(_Text):
         return range(least, most + 1)
 
     def __str__(self) -> str:
+        if rank := self.rank:
+            return rank
         parts = [{1: "+", -1: "-"}.get(n, f"{n:+}*") + rank for rank, n in self.terms]
         if self.offset or not parts:
             parts.append(f"{self.offset:+}")
@@ -124,18 +126,20 @@ Expression = Call | Operand | Index | float
 INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
-def distinct_parts(expression: Expression) -> Iterator[Expression]:
+def distinct_parts(expression: Expression) -> list[Expression]:
     """Each different subexpression once, left to right, arguments before their call."""
-    seen: set[Expression] = set()
+    # A call is known by its arguments' numbers, since hashing it would walk all of it again.
+    numbers: dict[object, int] = {}
+    found: list[Expression] = []
 
-    def walk(part: Expression) -> Iterator[Expression]:
-        if part not in seen:
-            seen.add(part)
-            for argument in part.arguments if isinstance(part, Call) else ():
-                yield from walk(argument)
-            yield part
+    def number(part: Expression) -> int:
+        key = (part.function, *map(number, part.arguments)) if isinstance(part, Call) else part
+        if (at := numbers.setdefault(key, len(found))) == len(found):
+            found.append(part)
+        return at
 
-    return walk(expression)
+    number(expression)
+    return found
 
 
 def text_of(expression: Expression) -> str:
