@@ -403,3 +403,29 @@ def test_masks_and_indices_are_no_quantised_weights():
     for _ in range(2):
         x = m.MatMul(m.Where(m.Cast(mask, to=TensorProto.BOOL), x, 0.0), m.weight(8, 8))
     assert fc.from_onnx(m.done(x), weight_bits=4).workload.tensors["w2"].bits == 4
+
+
+def queries(m):
+    return m.Expand(m.weight(1, 6, 8), [4, 6, 8])
+
+
+@pytest.mark.parametrize(
+    ("product", "elements"),
+    [
+        (lambda m: m.MatMul(queries(m), m.weight(8, 8)), 48),
+        (lambda m: m.MatMul(m.LayerNormalization(queries(m), m.weight(8)), m.weight(8, 8)), 48),
+        (lambda m: m.MatMul(m.Relu(m.MatMul(queries(m), m.weight(8, 9))), m.weight(9, 8)), 48),
+        (lambda m: m.Conv(queries(m), m.weight(6, 6, 3), pads=[1, 1]), 48),
+        (lambda m: m.Gemm(m.Tile(m.weight(1, 5), [6, 1]), m.weight(5, 8), m.weight(8)), 8),
+        # Padding, a second batch and a running sum each make the rows differ.
+        (
+            lambda m: m.Conv(m.Tile(m.weight(1, 6, 1), [4, 1, 8]), m.weight(6, 6, 3), pads=[1, 1]),
+            48,
+        ),
+        (lambda m: m.MatMul(queries(m), m.weight(4, 8, 8)), 192),
+        (lambda m: m.MatMul(m.CumSum(queries(m), m.weight(values=0)), m.weight(8, 8)), 192),
+    ],
+)
+def test_a_product_of_constants_is_stored_without_its_repeats(product, elements):
+    m = Net()
+    assert check(m, m.Add(m.input("x", 4, 6, 8), product(m)), 2 * elements).macs == 0

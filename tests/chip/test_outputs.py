@@ -155,6 +155,48 @@ def test_a_cache_stores_only_its_new_rows(rows):
     assert moved(workload)[1] == 2 * 3 * 4 / 2 + 2 * 53
 
 
+def fused_attention(m, cut, between=lambda m, x: x):
+    """Returns the context, the keys and the values."""
+    fused = m.Gemm(m.input("x", 3, 8), m.weight(8, 12), m.weight(12))
+    query, *rows = cut(m, between(m, m.Reshape(fused, [1, 3, 12])))
+    k, v = (m.Concat(m.input(f"past{at}", 1, 9, 4), x, axis=1) for at, x in enumerate(rows))
+    return m.MatMul(m.Softmax(m.MatMul(query, m.Transpose(k, perm=[0, 2, 1]))), v), k, v
+
+
+def split(m, x):
+    return m.Split(x, axis=2, num_outputs=3, outputs=3)
+
+
+def sliced(m, x):
+    return [m.cut(x, 2, at, at + 4) for at in (0, 4, 8)]
+
+
+@pytest.mark.parametrize("cut", [split, sliced])
+def test_a_fused_projection_stores_straight_into_its_caches(cut):
+    m = Net()
+    workload = m.check(*fused_attention(m, cut)).workload
+    assert workload.macs == 3 * 8 * 12 + 2 * 3 * 12 * 4
+    assert not any("copy" in op.name for op in workload.ops)
+    assert sorted(workload.tensors[x].size for x in workload.caches) == [12, 12, 36, 36]
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda m, x: m.LayerNormalization(x, m.weight(12)),
+        lambda m, x: m.Mul(x, m.Sigmoid(x)),
+        lambda m, x: m.LeakyRelu(x),
+        lambda m, x: m.Elu(x),
+        lambda m, x: m.Add(x, m.cut(x, 2, -1, -99, -1)),
+        lambda m, x: m.Reshape(m.Transpose(m.Reshape(x, [3, 4, 3]), perm=[0, 2, 1]), [1, 3, 12]),
+    ],
+)
+def test_a_fused_projection_is_computed_once_whatever_follows_it(between):
+    m = Net()
+    workload = m.check(*fused_attention(m, split, between)).workload
+    assert workload.macs == 3 * 8 * 12 + 2 * 3 * 12 * 4
+
+
 def test_keys_and_values_in_one_tensor_are_a_cache():
     m = Net()
     past, x = m.input("past", 2, 2, 50, 4), projected(m, 2)
@@ -177,8 +219,13 @@ def test_keys_and_values_in_one_tensor_are_a_cache():
         lambda m, old, new: [m.Transpose(m.Concat(old, new, axis=1))],
         lambda m, old, new: [m.Concat(old, m.weight(2, 3, 4), axis=1), new],
         lambda m, old, new: [m.Concat(old, m.input("other", 2, 3, 4), axis=1), new],
+        lambda m, old, new: [m.Concat(old, m.MatMul(old, m.input("w", 4, 4)), axis=1), new],
+        lambda m, old, new: [m.Concat(old, m.MatMul(m.input("z", 2, 4, 3), new), axis=2)],
     ],
-    ids=["prepended", "shifted", "past transposed", "all transposed", "constant", "two inputs"],
+    ids=[
+        *("prepended", "shifted", "past transposed", "all transposed", "constant", "two inputs"),
+        *("made of the past", "features"),
+    ],
 )
 def test_what_only_looks_like_a_cache_is_written_in_full(outputs):
     m = Net()

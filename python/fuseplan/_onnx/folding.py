@@ -10,6 +10,8 @@ minimum cut, and it needs no weight's values:
                                         ↑ stored, at the 4 bits that the mask leaves
 """
 
+import contextlib
+import functools
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,10 +21,15 @@ from onnx import TensorProto
 
 from fuseplan._onnx import treatments
 from fuseplan._onnx.facts import Fact, element_of
-from fuseplan._onnx.node import RULES
+from fuseplan._onnx.graph import views
+from fuseplan._onnx.graph.indices import Shape
+from fuseplan._onnx.graph.terms import Concat, Map, Number, Pad, Product, Reduce, Softmax, Term
+from fuseplan._onnx.node import RULES, Operator
 from fuseplan._onnx.reader import Network, Node
 from fuseplan._onnx.reader.network import data_inputs, needed
+from fuseplan._onnx.reader.node import MALFORMED
 from fuseplan._onnx.rules.indexing import CODEBOOKS
+from fuseplan._onnx.tensors import Tensors
 
 # A product of constants is no part of the model's multiply-accumulates, so it never runs.
 _PRODUCTS = (treatments.ATTENTION, treatments.CONTRACTION)
@@ -39,7 +46,10 @@ _Span = tuple[int, int]
 
 
 class Folding:
-    """`nodes` run on the chip, in order. `code_bits` has the true widths of constant integers."""
+    """`nodes` run on the chip, in order. `code_bits` has the true widths of constant integers.
+
+    `distinct` has, for each product of constants that repeats itself, the shape that is stored.
+    """
 
     def __init__(self, network: Network) -> None:
         facts, varying = network.facts, {node for node in network.nodes if not node.is_constant}
@@ -56,10 +66,12 @@ class Folding:
         self.code_bits = {x: max((b - a).bit_length(), 1) for x, (a, b) in spans.items()}
 
         made_from = {x: _constants_of(node) for node in able for x in node.outputs if x in facts}
+        self.distinct = _distinct_shapes(network)
         sizes: dict[str, float] = {}
         for name in chain(read, made_from, *made_from.values()):
             width = self.code_bits.get(name) or element_of(facts[name].element).bits
-            sizes[name] = facts[name].size * (width or _FLOAT_BITS)
+            shape = self.distinct.get(name, facts[name].shape)
+            sizes[name] = math.prod(shape) * (width or _FLOAT_BITS)
         sizes |= dict.fromkeys(_shared_selections(able, read), math.inf)
         unstored = _beyond_least_cut(read, made_from, sizes)
         running = [node for node in able if not unstored.isdisjoint(node.outputs)]
@@ -85,6 +97,40 @@ def _constants_of(node: Node) -> list[str]:
 
 def _can_run(node: Node) -> bool:
     return node.op_type in RULES and RULES[node.op_type][1] not in _PRODUCTS
+
+
+def _distinct_shapes(network: Network) -> dict[str, Shape]:
+    """Learned queries that are expanded to a batch and then projected are the same in each row."""
+    facts, nodes = network.facts, [x for x in network.nodes if x.is_constant and x.op_type in RULES]
+    products = {name for node in nodes if not _can_run(node) for name in node.outputs}
+    nodes = needed(nodes, products, _constants_of)
+    if not any(node.op_type in ("ConstantOfShape", "Expand", "Tile") for node in nodes):
+        return {}
+
+    @functools.cache
+    def varying(x: Term) -> set[int]:
+        core, axes = views.beneath(x), None
+        if isinstance(core, Concat | Map | Number | Pad | Reduce | Softmax):
+            axes = {at for y in core.inputs for at in varying(y)}
+            axes |= {at for y in core.inputs for at, n in enumerate(y.shape) if n != core.shape[at]}
+        elif isinstance(core, Product):
+            read = {None, *map(str, varying(core.left) | varying(core.right))}
+            axes = {at for at, index in enumerate(core.writes) if index.rank in read}
+        return views.varying_axes(x, axes)
+
+    values, found = Tensors(network, {}, {}), {}
+    for node in nodes:
+        # What is not understood here is taken to vary along every axis.
+        with contextlib.suppress(*MALFORMED, RecursionError):
+            for name, value in (seen := Operator(node, values)).results().items():
+                fact = facts.get(name)
+                if fact and fact.size > 1 and seen.treatment != treatments.OPAQUE:
+                    values[name] = views.reshape(value, fact.shape)
+                    axes = varying(values[name])
+                    shape = tuple(n if at in axes else 1 for at, n in enumerate(fact.shape))
+                    if name in products and shape != fact.shape:
+                        found[name] = shape
+    return found
 
 
 def _shared_selections(nodes: Sequence[Node], read: Iterable[str]) -> set[str]:

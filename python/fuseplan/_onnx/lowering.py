@@ -1,7 +1,9 @@
 """From an ONNX model to a graph of values, node by node."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+import gc
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
 from numpy.typing import ArrayLike
@@ -11,6 +13,7 @@ from fuseplan._core.files import StrPath
 from fuseplan._onnx import reader, treatments
 from fuseplan._onnx.folding import Folding
 from fuseplan._onnx.graph import views
+from fuseplan._onnx.graph.products import made_apart
 from fuseplan._onnx.graph.terms import Lookup, Number, Source, Term, View
 from fuseplan._onnx.node import Operator
 from fuseplan._onnx.ops.workload import Widths, workload_of
@@ -22,6 +25,8 @@ from fuseplan._onnx.rules import RULES
 from fuseplan._onnx.tensors import Tensors, cloned, is_cheap
 from fuseplan._onnx.treatments import Treatment, tallies
 from fuseplan._onnx.widths import check_widths
+
+_CUTTING = ("Slice", "Split")
 
 
 class ModelGraph:
@@ -43,22 +48,32 @@ class ModelGraph:
             drop_outputs=drop_outputs,
         )
         folding = Folding(network)
-        self.tensors = Tensors(network, folding.code_bits)
+        self.tensors = Tensors(network, folding.code_bits, folding.distinct)
         self._dims = {str(name): int(size) for name, size in dims.items()}
         self.treated: dict[reader.Node, Treatment] = {}
         self.origins: dict[str, reader.Node] = {}
         self._wanted = set(network.outputs).union(*map(data_inputs, folding.nodes))
-        for node in folding.nodes:
-            # What no rule can make on the chip is stored after all.
-            with contextlib.suppress(*MALFORMED) if node.is_constant else node.blame():
-                self._lower(node)
+        cuts = _Cuts(folding.nodes, network)
+        for first in folding.nodes:
+            if first in self.treated:
+                continue
+            for node in (group := cuts.of(first)) or [first]:
+                # What no rule can make on the chip is stored after all.
+                with contextlib.suppress(*MALFORMED) if node.is_constant else node.blame():
+                    self._lower(node)
+            if names := [name for node in group for name in node.outputs]:
+                private = cuts.private(first.inputs[0], self.tensors[first.inputs[0]])
+                parts = made_apart([self.tensors[name] for name in names], private)
+                self.tensors.update(zip(names, parts, strict=True))
+                _claim(first, parts)
 
     def imported(self, widths: Widths) -> WorkloadImport:
         network = self.network
         results = {name: self.tensors[name] for name in network.outputs if network.facts[name].size}
         if all(network.facts[name].constant for name in results):
             raise ProblemError("there is nothing to map: every output is constant or empty")
-        workload = workload_of(results, network, self._dims, widths, self.origins)
+        with _collector_paused():
+            workload = workload_of(results, network, self._dims, widths, self.origins)
         check_widths(widths, workload, results.values(), network)
         return WorkloadImport(workload, **tallies(network, self.treated, treatments.VIEW))
 
@@ -73,8 +88,7 @@ class ModelGraph:
             raise ProblemError(UNSUPPORTED)
         if not (is_constant := node.is_constant):
             self._make_afresh(node)
-        made = RULES[node.op_type][0](seen := Operator(node, self.tensors))
-        given = dict(zip(node.outputs, [made] if isinstance(made, Term) else made, strict=False))
+        given = (seen := Operator(node, self.tensors)).results()
         # A lookup moves as much as its stored result would.
         is_lookup = is_constant and isinstance(views.beneath(given[next(iter(facts))]), Lookup)
         if is_lookup or (is_constant and seen.treatment == treatments.OPAQUE):
@@ -103,6 +117,65 @@ class ModelGraph:
             value = self.tensors.get(name)
             if value and value.constant and value.inputs and (is_product or is_cheap(value)):
                 self.tensors[name] = cloned(value)
+
+
+class _Cuts:
+    """Finds the tensors that are only cut into parts, of which some go to outputs and some do not.
+
+    Queries, keys and values from one projection are such parts. Made apart, the keys and values are
+    stored straight into their caches, and need no copy.
+    """
+
+    def __init__(self, nodes: Sequence[reader.Node], network: reader.Network) -> None:
+        self._facts, self._outputs = network.facts, {*network.outputs}
+        self._makers = {name: node for node in nodes for name in node.outputs}
+        self._readers: dict[str, list[reader.Node]] = defaultdict(list)
+        self._shown = {*network.outputs}
+        for node in reversed(nodes):
+            for name in {*data_inputs(node)}:
+                self._readers[name].append(node)
+            is_view = node.op_type in RULES and RULES[node.op_type][1] == treatments.VIEW
+            if is_view and not self._shown.isdisjoint(node.outputs):
+                self._shown.update(node.inputs)
+
+    def of(self, node: reader.Node) -> Sequence[reader.Node]:
+        """All the nodes that cut such a tensor, if this is one of them."""
+        if node.op_type not in _CUTTING or node.is_constant or node.inputs[0] in self._outputs:
+            return ()
+        group = self._readers[node.inputs[0]]
+        if node not in group[-1:] or any(x.op_type not in _CUTTING for x in group):
+            return ()
+        parts = [name for x in group for name in x.outputs]
+        is_used = all(name in self._outputs or self._readers.get(name) for name in parts)
+        is_mixed = 0 < len(self._shown.intersection(parts)) < len(parts)
+        return group if is_used and is_mixed and all(self._facts[x].size for x in parts) else ()
+
+    def private(self, whole: str, value: Term) -> set[Term]:
+        """The steps towards the tensor `whole`, whose value this is, that have only one reader."""
+        nodes, names = set(), [whole]
+        while names:
+            if (node := self._makers.get(names.pop())) and len(node.outputs) == 1:
+                nodes.add(node)
+                alone = (x for x in {*node.inputs} if self._readers.get(x) == [node])
+                names += (x for x in alone if x not in self._outputs)
+        readers, pending = Counter[Term](), [value]
+        while pending:
+            readers[core := views.beneath(pending.pop())] += 1
+            if core.origin in nodes and readers[core] == 1:
+                pending += {*core.inputs}
+        return {x for x, count in readers.items() if count == 1 and x.origin in nodes}
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The graph stays alive, and Python's searches of it for garbage took a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _claim(node: reader.Node, values: Iterable[Term]) -> None:

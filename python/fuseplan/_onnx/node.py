@@ -38,6 +38,11 @@ class Operator(reader.Node):
             raise ProblemError(f"its input {self.inputs[at]!r} is empty, of shape {shape}")
         return self._tensors[self.inputs[at]]
 
+    def results(self) -> dict[str, Term]:
+        """What its rule makes, by the names of its outputs."""
+        made = RULES[self.op_type][0](self)
+        return dict(zip(self.outputs, [made] if isinstance(made, Term) else made, strict=False))
+
     def given(self, *positions: int) -> list[Term]:
         """The inputs at `positions`, or all, less those that are left out or empty."""
         return [self[at] for at in positions or range(len(self.inputs)) if self.has(at)]

@@ -31,11 +31,13 @@ _MOST_STEPS = 256
 
 
 class Tensors(dict[str, Term]):
-    """`code_bits` has the widths of the constants that are narrower than their types."""
+    """`code_bits` and `distinct` have the widths and shapes of constants that are stored small."""
 
-    def __init__(self, network: Network, code_bits: Mapping[str, int]) -> None:
+    def __init__(
+        self, network: Network, code_bits: Mapping[str, int], distinct: Mapping[str, Shape]
+    ) -> None:
         super().__init__()
-        self.network, self._code_bits = network, code_bits
+        self.network, self._code_bits, self._distinct = network, code_bits, distinct
         self._makers = {name: node for node in network.nodes for name in node.outputs}
         for name in network.inputs:
             self[name] = Source(network.facts[name].shape, name, "input", self.bits(name))
@@ -48,7 +50,11 @@ class Tensors(dict[str, Term]):
             raise KeyError(name)
         if fact.size == 1 and fact.value is not None and element_of(fact.element).is_number:
             uniform = float(fact.value.astype(float).item())
-        self[name] = Source(fact.shape, name, "weight", self.bits(name), uniform)
+        self[name] = whole = Source(fact.shape, name, "weight", self.bits(name), uniform)
+        if shape := self._distinct.get(name):
+            first = tuple(map(slice, shape))
+            small = self.derived(f"{name}:once", shape, lambda get: get(whole)[first], whole.bits)
+            self[name] = views.broadcast(small, fact.shape)
         return self[name]
 
     def bits(self, name: str) -> int | None:

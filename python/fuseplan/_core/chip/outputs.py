@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, count, islice
+from itertools import chain, count
 from typing import NamedTuple
 
 from fuseplan._core.chip.expressions import Access, Index, Operand
@@ -189,6 +189,9 @@ class _Writer:
             return None
         if not self._brings_news([x for x in new if _in_range(x, self._shape(x), rows)], old.name):
             return None
+        # A cache that is kept transposed has a reader. Without one, these are joined features.
+        if old.name not in self._read and len(rows) > 1 and [*rows.values()][-1].start:
+            return None
         # A part that comes first hides what it overlaps, so it must keep to the new rows.
         for part in value.parts[: value.parts.index(past[-1])]:
             own = _in_range(part, self._shape(part), whole) if part in new else None
@@ -198,23 +201,26 @@ class _Writer:
         return past, rows
 
     def _brings_news(self, parts: Sequence[Access], past: str) -> bool:
-        """An input is no cache if only its own values or constants follow it.
+        """An input is no cache if constants follow it, or what is made of it, as in a DenseNet.
 
         Nor is it one where two inputs are joined for nothing but the output.
         """
+        origins = [self._origins[part.tensor] for part in parts]
         return any(
-            self._origins[part.tensor] - {past}
+            origin
+            and not origin & self._origins[past]
             and (self._tensors[part.tensor].kind == "activation" or past in self._read)
-            for part in parts
+            for part, origin in zip(parts, origins, strict=True)
         )
 
     @cached_property
-    def _origins(self) -> dict[str, set[str]]:
-        """The inputs that each tensor depends on. Two are enough to hold one other than a past."""
-        found = {name: {name} if x.kind == "input" else set() for name, x in self._tensors.items()}
+    def _origins(self) -> dict[str, int]:
+        """The inputs that each tensor depends on, as a bit for each."""
+        inputs = (name for name, x in self._tensors.items() if x.kind == "input")
+        found = defaultdict(int, {name: 1 << at for at, name in enumerate(inputs)})
         for op in self._ops:
-            inputs = set().union(*(found[name] for name in op.inputs))
-            found[op.output.tensor] = set(islice(inputs, 2))
+            for name in op.inputs:
+                found[op.output.tensor] |= found[name]
         return found
 
     @cached_property

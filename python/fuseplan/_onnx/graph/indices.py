@@ -38,14 +38,6 @@ def composed(index: Index, axes: Sequence[Index]) -> Index:
     return Index(tuple(sorted(term for term in factors.items() if term[1])), offset)
 
 
-def flattened(indices: Sequence[Index], sizes: Sequence[int]) -> Index:
-    """The place of an element in row-major order."""
-    flat = ZERO
-    for index, size in zip(indices, sizes, strict=True):
-        flat = flat * size + index
-    return flat
-
-
 def bounds(index: Index, extents: Mapping[str, int]) -> tuple[int, int]:
     """Its least value and its greatest."""
     least = greatest = index.offset

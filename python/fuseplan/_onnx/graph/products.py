@@ -1,14 +1,15 @@
 """Contractions, the windows that convolutions and pools read, and lookups."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Container, Sequence
 
 import numpy as np
 
 from fuseplan._core.chip.expressions import Index
 from fuseplan._onnx.graph import idioms, views
 from fuseplan._onnx.graph.arithmetic import apply
-from fuseplan._onnx.graph.indices import ZERO, along, every_axis
+from fuseplan._onnx.graph.indices import ZERO, along, bounds, every_axis
 from fuseplan._onnx.graph.terms import COPY, Lookup, Map, Product, Term
 from fuseplan._onnx.reader.windows import AxisWindow
 
@@ -53,6 +54,55 @@ def _without_factor(x: Term) -> tuple[float, Term]:
     if scaled.bits or inner.bits or (isinstance(core, Map) and core.size == inner.size):
         return 1.0, x
     return factor, views.like(x)(inner)
+
+
+def made_apart(parts: Sequence[Term], private: Container[Term], depth: int = 0) -> Sequence[Term]:
+    """Blocks of a product, or of a function of one, as values that each have their own product.
+
+    Only the `private` values are cut up. Another would still be made whole for its other readers.
+    """
+    core, boxes = views.as_affine(parts[0])[0], []
+    if core.constant or core not in private or depth == _DEEPEST:
+        return parts
+    for part in parts:
+        source, indices = views.as_affine(part)
+        extents = {str(axis): size for axis, size in enumerate(part.shape)}
+        boxes.append([range(a, b + 1) for a, b in (bounds(x, extents) for x in indices)])
+        if source is not core:
+            return parts
+    if sum(math.prod(map(len, box)) for box in boxes) != core.size:
+        return parts
+
+    def cut(x: Term, axes: Sequence[int]) -> list[Term]:
+        blocks = [x] * len(boxes)
+        for at, axis in enumerate(axes):
+            runs = zip(blocks, (box[at] for box in boxes), strict=True)
+            blocks = [views.sliced(y, axis, run.start, len(run)) for y, run in runs]
+        return blocks
+
+    made: list[Term]
+    shapes = [tuple(map(len, box)) for box in boxes]
+    if isinstance(core, Product) and all(index.rank for index in core.writes):
+        axes = [int(index.terms[0][0]) for index in core.writes]
+        sides = zip(shapes, cut(core.left, axes), cut(core.right, axes), strict=True)
+        made = [Product(*each, core.writes, core.letters) for each in sides]
+    elif isinstance(core, Map):
+        blocks = {x: cut(x, range(core.rank)) for x in core.inputs}
+        apart = {x: made_apart(each, private, depth + 1) for x, each in blocks.items()}
+        if apart == blocks:
+            return parts
+        made = []
+        for at, shape in enumerate(shapes):
+            arguments = (apart[x][at] if isinstance(x, Term) else x for x in core.arguments)
+            made.append(Map(shape, core.function, tuple(arguments)))
+    else:
+        return parts
+    found = []
+    for part, own, box in zip(parts, made, boxes, strict=True):
+        own.bits, own.origin, own.role = core.bits, core.origin, core.role
+        places = (x + -run.start for x, run in zip(views.as_affine(part)[1], box, strict=True))
+        found.append(views.affine(own, part.shape, [*places]))
+    return found
 
 
 def windowed(x: Term, windows: Sequence[AxisWindow], fill: float = 0.0) -> Term:

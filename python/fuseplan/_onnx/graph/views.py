@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -15,7 +15,6 @@ from fuseplan._onnx.graph.indices import (
     composed,
     divided,
     every_axis,
-    flattened,
     replaced,
 )
 from fuseplan._onnx.graph.terms import (
@@ -143,7 +142,7 @@ def _regrouping(old: Shape, new: Shape) -> tuple[Shape, Shape, Sequence[Index]]:
     cuts = _cuts(old) & _cuts(new)
     groups = [(list(map(along, run)), [new[axis] for axis in run]) for run in _runs(new, cuts)]
     merged = tuple(math.prod(sizes) for _, sizes in groups)
-    return tuple(map(len, _runs(old, cuts))), merged, [flattened(*group) for group in groups]
+    return tuple(map(len, _runs(old, cuts))), merged, [Index.flattened(*group) for group in groups]
 
 
 def _cuts(shape: Sequence[int]) -> set[int]:
@@ -219,14 +218,14 @@ def beneath(x: Term) -> Term:
     return x
 
 
-def varying_axes(x: Term) -> set[int]:
-    """Those along which `x` is no broadcast."""
+def varying_axes(x: Term, of_core: Iterable[int] | None = None) -> set[int]:
+    """Those along which `x` is no broadcast, given those of what is `beneath` it."""
     if isinstance(x, Affine):
-        return {int(axis) for at in varying_axes(x.x) for axis, _ in x.indices[at].terms}
+        return {int(axis) for at in varying_axes(x.x, of_core) for axis, _ in x.indices[at].terms}
     if isinstance(x, Merge):
         merged_in = [axis for axis, run in enumerate(x.runs) for _ in range(run)]
-        return {merged_in[at] for at in varying_axes(x.x)}
-    return {axis for axis, size in enumerate(x.shape) if size > 1}
+        return {merged_in[at] for at in varying_axes(x.x, of_core)}
+    return {axis for axis in (range(x.rank) if of_core is None else of_core) if x.shape[axis] > 1}
 
 
 def like(view: Term) -> Callable[[Term], Term]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
 from fuseplan._core.chip.op_checks import MAX_PARTS, MAX_RANKS
-from fuseplan._onnx.graph.indices import ZERO, Shape, bounds, composed, divided, flattened
+from fuseplan._onnx.graph.indices import ZERO, Shape, bounds, composed, divided
 from fuseplan._onnx.graph.terms import (
     COPY,
     Affine,
@@ -68,7 +68,7 @@ class Space:
         self.ranks = [[f"{a:02}.{f:02}" for f in range(len(x))] for a, x in enumerate(factors)]
         pairs = list(zip(self.ranks, factors, strict=True))
         self.extents = {rank: n for pair in pairs for rank, n in zip(*pair, strict=True)}
-        self.point = tuple(flattened(list(map(Index.of, ranks)), sizes) for ranks, sizes in pairs)
+        self.point = tuple(Index.flattened(map(Index.of, ranks), sizes) for ranks, sizes in pairs)
 
     def split(self, rank: str, inner: int) -> None:
         axis, at = map(int, rank.split("."))

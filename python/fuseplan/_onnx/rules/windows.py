@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fuseplan._core.chip.expressions import Index
 from fuseplan._onnx import treatments
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.arithmetic import (
@@ -15,7 +16,7 @@ from fuseplan._onnx.graph.arithmetic import (
     position,
     reduce,
 )
-from fuseplan._onnx.graph.indices import along, every_axis, flattened, replaced
+from fuseplan._onnx.graph.indices import along, every_axis, replaced
 from fuseplan._onnx.graph.products import contraction, windowed
 from fuseplan._onnx.graph.terms import Array, Term
 from fuseplan._onnx.node import Operator, rule
@@ -116,7 +117,7 @@ def max_pool(node: Operator) -> Sequence[Term]:
         along(axis, w.stride, -w.before) + along(axis + count, w.dilation)
         for axis, w in enumerate(own, 2)
     ]
-    place = position(taps.shape, flattened([*every_axis(2), *places], x.shape))
+    place = position(taps.shape, Index.flattened([*every_axis(2), *places], x.shape))
     peak = views.reshape(y, (*y.shape, *[1] * count))
     first = _pooled(node, "min", formula("where(x == y, i, inf)", x=taps, y=peak, i=place))
     return y, node.opaque(2, first) if node.attribute("storage_order") else first
