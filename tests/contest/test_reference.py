@@ -96,7 +96,7 @@ def test_arguments_of_the_wrong_kind():
 
 
 def test_it_borrows_only_the_models_and_errors():
-    allowed = {f"fuseplan._core.contest.{n}" for n in ("errors", "graph", "records", "schedule")}
+    allowed = {f"fuseplan._core.contest.{n}" for n in ("graph", "records", "schedule")}
     allowed.add("fuseplan._core.errors")
     borrowed, asked_of_graph = set(), set()
     for path in Path(fp.reference.__file__).parent.glob("*.py"):

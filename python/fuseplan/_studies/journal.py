@@ -7,7 +7,7 @@ and that one is dropped.
 import contextlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from typing import Any, Generic
 
@@ -35,25 +35,25 @@ class Journal(Generic[Hardware, Plan]):
             raise FuseplanError(f"{self._path}: a resume file must be a regular file")
         text = read_text(self._path)
         lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-        outcomes, has_header = {}, False
+        outcomes, parse = {}, None
         for number, line in enumerate(lines, 1):
             if not line.strip() or line.lstrip().startswith("//"):
                 continue
             record = _json_or_none(line)
             try:
-                if not has_header:
-                    self._check_header(record)
-                    has_header = True
+                if parse is None:
+                    parse = self._parser(record)
                 elif record is not None:
                     hardware = self._hardware(record)
-                    outcomes[hardware] = self._study.parse(hardware, record)
+                    if (found := parse(hardware, record)) is not None:
+                        outcomes[hardware] = found
                 elif number < len(lines):
                     raise FuseplanError(
                         "it is not valid JSON; delete the line to solve its point again"
                     )
             except FuseplanError as error:
                 raise FuseplanError(f"{self._path}: line {number}: {error}") from None
-        if text.strip() and not has_header:
+        if text.strip() and parse is None:
             raise FuseplanError(f"{self._path}: {_OTHER_KIND}")
         return outcomes
 
@@ -75,8 +75,15 @@ class Journal(Generic[Hardware, Plan]):
         others = {checked_key(key, own, "a key in vary"): varied[key] for key in varied}
         return changed(own, {key: record[key] for key in keys} | others)
 
-    def _check_header(self, found: Any) -> None:
-        ours = self._study.header
+    def _parser(self, header: Any) -> Callable[[Hardware, Any], Found[Plan] | None]:
+        former = self._study.former_header() if header != self._study.header else None
+        if former and isinstance(header, Mapping) and former.items() <= header.items():
+            self._check_header(header, self._study.header | former)
+            return self._study.parse_former
+        self._check_header(header, self._study.header)
+        return self._study.parse
+
+    def _check_header(self, found: Any, ours: Mapping[str, Any]) -> None:
         if not isinstance(found, Mapping) or found.get("format") != ours["format"]:
             raise FuseplanError(_OTHER_KIND)
         if found.get("version") != ours["version"]:

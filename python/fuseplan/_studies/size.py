@@ -1,6 +1,7 @@
 """`size`: the chip model's mapper over a grid of chips."""
 
 import math
+import warnings
 from collections import abc
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
@@ -15,7 +16,7 @@ from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.cost import Cost
 from fuseplan._core.chip.errors import ChipError, MappingError, NoMappingError
 from fuseplan._core.chip.evaluate import evaluate
-from fuseplan._core.chip.mapping import ChipLike, Mapping, kernels_json, read_kernels
+from fuseplan._core.chip.mapping import ChipLike, Mapping, kernels_json, migrated, read_kernels
 from fuseplan._core.chip.nodes import Kernel
 from fuseplan._core.chip.solve import (
     OBJECTIVES,
@@ -26,6 +27,7 @@ from fuseplan._core.chip.solve import (
     solve,
 )
 from fuseplan._core.chip.workload import Workload, checked_workload
+from fuseplan._core.errors import FuseplanWarning
 from fuseplan._core.files import StrPath
 from fuseplan._core.keys import json_object
 from fuseplan._core.stopping import relative_gap
@@ -327,3 +329,27 @@ class Sizing(Study[Chip, Kernels, SizePoint]):
         if kernels := read_kernels(stored, self._workload):
             evaluate(self._mapping(hardware, kernels))
         return Found(tuple(kernels) or None)
+
+    def former_header(self) -> dict[str, str]:
+        former = self._workload._former
+        return {} if former is None else {"workload": digest(former._contents())}
+
+    def parse_former(self, hardware: Chip, record: Any) -> Found[Kernels] | None:
+        workload, stored = self._workload, json_object(record, ("kernels",), "point")["kernels"]
+        if not (kernels := read_kernels(stored, workload)):
+            return Found(None)
+        given = (workload._former or workload).ops
+        contracted = [op.name for op in given if op.kind != workload.op(op.name).kind]
+        try:
+            plan = migrated(kernels, workload, hardware, contracted)
+            evaluate(self._mapping(hardware, plan))
+        except MappingError:
+            return None
+        if contracted:
+            warnings.warn(
+                "the resume file has matrix products on the vector unit, as an older fuseplan "
+                "mapped them; delete it to map them on the arrays",
+                FuseplanWarning,
+                stacklevel=1,
+            )
+        return Found(plan)

@@ -67,6 +67,14 @@ class Study(ABC, Generic[Hardware, Plan, Point]):
     def parse(self, hardware: Hardware, record: Any) -> Found[Plan]:
         """The reverse of `record`. It checks that the plan is legal."""
 
+    def former_header(self) -> dict[str, str]:
+        """The digests that an older release gave these inputs, where they differ."""
+        return {}
+
+    def parse_former(self, hardware: Hardware, record: Any) -> Found[Plan] | None:
+        """For a file with those digests. None if the point must be searched again."""
+        return self.parse(hardware, record)
+
     def leaders(self, grid: Sequence[Hardware]) -> dict[Hardware, Hardware]:
         """The point that each starts from: the next smaller, whose plan is sure to fit it.
 

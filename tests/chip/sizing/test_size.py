@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import csv
 import io
@@ -5,9 +6,11 @@ import json
 import math
 import multiprocessing
 import pickle
+import shutil
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import fields, replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -243,6 +246,27 @@ def test_ctrl_c_inside_a_search_is_no_finished_point(monkeypatch):
     with pytest.raises(fp.SweepInterrupted) as stop:
         size(sizes=SIZES[1:])
     assert {x.status for x in stop.value.result} == {"unfinished"}
+
+
+@pytest.mark.parametrize("name", ["product", "repeated", "sliced"])
+def test_a_file_from_before_copies_and_contractions_resumes(name, tmp_path, searches):
+    stored = Path(__file__).parent / "stored"
+    workload, path = (
+        fc.Workload.load(stored / f"{name}.json"),
+        shutil.copy(stored / f"{name}.jsonl", tmp_path),
+    )
+    with pytest.raises(fp.FuseplanError, match="made with iterations 50"):
+        fc.size(workload, "edge", 65536, iterations=51, resume=path)
+    with (
+        pytest.warns(match="on the vector unit") if name == "product" else contextlib.nullcontext()
+    ):
+        (point,) = fc.size(workload, "edge", 65536, iterations=50, resume=path)
+    assert sum(sum(x.stored.values()) for x in point.cost.kernels) >= 2 * math.prod(
+        workload.outputs[0].shape
+    )
+    assert point.cost.kernels[0].matrix_cycles == 0
+    assert fc.size(workload, "edge", 65536, iterations=50, resume=path)[0] == point
+    assert searches == []
 
 
 def test_version_1_of_the_resume_file(tmp_path, searches):

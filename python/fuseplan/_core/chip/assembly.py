@@ -28,6 +28,8 @@ class Assembly:
         self.ops: dict[str, Op] = {}
         self.outputs: dict[str, Output] = {}
         self._caches: dict[str, Output] = {}
+        self.unsettled: dict[str, Op] = {}
+        """The ops whose kind was changed, as they were given."""
 
     def __copy__(self) -> "Assembly":
         other = Assembly()
@@ -68,13 +70,15 @@ class Assembly:
             if checks.name(op.name) in self.ops:
                 raise WorkloadError("there is an op of this name already")
             check_op_count(len(self.ops) + 1)
-            op = checks.completed(op, self.tensors, self._joined)
+            op = given = checks.completed(op, self.tensors, self._joined)
             op = settled(op, self.tensors) if settled else op
             made = Tensor(
                 op.output.tensor, checks.output_shape(op, shape), "activation", checks.bits(bits)
             )
         if op.table is not None and bits is None:
             made = replace(made, bits=self.tensors[op.table].bits)
+        if op.kind != given.kind:
+            self.unsettled[op.name] = given
         self.ops[op.name], self.tensors[made.name] = op, made
         return made.name
 
@@ -87,13 +91,16 @@ class Assembly:
     def set_bits(self, name: str, bits: int | None) -> None:
         self.tensors[name] = replace(self.tensors[name], bits=bits)
 
-    def write_outputs(self) -> list[Copy]:
-        """Settles what the outputs are, and adds the copies that they need."""
-        ops = list(self.ops.values())
+    def chosen_outputs(self) -> tuple[Output, ...]:
+        ops = self.ops.values()
         if not self.outputs:
             read = {name for op in ops for name in op.inputs}
             self.output(*(op.output.tensor for op in ops if op.output.tensor not in read))
-        outputs, copies = written((self.outputs | self._caches).values(), self.tensors, ops)
+        return tuple((self.outputs | self._caches).values())
+
+    def write_outputs(self) -> list[Copy]:
+        """Settles what the outputs are, and adds the copies that they need."""
+        outputs, copies = written(self.chosen_outputs(), self.tensors, list(self.ops.values()))
         self.outputs, self._caches = {output.name: output for output in outputs}, {}
         added = [x for x in copies if x.op.name not in self.ops]
         for op, shape, bits, _ in copies:
@@ -130,6 +137,7 @@ class Assembly:
     def as_one_call(self, layer: str) -> Iterator[None]:
         """The ops that its block adds belong to `layer`. If it fails, nothing is added."""
         tables: list[dict[str, Any]] = [self.ops, self.tensors, self._joined, self._caches]
+        tables.append(self.unsettled)
         sizes = list(map(len, tables))
         try:
             yield

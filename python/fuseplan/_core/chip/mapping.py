@@ -66,7 +66,7 @@ class Mapping(Immutable):
                 raise MappingError("malformed", fault, at)
         chip = Chip.load(chip)
         vars(self).update(
-            workload=workload, chip=chip, kernels=_with_copies(listed, workload, chip)
+            workload=workload, chip=chip, kernels=migrated(listed, workload, chip, ())
         )
 
     @classmethod
@@ -112,15 +112,7 @@ class Mapping(Immutable):
         with placed("chip", malformed):
             chip = Chip.load(data["chip"])
         kernels = read_kernels(data["kernels"], workload)
-        if contracted:
-            # They were mapped as vector ops, and on the arrays their sums might not fit.
-            moved = {Compute(op): Compute(op, "vector") for op in contracted}
-
-            def kept(node: Node) -> list[Node]:
-                return [moved.get(node, node)] if isinstance(node, Compute) else [node]
-
-            kernels = [Kernel(rebuilt(x.body, kept), x.hold) for x in kernels]
-        return cls._trusted(workload, chip, _with_copies(kernels, workload, chip))
+        return cls._trusted(workload, chip, migrated(kernels, workload, chip, contracted))
 
     def to_json(self) -> dict[str, Any]:
         """The dict that its file holds, with the whole of its workload and chip."""
@@ -225,9 +217,19 @@ def node_line(node: Node, workload: Workload) -> str:
     return workload.op(node.op).einsum + (f"  # {note}" if note else "")
 
 
-def _with_copies(kernels: Sequence[Kernel], workload: Workload, chip: Chip) -> tuple[Kernel, ...]:
-    """Then a kernel for each copy that was added to the workload, and that these lack."""
-    result = list(kernels)
+def migrated(
+    kernels: Sequence[Kernel], workload: Workload, chip: Chip, contracted: abc.Collection[str]
+) -> tuple[Kernel, ...]:
+    """Stored kernels, and one for each copy that was added to the workload, and that they lack.
+
+    `contracted` were mapped as vector ops, and stay so: on the arrays their sums might not fit.
+    """
+    moved = {Compute(op): Compute(op, "vector") for op in contracted}
+
+    def kept(node: Node) -> list[Node]:
+        return [moved.get(node, node)] if isinstance(node, Compute) else [node]
+
+    result = [Kernel(rebuilt(x.body, kept), x.hold) if moved else x for x in kernels]
     mapped = {op for kernel in kernels for op in kernel.ops} if workload._added_copies else ()
     for name in (name for name in workload._added_copies if kernels and name not in mapped):
         result.append(_copy_kernel(workload.op(name), workload, chip, result[-1].hold))

@@ -33,6 +33,8 @@ class Workload(Immutable):
     dropped_outputs: tuple[str, ...]
     _added_copies: tuple[str, ...]
     """The ops that were not asked for, and that a mapping written by hand may therefore lack."""
+    _former: "Workload | None"
+    """As it was given, if it has gained copies or contractions. Older resume files are of that."""
 
     def __init__(self) -> None:
         raise TypeError("make a Workload with WorkloadBuilder, Workload.load or from_onnx")
@@ -222,6 +224,11 @@ def finished(
     constants: Mapping[str, Any] | None = None,
     dropped_outputs: Iterable[str] = (),
 ) -> Workload:
+    given: dict[str, Any] = {
+        "outputs": assembly.chosen_outputs(),
+        "tensors": dict(assembly.tensors),
+    }
+    given["ops"] = tuple((assembly.ops | assembly.unsettled).values())
     copies = assembly.write_outputs()
     if not (ops := tuple(assembly.ops.values())):
         raise WorkloadError("a workload needs at least one op")
@@ -236,7 +243,12 @@ def finished(
         constants=FrozenDict(copy.deepcopy(dict(constants or {}))),
         dropped_outputs=tuple(dropped_outputs),
         _added_copies=tuple(added.op.name for added in copies),
+        _former=None,
     )
+    if (given["ops"], given["outputs"]) != (ops, workload.outputs):
+        former = Workload.__new__(Workload)
+        vars(former).update(vars(workload) | given)
+        vars(workload)["_former"] = former
     return workload
 
 
