@@ -114,6 +114,32 @@ def table(about: Mapping[str, str], rule: Rule) -> Rule:
     return Rule(read, {"type": ["object"], "properties": keys} | closed)
 
 
+def optional(rule: Rule) -> Rule:
+    def read(value: Any, place: str, error: MakeError) -> Any:
+        return None if value is None else rule.read(value, place, error)
+
+    return Rule(read, rule.schema)
+
+
+def by_width(rule: Rule) -> Rule:
+    """An object from widths in bits, which a file has as text, to values that follow `rule`."""
+
+    def read(value: Any, place: str, error: MakeError) -> Mapping[int, Any]:
+        if not isinstance(value, Mapping):
+            raise error(f'{place} is {shown(value)}; it must be an object, such as {{"8": 2}}')
+        found = {}
+        for name, entry in value.items():
+            bits = whole(128).read(name, f"a width in {place}", error)
+            if bits in found:
+                raise error(f"{place} has the width {bits} twice")
+            found[bits] = rule.read(entry, f"{place}.{bits}", error)
+        return FrozenDict(sorted(found.items()))
+
+    widths = {"pattern": "^([1-9][0-9]?|1[01][0-9]|12[0-8])$"}
+    entries = {"propertyNames": widths, "additionalProperties": rule.schema}
+    return Rule(read, {"type": ["object"]} | entries)
+
+
 def _plain(kind: type, name: str, wanted: str) -> Rule:
     def read(value: Any, place: str, error: MakeError) -> Any:
         if not isinstance(value, kind):

@@ -34,7 +34,11 @@ def settings_of(hardware: Any) -> dict[str, Any]:
 def value_of(hardware: Any, key: str) -> Any:
     field, _, entry = key.partition(".")
     value = getattr(hardware, field)
-    return (value or {}).get(entry) if entry else value
+    return _by_text(value).get(entry) if entry else value
+
+
+def _by_text(table: Mapping[Any, Any] | None) -> dict[str, Any]:
+    return {str(entry): value for entry, value in (table or {}).items()}
 
 
 def changed(hardware: _T, values: Mapping[str, Any]) -> _T:
@@ -42,7 +46,7 @@ def changed(hardware: _T, values: Mapping[str, Any]) -> _T:
     for key, value in values.items():
         field, _, entry = key.partition(".")
         table = fields.get(field, getattr(hardware, field)) if entry else None
-        fields[field] = {**(table or {}), entry: value} if entry else value
+        fields[field] = _by_text(table) | {entry: value} if entry else value
     return dataclasses.replace(hardware, **fields)  # type: ignore[type-var]
 
 

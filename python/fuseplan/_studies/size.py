@@ -47,6 +47,7 @@ Kernels = tuple[Kernel, ...]
 
 ALIASES = {"scratchpad": "scratchpad_bytes", "bandwidth": "dram_bytes_per_second", "array": "array"}
 _KEYS = tuple(ALIASES.values())
+_ADDED_KEYS = ("dram_burst_bytes", "vector_matmul", "units_overlap")
 # The final pass prices every point's mapping on every curve of its array.
 _MAX_POINTS = 2_000
 # With no unit, less than this and than a thousandth of the chip's own figure is a slip.
@@ -276,6 +277,8 @@ class Sizing(Study[Chip, Kernels, SizePoint]):
             self._options["time_limit"] = min(max(seconds, _LEAST_SECONDS), _MOST_SECONDS)
         # What each point has for itself is left out, and so are labels.
         fixed = {k: v for k, v in chip.to_json().items() if k not in (*_KEYS, "name", "sources")}
+        # So are keys that were added since the first resume files, unless they are in use.
+        fixed = {k: v for k, v in fixed.items() if k not in _ADDED_KEYS or v != getattr(Chip, k)}
         inputs = {"workload": digest(workload._contents()), "chip": digest(fixed)}
         self.header = {"format": "fuseplan-size", "version": 1, **inputs, "settings": settings}
 

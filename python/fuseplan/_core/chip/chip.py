@@ -16,12 +16,12 @@ from fuseplan._core.hardware import (
     Rate,
     Size,
     key,
+    optional,
     real,
     record,
     whole,
 )
 from fuseplan._core.keys import check_version, strict_object
-from fuseplan._core.values import FrozenDict
 
 Dataflow = Literal["weight_stationary", "output_stationary"]
 
@@ -82,6 +82,18 @@ class Chip:
     """The share of the arrays' peak that is reached, such as `0.8` or `"80%"`."""
     dram_efficiency: Rate = key(real(1e-6, 1, "%"), default=1.0)
     """The share of DRAM's peak that is reached."""
+    dram_burst_bytes: Size = key(whole(2**20, "B"), default=32)
+    """The least that DRAM moves: each contiguous run of a transfer takes whole bursts."""
+    dram_capacity_bytes: Converted[int | None, str] = key(optional(whole(2**60, "B")), default=None)
+    """The most that may live in DRAM at once, such as `"16GiB"`, if there is a limit."""
+    matrix_speedup: Converted[Mapping[int, float] | None, Mapping[str, float]] = key(
+        optional(hardware.by_width(real(1e-6, 1e6))), default=None, hash=False
+    )
+    """The arrays' relative rate by the wider operand's bits, such as `{"8": 2, "4": 4}`."""
+    vector_matmul: bool = key(FLAG, default=False)
+    """Whether the vector unit can multiply two matrices, and not only a matrix and a vector."""
+    units_overlap: bool = key(FLAG, default=True)
+    """Whether the units work at the same time. On a CPU, one processor copies and computes."""
     energy_pj: Mapping[str, float] | None = key(
         hardware.table(ENERGIES, real(0, 1e12)), default=None, hash=False
     )
@@ -119,18 +131,18 @@ class Chip:
         check_version(data, None, VERSION, "chip", ChipError)
         keys = hardware.rules(cls)
         # An unknown key is refused: it may describe hardware that the figures would leave out.
-        optional = [*keys, "version", "$schema"]
-        data = strict_object(data, hardware.required_keys(cls), optional, "chip", ChipError)
+        known = [*keys, "version", "$schema"]
+        data = strict_object(data, hardware.required_keys(cls), known, "chip", ChipError)
         return cls(**{key: value for key, value in data.items() if key in keys})
 
     def to_json(self) -> dict[str, Any]:
-        plain: dict[type, type] = {tuple: list, FrozenDict: dict}
+        def plain(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {str(name): entry for name, entry in value.items()}
+            return list(value) if isinstance(value, tuple) else value
+
         values = ((key, value) for key, value in vars(self).items() if key[0] != "_")
-        return {"version": VERSION} | {
-            key: plain[type(value)](value) if type(value) in plain else value
-            for key, value in values
-            if value is not None
-        }
+        return {"version": VERSION} | {key: plain(x) for key, x in values if x is not None}
 
     def save(self, path: StrPath) -> None:
         write_json(path, self.to_json())

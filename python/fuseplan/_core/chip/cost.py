@@ -22,6 +22,8 @@ class _Figures:
     """Each contraction once, on whichever unit it runs."""
     recomputed_macs: int
     """What halos and repeats add to `macs`."""
+    skipped_macs: int
+    """What masks save of `macs`."""
     peak_scratchpad_bytes: int
     """The most that lives in the scratchpad at once."""
     latency_cycles: float

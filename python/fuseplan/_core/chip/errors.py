@@ -29,6 +29,8 @@ class Status(enum.IntEnum):
     TOO_LARGE = 9
     OUT_OF_MEMORY = 10
     OPS_MISSING = 11
+    BAD_UNIT = 12
+    OUT_OF_DRAM = 13
 
 
 class MappingError(FuseplanError):

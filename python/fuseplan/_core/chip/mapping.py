@@ -280,7 +280,9 @@ def _misnamed(kernel: object, workload: Workload) -> Iterator[str]:
             yield _unknown("op", node.op, workload._op_ids)
             return
         kind = workload.op(node.op).kind
-        if kind != "contraction" and (node.unit is not None or node.stationary is not None):
+        if kind == "lookup" and (node.unit == "matrix" or node.stationary is not None):
+            yield f"a lookup can only choose the vector unit, and {brief(node.op)} is a lookup"
+        elif kind not in ("contraction", "lookup") and (node.unit, node.stationary) != (None, None):
             yield f"only a contraction chooses a unit or an operand, and {brief(node.op)} is none"
         if kind != "softmax" and node.streamed:
             yield f"only a softmax can be streamed, and {brief(node.op)} is none"

@@ -51,6 +51,7 @@ class Compute(_AnyNode):
 
     A contraction runs on the `matrix` unit unless `unit` says `vector`, and keeps its second
     operand in the array unless `stationary` is 0. A softmax may be `streamed` along its axes.
+    A lookup picks from DRAM unless `unit` says `vector`, and then from a buffer of its whole table.
     """
 
     op: str

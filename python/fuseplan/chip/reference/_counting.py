@@ -73,6 +73,7 @@ def _kernel_cost(top: Body, tally: Tally, mapping: Mapping) -> KernelCost:
         energy_uj=energy,
         macs=macs,
         recomputed_macs=sum(tally.points[work] for work in products) - macs,
+        skipped_macs=0,
         peak_scratchpad_bytes=tally.peak_bytes(top),
         latency_cycles=cycles,
         dma_cycles=times.busy["dma"],
