@@ -25,7 +25,7 @@ CHIP_NAMES = """
     ExplainedKernel Explanation
     FusionVerdict Kernel KernelCost Loop Mapping MappingError NoMappingError SizePoint
     SizeResult Solution Status TilingCosts Workload WorkloadBuilder WorkloadError WorkloadImport
-    Access Call Index Op Operand Output Tensor
+    Access Call Index Op Operand Output Tensor Write
     accelforge blocks calibrate evaluate evaluate_tilings explain from_onnx lower_bound
     reference run size solve why_not_fused
 """

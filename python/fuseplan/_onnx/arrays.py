@@ -174,7 +174,7 @@ class ModelArrays:
             "weight": {name: x.shape for name, x in facts.items() if x.constant} | derived,
             "output": {name: facts[name].shape for name in network.outputs},
         }
-        wanted = [(x.kind, x.name, x.shape) for x in self._workload.tensors.values()]
+        wanted = [(x.kind, x.name, x.shape) for x in self._workload.tensors.values() if not x.write]
         outputs = [("output", x.name, x.shape) for x in self._workload.outputs]
         for kind, name, shape in (*wanted, *outputs):
             if kind in shapes and name not in shapes[kind]:

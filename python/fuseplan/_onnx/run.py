@@ -64,7 +64,8 @@ def model_arrays(
 
 
 def run_on(mapping: Mapping, arrays: abc.Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
-    sources = (x for x in mapping.workload.tensors.values() if x.kind != "activation")
+    tensors = mapping.workload.tensors.values()
+    sources = (x for x in tensors if x.kind != "activation" and not x.write)
     return _running.run(mapping, {tensor.name: _array(tensor, arrays) for tensor in sources})
 
 

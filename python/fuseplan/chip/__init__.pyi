@@ -23,6 +23,7 @@ from fuseplan._core.chip.nodes import Loop as Loop
 from fuseplan._core.chip.ops import Op as Op
 from fuseplan._core.chip.ops import Output as Output
 from fuseplan._core.chip.ops import Tensor as Tensor
+from fuseplan._core.chip.ops import Write as Write
 from fuseplan._core.chip.solve import Solution as Solution
 from fuseplan._core.chip.solve import lower_bound as lower_bound
 from fuseplan._core.chip.solve import solve as solve

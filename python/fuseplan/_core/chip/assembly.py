@@ -2,16 +2,17 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import islice
 from typing import Any
 
 from fuseplan._core.chip import op_checks as checks
-from fuseplan._core.chip.einsum import check_length, parse_op
+from fuseplan._core.chip.einsum import check_length, parse_op, parse_write
 from fuseplan._core.chip.errors import WorkloadError
-from fuseplan._core.chip.expressions import Access, Index, Operand
-from fuseplan._core.chip.ops import Op, Output, Tensor, TensorKind
+from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand, distinct_parts
+from fuseplan._core.chip.ops import Op, Output, Tensor, TensorKind, Write
 from fuseplan._core.chip.outputs import Copy, written
 from fuseplan._core.errors import placed
 from fuseplan._core.values import brief
@@ -30,6 +31,10 @@ class Assembly:
         self._caches: dict[str, Output] = {}
         self.unsettled: dict[str, Op] = {}
         """The ops whose kind was changed, as they were given."""
+        self._readers: dict[str, str] = {}
+        """For each tensor that is read, the first op or cache that does so."""
+        self._overwritten: dict[str, str] = {}
+        """For the past of each cache that is written in place, that cache."""
 
     def __copy__(self) -> "Assembly":
         other = Assembly()
@@ -71,6 +76,7 @@ class Assembly:
                 raise WorkloadError("there is an op of this name already")
             check_op_count(len(self.ops) + 1)
             op = given = checks.completed(op, self.tensors, self._joined)
+            self._check_intact(inputs := op.inputs)
             op = settled(op, self.tensors) if settled else op
             made = Tensor(
                 op.output.tensor, checks.output_shape(op, shape), "activation", checks.bits(bits)
@@ -80,7 +86,47 @@ class Assembly:
         if op.kind != given.kind:
             self.unsettled[op.name] = given
         self.ops[op.name], self.tensors[made.name] = op, made
+        self._readers |= {name: op.name for name in inputs if name not in self._readers}
         return made.name
+
+    def add_write(self, write: Write) -> str:
+        with placed(f"cache {brief(write.name)}", WorkloadError):
+            self._check_new(write.name)
+            write = checks.completed_write(write, self.tensors, self._joined)
+            self._check_intact([write.past, *write.positions])
+            if reader := self._readers.get(write.past):
+                raise WorkloadError(f"{brief(reader)} reads its past, which it would overwrite")
+            write = self._with_own_rows(write)
+        self.tensors[write.name] = replace(self.tensors[write.past], name=write.name, write=write)
+        self._overwritten[write.past] = write.name
+        self._readers |= {name: write.name for name in write.positions if name not in self._readers}
+        return write.name
+
+    def _with_own_rows(self, write: Write) -> Write:
+        """The rows must be all of a tensor that an op makes, in the cache's width.
+
+        That op also reads any positions that are computed, so that they are there in time.
+        """
+        rows, bits = self.tensors[write.value.parts[0].tensor], self.tensors[write.past].bits
+        maker = next((x for x in reversed(self.ops.values()) if x.output.tensor == rows.name), None)
+        computed = {x for x in write.positions if self.tensors[x].kind == "activation"}
+        is_whole = len(write.value.parts) == 1 and rows.size == math.prod(write.ranks.values())
+        if maker and is_whole and rows.bits == bits and computed <= {*maker.inputs}:
+            return write
+        value: Expression = write.value
+        if computed:
+            parts = (x for place in write.places for x in distinct_parts(place))
+            read: list[Expression] = [x for x in parts if isinstance(x, Operand)]
+            value = Call("where", (reduce(lambda *x: Call("add", x), read), value, value))
+        own = Access(f"{write.name}.rows", tuple(map(Index.of, write.ranks)))
+        labels = {"layer": maker.layer, "nodes": maker.nodes} if maker else {}
+        self.add_op(Op(own.tensor, "vector", write.ranks, own, value, **labels), None, bits)  # type: ignore[arg-type]
+        return replace(write, value=Operand((own,)))
+
+    def _check_intact(self, names: Iterable[str]) -> None:
+        for name in filter(self._overwritten.__contains__, names):
+            cache = brief(self._overwritten[name])
+            raise WorkloadError(f"{brief(name)} is overwritten in place; it is now {cache}")
 
     def add_output(self, output: Output) -> None:
         output = self._checked_output(output)
@@ -92,11 +138,14 @@ class Assembly:
         self.tensors[name] = replace(self.tensors[name], bits=bits)
 
     def chosen_outputs(self) -> tuple[Output, ...]:
-        ops = self.ops.values()
         if not self.outputs:
-            read = {name for op in ops for name in op.inputs}
-            self.output(*(op.output.tensor for op in ops if op.output.tensor not in read))
-        return tuple((self.outputs | self._caches).values())
+            caches = self._overwritten.values()
+            read = {*self._readers, *(self.tensors[name].rows for name in caches)}
+            made = (op.output.tensor for op in self.ops.values())
+            self.output(*(name for name in made if name not in read), *caches)
+        outputs = tuple((self.outputs | self._caches).values())
+        self._check_intact(part.tensor for output in outputs for part in output.value.parts)
+        return outputs
 
     def write_outputs(self) -> list[Copy]:
         """Settles what the outputs are, and adds the copies that they need."""
@@ -137,7 +186,7 @@ class Assembly:
     def as_one_call(self, layer: str) -> Iterator[None]:
         """The ops that its block adds belong to `layer`. If it fails, nothing is added."""
         tables: list[dict[str, Any]] = [self.ops, self.tensors, self._joined, self._caches]
-        tables.append(self.unsettled)
+        tables += self.unsettled, self._readers, self._overwritten
         sizes = list(map(len, tables))
         try:
             yield
@@ -157,6 +206,11 @@ class Assembly:
 def check_op_count(count: int) -> None:
     if count > MAX_OPS:
         raise WorkloadError(f"there are too many ops; the limit is {MAX_OPS:,}")
+
+
+def given_write(einsum: str, past: str, ranks: Any) -> Write:
+    with placed(f"cache {brief(einsum)}", WorkloadError):
+        return replace(parse_write(einsum, past), ranks={} if ranks is None else ranks)
 
 
 def labelled_op(einsum: str, ranks: Any, name: str | None, **labels: Any) -> Op:

@@ -9,7 +9,7 @@ from fuseplan._core.checks import shown
 from fuseplan._core.chip.errors import WorkloadError
 from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
 from fuseplan._core.chip.functions import FUNCTIONS, LOOKUP, OPAQUE, REDUCTIONS
-from fuseplan._core.chip.ops import Op
+from fuseplan._core.chip.ops import Op, Write
 from fuseplan._core.chip.products import constant
 from fuseplan._core.keys import near_miss
 from fuseplan._core.values import FrozenDict, brief
@@ -67,6 +67,19 @@ def parse_op(text: object) -> Op:
             picks = (_expression(x) if _reads_a_tensor(x) else _index(x) for x in _subscripts(node))
             return replace(op, kind="lookup", value=Call(LOOKUP, tuple(picks)), table=_tensor(node))
     return replace(op, value=_expression(node))
+
+
+def parse_write(text: object, past: str) -> Write:
+    """Its ranks have no extents yet."""
+    match _statement(text):
+        case ast.Assign(targets=[ast.Subscript() as target], value=node):
+            places = (_expression(x) if _is_computed(x) else _index(x) for x in _subscripts(target))
+            return Write(_tensor(target), past, FrozenDict(), _operand(node), tuple(places))
+    raise WorkloadError("a write looks like K[h, P[()] + m, d] = new[h, m, d]")
+
+
+def _is_computed(pick: ast.AST) -> bool:
+    return any(isinstance(part, ast.Subscript | ast.Call) for part in ast.walk(pick))
 
 
 def _summand(node: ast.expr) -> ast.expr | None:

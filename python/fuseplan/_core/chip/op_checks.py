@@ -18,7 +18,8 @@ from fuseplan._core.chip.expressions import (
     distinct_parts,
     is_word,
 )
-from fuseplan._core.chip.ops import Op, Tensor
+from fuseplan._core.chip.functions import LOOKUP, OPAQUE
+from fuseplan._core.chip.ops import Op, Tensor, Write
 from fuseplan._core.keys import near_miss
 from fuseplan._core.values import FrozenDict, brief
 
@@ -120,7 +121,7 @@ def _check_part_count(count: int) -> None:
 
 def completed(op: Op, tensors: _Tensors, joined: _Joined) -> Op:
     """With every rank's extent, and with concatenations replaced by their parts."""
-    for label in op.layer, op.approximates:
+    for label in op.layer, op.approximates, *op.nodes:
         if label is not None:
             name(label)
     ranks = _inferred_ranks(op, tensors, joined)
@@ -155,6 +156,32 @@ def completed(op: Op, tensors: _Tensors, joined: _Joined) -> Op:
     # Concatenations have been written out, and a file must be able to hold the result.
     check_length(op.einsum)
     return op
+
+
+def completed_write(write: Write, tensors: _Tensors, joined: _Joined) -> Write:
+    """As `completed` does for an op."""
+    sizes, past = shape_of(write.past, tensors, joined), tensors.get(write.past)
+    if past is None or past.kind != "input" or past.write or not past.size:
+        raise WorkloadError(f"its past, {brief(write.past)}, must be an input, and not empty")
+    _check_axes(write.past, len(write.places), sizes)
+    reads = Call(LOOKUP, (write.value, *write.places))
+    alike = Op(write.name, "vector", write.ranks, Access(write.name, ()), reads, "sum")
+    alike = completed(alike, tensors, joined)
+    assert isinstance(alike.value, Call)
+    value, *places = alike.value.arguments
+    assert isinstance(value, Operand)
+    if write.past in alike.inputs:
+        raise WorkloadError(f"it reads {brief(write.past)}, which it overwrites")
+    if any(isinstance(x, Call) and x.function == OPAQUE for x in distinct_parts(alike.value)):
+        raise WorkloadError("a place cannot be opaque; give that an op of its own")
+    box = {rank: range(extent) for rank, extent in alike.ranks.items()}
+    for axis, (place, size) in enumerate(zip(places, sizes, strict=True)):
+        if isinstance(place, Index) and ((span := place.span(box)).start < 0 or span.stop > size):
+            raise WorkloadError(
+                f"{place} runs from {span.start:,} up to {span.stop:,}, and axis {axis} of "
+                f"{brief(write.past)} is {size:,} long"
+            )
+    return replace(write, ranks=alike.ranks, value=value, places=tuple(places))
 
 
 def _ranks_of(accesses: Iterable[Access]) -> set[str]:

@@ -1,12 +1,13 @@
 """Tensors, ops and outputs: the parts of a workload. Only `WorkloadBuilder` checks them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from fuseplan._core import flops
+from fuseplan._core.chip.bands import has_ranks, softmax_band
 from fuseplan._core.chip.expressions import (
     Access,
     Call,
@@ -25,19 +26,56 @@ OpKind = Literal["contraction", "vector", "softmax", "lookup"]
 
 
 @dataclass(frozen=True, slots=True, repr=False)
+class Write:
+    """Makes the input `past` into the cache `name`, in place.
+
+    At every point of `ranks`, the element `value` goes to `places`, one for each axis.
+    """
+
+    name: str
+    past: str
+    ranks: Mapping[str, int] = field(hash=False)
+    value: Operand
+    places: tuple[Expression, ...]
+
+    @property
+    def positions(self) -> tuple[str, ...]:
+        """The names of the tensors that `places` read."""
+        parts = (x for place in self.places for x in distinct_parts(place))
+        names = (y.tensor for x in parts if isinstance(x, Operand) for y in x.parts)
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def einsum(self) -> str:
+        """As `WorkloadBuilder.write` takes it, such as `K[P[()] + m, d] = new[m, d]`."""
+        return f"{_picking(self.name, self.places)} = {self.value}"
+
+    def __repr__(self) -> str:
+        return f"<Write {brief(self.einsum)}>"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
 class Tensor:
     """An N-D array of a workload.
 
     Its `kind` is `"input"` or `"weight"` if it starts in DRAM, and `"activation"` if an op makes
     it. `bits` is the width of an element, or None for a float of the chip's own width.
+
+    A cache that is written in place is an input with a `write`.
     """
 
     name: str
     shape: tuple[int, ...]
     kind: TensorKind
     bits: int | None = None
+    write: Write | None = field(default=None, repr=False)
 
     __repr__ = brief_fields
+
+    @property
+    def rows(self) -> str | None:
+        """For a cache that is written in place, the tensor of its new rows, which an op makes."""
+        return self.write.value.parts[0].tensor if self.write else None
 
     @property
     def size(self) -> int:
@@ -61,7 +99,8 @@ class Op:
     - `"lookup"`, which picks elements of the tensor named `table`.
 
     `layer` is the part of the network that reports count it under. `approximates` names what an
-    importer could only price, and `fc.run` therefore refuses.
+    importer could only price, and `fc.run` therefore refuses. `nodes` names the ONNX nodes that it
+    was made from.
     """
 
     name: str
@@ -75,6 +114,7 @@ class Op:
     layer: str | None = None
     approximates: str | None = None
     scale: float = 1.0
+    nodes: tuple[str, ...] = field(default=(), compare=False)
 
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
@@ -91,16 +131,14 @@ class Op:
 
     @cached_property
     def operations(self) -> float:
-        """Vector operations at each point. What `value` has twice is computed once."""
-        if self.kind in ("contraction", "lookup"):
-            return float(self.kind == "contraction")
-        count = float(self.reduction is not None)
-        for part in distinct_parts(self.value):
-            if isinstance(part, Call) and part.function != OPAQUE:
-                count += FUNCTIONS[part.function].operations
-            elif isinstance(part, Call) and isinstance(part.arguments[0], float):
-                count += part.arguments[0]
-        return count + (flops.SOFTMAX_STATISTICS + flops.SOFTMAX_APPLY) * (self.kind == "softmax")
+        """Vector operations at each point. What `value` has twice is computed once.
+
+        A softmax's band costs none: it only says where each row starts and ends.
+        """
+        if self.kind == "softmax" and has_ranks(self.value):
+            band, mask = softmax_band(self.value, self.ranks, self.axes)
+            return operations_of(self, mask.within(band) if band else self.value)
+        return operations_of(self, self.value)
 
     @property
     def points(self) -> int:
@@ -114,8 +152,7 @@ class Op:
         if self.kind == "contraction":
             return f"{self.output} += {value}" + f" * {text_of(self.scale)}" * (self.scale != 1)
         if self.table is not None and isinstance(self.value, Call):
-            picks = (str(x) if isinstance(x, Index) else text_of(x) for x in self.value.arguments)
-            value = f"{quoted(self.table)}[{', '.join(picks)}]"
+            value = _picking(self.table, self.value.arguments)
         elif self.kind == "softmax":
             value = f"softmax({', '.join([value, *self.axes])})"
         elif self.reduction is not None:
@@ -141,6 +178,24 @@ class Output:
 
     def __repr__(self) -> str:
         return f"<Output {brief(self.name)}: {brief(self.shape)}>"
+
+
+def operations_of(op: Op, value: Expression) -> float:
+    """The vector operations at each point, if the op computes `value`."""
+    if op.kind in ("contraction", "lookup"):
+        return float(op.kind == "contraction")
+    count = float(op.reduction is not None)
+    for part in distinct_parts(value):
+        if isinstance(part, Call) and part.function != OPAQUE:
+            count += FUNCTIONS[part.function].operations
+        elif isinstance(part, Call) and isinstance(part.arguments[0], float):
+            count += part.arguments[0]
+    return count + (flops.SOFTMAX_STATISTICS + flops.SOFTMAX_APPLY) * (op.kind == "softmax")
+
+
+def _picking(tensor: str, picks: Iterable[Expression]) -> str:
+    texts = (str(x) if isinstance(x, Index) else text_of(x) for x in picks)
+    return f"{quoted(tensor)}[{', '.join(texts)}]"
 
 
 def is_weight(name: str, kind: str) -> bool:

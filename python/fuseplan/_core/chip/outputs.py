@@ -5,7 +5,8 @@ it, in any order, so a reshape, a transposition or a concatenation of them is fr
 long as each element of a tensor has exactly one place in the outputs. The rest needs a copy op:
 what is repeated, padded or cut out, and what no op makes.
 
-A cache is the exception. It is an input with new rows behind it, and the input stays where it is.
+A cache is the exception. It is an input with new rows behind it or written into it, and the input
+stays where it is.
 """
 
 import math
@@ -79,10 +80,11 @@ def written(
 
 
 def cached_tensors(outputs: Iterable[Output], tensors: Mapping[str, Tensor]) -> frozenset[str]:
-    """The pasts and new rows among outputs that have been `written`."""
+    """The pasts and new rows among outputs that have been `written`, and of caches in place."""
     joined = ([part.tensor for part in output.value.parts] for output in outputs)
     grown = (names for names in joined if len(names) > 1 and tensors[names[0]].kind == "input")
-    return frozenset(chain.from_iterable(grown))
+    in_place = ([x.name, x.write.past, str(x.rows)] for x in tensors.values() if x.write)
+    return frozenset(chain(*grown, *in_place))
 
 
 class _Writer:
@@ -96,6 +98,8 @@ class _Writer:
         box: Box = {rank: range(extent) for rank, extent in output.ranks.items()}
         if not all(box.values()):
             return [], []
+        if self._is_in_place(output.value, box):
+            return [*output.value.parts], []
         past, box = self._past(output.value, box) or ([], box)
         parts = [part for part in output.value.parts if part not in past]
         live = {x: own for x in parts if (own := _in_range(x, self._shape(x), box)) is not None}
@@ -156,14 +160,15 @@ class _Writer:
             for x in piece.operand.parts
         )
         read = [self._tensors[part.tensor] for part in parts]
-        makers = (self._makers[x.name] for x in read if x.name in self._makers)
+        maker = next((self._makers[x.name] for x in read if x.name in self._makers), None)
         op = Op(
             name,
             "vector",
             ranks,
             Access(name, tuple(map(Index.of, ranks))),
             Operand(parts, piece.operand.fill) if parts else piece.operand.fill,
-            layer=next((maker.layer for maker in makers), None),
+            layer=maker.layer if maker else None,
+            nodes=maker.nodes[-1:] if maker else (),
         )
         op = _as_crop(op, read[0].shape) if is_alone else op
         units = len(op.output.indices) - len(ranks)
@@ -176,12 +181,23 @@ class _Writer:
     def _shape(self, access: Access) -> tuple[int, ...]:
         return self._tensors[access.tensor].shape
 
+    def _is_in_place(self, value: Operand, whole: Box) -> bool:
+        """Whether the output is a cache that is written in place, just as that lies."""
+        access, cache = value.parts[0], self._tensors[value.parts[0].tensor]
+        if not cache.write or len(value.parts) > 1 or cache.name in self._pasts:
+            return False
+        in_order = Index.flattened(map(Index.of, whole), map(len, whole.values()))
+        shift = Index.flattened(access.indices, cache.shape) + in_order * -1
+        is_whole = _volume(whole.values()) == cache.size and shift.span(whole) == range(1)
+        self._pasts.update([cache.name] * is_whole)
+        return is_whole
+
     def _past(self, value: Operand, whole: Box) -> tuple[list[Access], Box] | None:
         """If the output is a cache: the parts that read its past, and where its new rows are."""
         old = self._tensors[value.parts[0].tensor]
         past = [part for part in value.parts if part.tensor == old.name]
         new = [part for part in value.parts if part.tensor != old.name]
-        if old.kind != "input" or not new:
+        if old.kind != "input" or old.write or not new:
             return None
         if not old.size:
             return past, whole

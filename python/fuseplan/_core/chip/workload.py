@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from fuseplan._core.chip import edits
-from fuseplan._core.chip.assembly import Assembly, labelled_op
+from fuseplan._core.chip.assembly import Assembly, given_write, labelled_op
+from fuseplan._core.chip.bands import bands_of
 from fuseplan._core.chip.errors import WorkloadError
-from fuseplan._core.chip.ops import Op, Output, Tensor
+from fuseplan._core.chip.expressions import Index, quoted
+from fuseplan._core.chip.ops import Op, Output, Tensor, Write
 from fuseplan._core.chip.outputs import cached_tensors
 from fuseplan._core.chip.products import as_contraction, contracted, hidden_product
 from fuseplan._core.chip.workload_file import FORMAT, VERSION, WorkloadFile
@@ -70,6 +72,8 @@ class Workload(Immutable):
             # An imported sum of products may be vector work, as it is in the model's runtime.
             if as_contraction(op) or hidden_product(op, self.tensors):
                 entry["kind"] = op.kind
+            if op.nodes:
+                entry["nodes"] = list(op.nodes)
         return data | {edits.KEY: edits.saved_for((*self.ops, *self.outputs), self.tensors, data)}
 
     def _contents(self) -> dict[str, Any]:
@@ -84,7 +88,8 @@ class Workload(Immutable):
             labels = {"layer": op.layer, "approximates": op.approximates}
             return given(name=op.name, einsum=op.einsum, **sizes, **labels)
 
-        sources = (tensor for tensor in self.tensors.values() if tensor.kind != "activation")
+        sources = (x for x in self.tensors.values() if x.kind != "activation" and not x.write)
+        writes = [given(einsum=x.einsum, past=x.past, ranks=dict(x.ranks)) for x in self._writes]
         return {
             "format": FORMAT,
             "version": VERSION,
@@ -95,6 +100,7 @@ class Workload(Immutable):
                 given(name=t.name, kind=t.kind, shape=list(t.shape), bits=t.bits) for t in sources
             ],
             "ops": list(map(of_op, self.ops)),
+            **given(writes=writes or None),
             "outputs": [
                 given(name=x.name, value=str(x.value), ranks=dict(x.ranks), shape=list(x.shape))
                 for x in self.outputs
@@ -107,9 +113,21 @@ class Workload(Immutable):
         return sum(op.points for op in self.ops if op.kind == "contraction")
 
     @cached_property
+    def bands(self) -> Mapping[str, tuple[Index, ...]]:
+        """The masks, by contraction: its product is 0 wherever one of these indices is negative.
+
+        A causal mask is `m - t`. They follow from the einsums, and tiles outside them are skipped.
+        """
+        return FrozenDict(bands_of(self.ops, self.tensors))
+
+    @cached_property
     def caches(self) -> frozenset[str]:
-        """The names of the past and the new rows of each output that appends to an input."""
+        """The names of each cache's past and new rows, and of those that are written in place."""
         return cached_tensors(self.outputs, self.tensors)
+
+    @property
+    def _writes(self) -> list[Write]:
+        return [tensor.write for tensor in self.tensors.values() if tensor.write]
 
     @cached_property
     def _op_ids(self) -> dict[str, int]:
@@ -135,7 +153,11 @@ class Workload(Immutable):
         return hash((len(self.ops), self.macs))
 
     def __str__(self) -> str:
-        return "\n".join(op.einsum for op in self.ops)
+        lines = {op.output.tensor: op.einsum for op in self.ops}
+        for write in self._writes:
+            line = f"\n{write.einsum}  # in place of {quoted(write.past)}"
+            lines[write.value.parts[0].tensor] += line
+        return "\n".join(lines.values())
 
     def __repr__(self) -> str:
         return f"<Workload: {len(self.ops):,} ops, {self.macs:,} MACs>"
@@ -193,6 +215,17 @@ class WorkloadBuilder:
         """
         return self._assembly.add_concatenation(name, parts, axis)
 
+    def write(self, einsum: str, past: str, ranks: Mapping[str, int] | None = None) -> str:
+        """Adds a cache that is written in place, such as `K[h, P[()] + m, d] = new[h, m, d]`.
+
+        `K` is the input `past` with those elements replaced, and only they are stored. It is an
+        output, ops read it as any tensor, and nothing else may read `past`. An op `K.rows` is added
+        if the rows need a copy, or if an op makes the positions.
+        """
+        name = self._assembly.add_write(given_write(einsum, past, ranks))
+        self._assembly.always_output(name)
+        return name
+
     def shape(self, name: str) -> tuple[int, ...]:
         """The shape of a tensor or a concatenation that has been added."""
         return self._assembly.shape(name)
@@ -233,7 +266,10 @@ def finished(
     if not (ops := tuple(assembly.ops.values())):
         raise WorkloadError("a workload needs at least one op")
     # Sources first, as a file has them, so that a workload and its copy number them alike.
-    tensors = sorted(assembly.tensors.items(), key=lambda item: item[1].kind == "activation")
+    tensors = sorted(
+        assembly.tensors.items(),
+        key=lambda item: (item[0] if item[1].write else "", item[1].kind == "activation"),
+    )
     workload = Workload.__new__(Workload)
     vars(workload).update(
         tensors=FrozenDict(tensors),

@@ -11,10 +11,10 @@ import numpy as np
 from fuseplan._core.checks import as_list, one_of, whole_between
 from fuseplan._core.chip import edits
 from fuseplan._core.chip import op_checks as checks
-from fuseplan._core.chip.assembly import Assembly, check_op_count, labelled_op
+from fuseplan._core.chip.assembly import Assembly, check_op_count, given_write, labelled_op
 from fuseplan._core.chip.einsum import parse_operand
 from fuseplan._core.chip.errors import WorkloadError
-from fuseplan._core.chip.ops import Op, Output
+from fuseplan._core.chip.ops import Op, Output, Write
 from fuseplan._core.chip.products import contracted, contracted_if_matrices, multiplies_matrices
 from fuseplan._core.errors import FuseplanWarning, placed
 from fuseplan._core.keys import check_version, json_object, strict_object
@@ -22,8 +22,9 @@ from fuseplan._core.values import brief
 
 FORMAT, VERSION = "fuseplan-workload", 1
 
-_OPTIONAL = ("format", "version", "dims", "constants", "dropped_outputs", "outputs", edits.KEY)
-_OP_OPTIONS = ("name", "kind", "ranks", "shape", "bits", "layer", "approximates")
+_IMPORT_OPTIONS = ("dims", "constants", "dropped_outputs")
+_OPTIONAL = ("format", "version", *_IMPORT_OPTIONS, "writes", "outputs", edits.KEY)
+_OP_OPTIONS = ("name", "kind", "ranks", "shape", "bits", "layer", "approximates", "nodes")
 
 
 class WorkloadFile:
@@ -64,9 +65,16 @@ class WorkloadFile:
 
     def _read_ops(self) -> None:
         assembly = self.assembly
+        entries = self._entries("writes", ("einsum", "past"), ("ranks",))
+        writes = [given_write(x["einsum"], x["past"], x.get("ranks")) for x in entries]
+        unwritten = {write.name: write for write in writes}
+        if len(unwritten) < len(writes):
+            raise WorkloadError("two of the writes make a cache of the same name")
         for entry in self._entries("ops", ("einsum",), _OP_OPTIONS):
             labels = {key: entry.get(key) for key in ("name", "layer", "approximates")}
-            given = labelled_op(entry["einsum"], entry.get("ranks"), **labels)
+            nodes = tuple(as_list(entry.get("nodes", ()), "an op's nodes", WorkloadError))
+            given = labelled_op(entry["einsum"], entry.get("ranks"), **labels, nodes=nodes)
+            self._write(given.inputs if unwritten else (), unwritten)
             if "kind" in entry:
                 one_of(
                     entry["kind"], (given.kind,), f"the kind of {brief(given.name)}", WorkloadError
@@ -85,6 +93,12 @@ class WorkloadFile:
             if is_older and multiplies_matrices(op, assembly.tensors):
                 message = f"op {brief(op.name)} prices a matrix product as vector work"
                 warnings.warn(f"{message}; write it as two ops", FuseplanWarning, stacklevel=2)
+        self._write([*unwritten], unwritten)
+
+    def _write(self, names: Sequence[str], unwritten: dict[str, Write]) -> None:
+        """A cache is added just before its first reader, when its rows have been made."""
+        for name in filter(unwritten.__contains__, names):
+            self.assembly.add_write(unwritten.pop(name))
 
     def _read_outputs(self) -> None:
         for entry in self._entries("outputs", ("name",), ("value", "ranks", "shape")):

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 
 from fuseplan._core import flops
 from fuseplan._core.chip.expressions import Access, Call, Index, Operand
-from fuseplan._core.chip.ops import Op
+from fuseplan._core.chip.ops import Op, operations_of
 from fuseplan._core.chip.workload import Workload
 
 ROW, COLUMN = 0, 1
@@ -93,7 +93,8 @@ class Layouts:
         self._tensors, self._copied = workload.tensors, set[str]()
         self._weights = {name for name, x in workload.tensors.items() if x.kind == "weight"}
         for op in workload.ops:
-            step = Step(op, op.ranks, op.output, op.operands, op.operations)
+            # Nothing is skipped here, so a mask is work like any other.
+            step = Step(op, op.ranks, op.output, op.operands, operations_of(op, op.value))
             if op.name in on_vector_unit:
                 self.losses[op.name] = DEPTHWISE
                 self._pointwise(replace(step, operations=2))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from fuseplan._core import wording
 from fuseplan._core.chip.assembly import Assembly
 from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
 from fuseplan._core.chip.functions import OPAQUE
@@ -22,6 +23,8 @@ from fuseplan._onnx.ops.names import op_names
 from fuseplan._onnx.ops.plan import StoragePlan
 from fuseplan._onnx.ops.reading import tensor_of
 from fuseplan._onnx.reader import Network, Node
+
+_LONGEST_NAME = 200
 
 
 class Widths(NamedTuple):
@@ -84,6 +87,7 @@ def workload_of(
             table=op.table and names[op.table],
             layer=layer,
             approximates=_approximated(draft),
+            nodes=_nodes(draft),
         )
         if node := draft.value.origin:
             origins[name] = node
@@ -174,6 +178,14 @@ def _in_order(drafts: Mapping[str, Draft], outputs: Sequence[Output]) -> list[Dr
             for source in draft.reader.tensors:
                 first_read[source] = min(place, first_read.get(source, place))
     return [draft for _, _, draft in sorted(placed, key=lambda entry: entry[:2])]
+
+
+def _nodes(draft: Draft) -> tuple[str, ...]:
+    """The model's own nodes whose arithmetic the op does, in the model's order."""
+    nodes = {x.origin.origin for x in (draft.value, *draft.reader.merged) if x.origin}
+    return tuple(
+        wording.shown(x.name, _LONGEST_NAME) for x in sorted(nodes, key=lambda x: x.number)
+    )
 
 
 def _approximated(draft: Draft) -> str | None:
