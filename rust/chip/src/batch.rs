@@ -12,8 +12,6 @@ use crate::plan::MappingPlan;
 
 /// How many kernels' tilings one task prices.
 const TASK_KERNELS: usize = 1024;
-/// The most bytes of counts that one thread remembers.
-const MEMORY_BYTES: usize = 16 << 20;
 
 /// An entry for each row.
 pub struct TilingResults<'a> {
@@ -51,8 +49,6 @@ pub fn price_tilings(
     let (rows, size) = (status.len(), TASK_KERNELS.div_ceil(mapping.plans.len().max(1)));
     let count = if rows < 8 * size { 1 } else { thread_count(threads).min(rows / (4 * size)) };
     let mut workers: Vec<Worker> = std::iter::repeat_with(Worker::default).take(count).collect();
-    let row_bytes: usize = mapping.plans.iter().map(Pricer::bytes_a_slot).sum();
-    let slots = 1 << (MEMORY_BYTES / row_bytes.max(1)).min(rows / 4).max(1).ilog2();
 
     let tasks = (latency_us.chunks_mut(size).zip(dram_bytes.chunks_mut(size)))
         .zip(energy_uj.chunks_mut(size).zip(peak_bytes.chunks_mut(size)))
@@ -61,7 +57,7 @@ pub fn price_tilings(
     let work = |worker: &mut Worker, task: Task<'_>, meter: &mut Meter| {
         let (task, (((latency, dram), (energy, peak)), status)) = task;
         if worker.pricers.is_empty() {
-            worker.pricers.extend(mapping.plans.iter().map(|plan| Pricer::new(plan, slots)));
+            worker.pricers.extend(mapping.plans.iter().map(Pricer::new));
             worker.tiles.resize(loops, 0);
         }
         for at in 0..status.len() {
@@ -98,11 +94,12 @@ impl Worker {
         let mut tiles = &self.tiles[..];
         for (plan, pricer) in mapping.plans.iter().zip(&mut self.pricers) {
             let (own, rest) = tiles.split_at(plan.loop_count());
-            let figures = pricer.figures(plan, own).ok_or(Code::TooLarge)?;
+            let figures = pricer.counted(plan, own).ok_or(Code::TooLarge)?;
             sums.peak_bytes = sums.peak_bytes.max(figures.peak_bytes);
             if figures.peak_bytes > plan.chip.scratchpad_bytes {
                 return Err(Code::OutOfMemory);
             }
+            let figures = pricer.timed(plan, figures).ok_or(Code::TooLarge)?;
             sums.latency_us += plan.chip.microseconds(figures.latency);
             sums.energy_uj += figures.energy / 1e6;
             sums.dram_bytes += figures.dram_bytes;

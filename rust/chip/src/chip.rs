@@ -15,6 +15,8 @@ pub struct Energies {
     pub dram_byte: f64,
 }
 
+pub const MOST_SPEEDUPS: usize = 8;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Chip {
     pub clock_hz: f64,
@@ -33,6 +35,12 @@ pub struct Chip {
     pub matrix_efficiency: f64,
     pub dram_efficiency: f64,
     pub energies: Option<Energies>,
+    pub burst_bytes: u64,
+    pub dram_capacity_bytes: Option<u64>,
+    /// Widths, and how much faster the arrays are at each.
+    pub speedups: [Option<(u32, f64)>; MOST_SPEEDUPS],
+    pub vector_matmul: bool,
+    pub units_overlap: bool,
 }
 
 impl Chip {
@@ -43,6 +51,30 @@ impl Chip {
     #[inline]
     pub fn microseconds(&self, cycles: f64) -> f64 {
         cycles / self.clock_hz * 1e6
+    }
+
+    /// The whole bursts in which a contiguous run moves.
+    #[inline]
+    pub fn bursts(&self, bits: u64) -> u64 {
+        let size = 8 * self.burst_bytes;
+        if size.is_power_of_two() { (bits + size - 1) >> size.ilog2() } else { bits.div_ceil(size) }
+    }
+
+    /// That of the arrays, for a product whose wider operand has `bits`.
+    pub fn speedup(&self, bits: u32) -> f64 {
+        let known = self.speedups.into_iter().flatten().chain([(self.float_bits, 1.0)]);
+        let nearest = known.min_by_key(|&(width, _)| (width < bits, width.abs_diff(bits)));
+        nearest.map_or(1.0, |(_, speedup)| speedup)
+    }
+
+    /// A multiply-accumulate's energy, as a share of that for two floats.
+    pub fn mac_share(&self, [left, right]: [f64; 2]) -> f64 {
+        left * right / f64::from(self.float_bits * self.float_bits)
+    }
+
+    /// How long after its last pass an array's results come. Passes that do not overlap include it.
+    pub fn fill_cycles(&self) -> u64 {
+        if self.overlap_passes { self.rows + self.columns - 2 } else { 0 }
     }
 
     /// The cycles of one pass through which `streamed` rows flow.

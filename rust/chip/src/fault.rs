@@ -1,6 +1,6 @@
 //! Why a mapping is illegal.
 
-/// In the order in which they are checked. The numbers are those of Python's `Status`.
+/// The numbers are those of Python's `Status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Code {
@@ -15,6 +15,9 @@ pub enum Code {
     TooLarge,
     OutOfMemory,
     OpsMissing,
+    BadUnit,
+    OutOfDram,
+    Unplaced,
 }
 
 impl Code {
@@ -31,6 +34,9 @@ impl Code {
             Self::TooLarge => "too_large",
             Self::OutOfMemory => "out_of_memory",
             Self::OpsMissing => "ops_missing",
+            Self::BadUnit => "bad_unit",
+            Self::OutOfDram => "out_of_dram",
+            Self::Unplaced => "unplaced",
         }
     }
 }

@@ -10,6 +10,12 @@ pub mod workload;
 
 pub mod plan;
 
+pub mod count;
+
+pub mod place;
+pub mod program;
+
+pub mod check;
 pub mod cost;
 
 pub mod batch;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::chip::Chip;
 use crate::masks::{Mask, bit, has, mask_of, members};
 
 #[derive(Clone, Debug)]
@@ -13,13 +14,30 @@ pub struct Tensor {
     pub shape: SmallVec<[u64; 5]>,
     /// `None` for a float of the chip's own width.
     pub bits: Option<u32>,
-    /// Whether an output of the workload is a view of it.
+    /// Whether it must reach DRAM: an output is a view of it, or it is a cache's new rows.
     pub is_result: bool,
+    /// A weight is laid out beforehand as the boxes in which it is loaded.
+    pub is_weight: bool,
+    /// For a cache that is written in place, the tensor of its new rows.
+    pub rows: Option<usize>,
 }
 
 impl Tensor {
     pub fn elements(&self) -> u64 {
         self.shape.iter().product()
+    }
+
+    pub fn bits_on(&self, chip: &Chip) -> u32 {
+        self.bits.unwrap_or(chip.float_bits)
+    }
+
+    pub fn bytes_on(&self, chip: &Chip) -> u64 {
+        (self.elements() * u64::from(self.bits_on(chip))).div_ceil(8)
+    }
+
+    /// The elements from one value of an axis to the next.
+    pub fn stride(&self, axis: usize) -> i64 {
+        self.shape[axis + 1..].iter().product::<u64>() as i64
     }
 }
 
@@ -98,9 +116,13 @@ pub struct Op {
     pub operations: f64,
     /// A maximum or minimum, whose partial results need no more bits than the final ones.
     pub is_extremum: bool,
+    /// A contraction's product is zero wherever one of these is negative.
+    pub bands: Vec<Index>,
+    /// The ranks along which a lookup's picks lie evenly in its table, with their rising strides.
+    pub table_strides: Vec<(usize, i64)>,
     /// The ranks whose tiles may meet in one element of the output. [`Workload::new`] fills it in.
     pub summed: Mask,
-    /// Whether each axis of the output is one whole rank. [`Workload::new`] fills it in.
+    /// Whether each axis of the output is [dense](Self::is_dense). [`Workload::new`] fills it in.
     pub has_plain_output: bool,
 }
 
@@ -144,6 +166,25 @@ impl Op {
             }
     }
 
+    /// Whether an axis of its output takes each value once, from ranks that no other axis has.
+    pub fn is_dense(&self, axis: usize, size: u64) -> bool {
+        let index = &self.output.indices[axis];
+        let mut terms = index.terms.clone();
+        terms.sort_by_key(|&(_, factor)| factor);
+        let span = terms.iter().try_fold(1, |span, &(rank, factor)| {
+            (factor == span as i64).then(|| span * self.extents[rank])
+        });
+        let mut others = self.output.indices.iter().enumerate().filter(|&(at, _)| at != axis);
+        let is_alone = others.all(|(_, other)| other.ranks() & index.ranks() == 0);
+        self.is_plain(index, size) || (index.offset == 0 && span == Some(size) && is_alone)
+    }
+
+    /// Whether the vector unit may take this contraction.
+    pub fn may_use_lanes(&self, chip: &Chip) -> bool {
+        let [_, m, _, n] = self.letters(false);
+        chip.vector_matmul || m == 0 || n == 0
+    }
+
     /// A contraction's ranks as `B` products of `M×K` by `K×N`, the second being stationary.
     pub fn letters(&self, first_stationary: bool) -> [Mask; 4] {
         let side = |operand| {
@@ -159,13 +200,17 @@ impl Op {
 
     fn derive(&mut self, tensors: &[Tensor]) {
         let reads = self.reads.iter_mut().map(|read| &mut read.access);
-        for index in reads.chain([&mut self.output]).flat_map(|access| &mut access.indices) {
+        for index in reads
+            .chain([&mut self.output])
+            .flat_map(|access| &mut access.indices)
+            .chain(&mut self.bands)
+        {
             index.terms.retain(|&mut (rank, _)| self.extents[rank] > 1);
         }
-        let axes = self.output.indices.iter().zip(&tensors[self.output.tensor].shape);
-        let plain = axes.filter(|&(index, &size)| self.is_plain(index, size));
-        let (count, apart) =
-            plain.fold((0, 0), |(n, ranks), (index, _)| (n + 1, ranks | index.ranks()));
+        let shape = &tensors[self.output.tensor].shape;
+        let dense = (0..shape.len()).filter(|&axis| self.is_dense(axis, shape[axis]));
+        let (count, apart) = dense
+            .fold((0, 0), |(n, ranks), axis| (n + 1, ranks | self.output.indices[axis].ranks()));
         self.has_plain_output = count == self.output.indices.len();
         self.summed = self.long_ranks() & !apart;
         for at in 0..self.reads.len() {
@@ -215,6 +260,13 @@ impl Workload {
         Self { tensors, ops, producer, readers }
     }
 
+    /// The tensors that `op` takes from DRAM, so that an earlier kernel must have made them: a
+    /// lookup's table, and the new rows of a cache.
+    pub fn awaited<'a>(&'a self, op: &'a Op) -> impl Iterator<Item = usize> + 'a {
+        let read = op.reads.iter().map(|read| read.access.tensor).chain(op.table());
+        read.filter_map(|tensor| self.tensors[tensor].rows).chain(op.table())
+    }
+
     /// The axes of `op`'s output on which it makes only what `reads` need.
     pub fn followed_axes<'a>(
         &self,
@@ -224,7 +276,7 @@ impl Workload {
     ) -> Mask {
         let whole = op.summed | if streamed { 0 } else { op.softmax_axes() };
         let covered = reads.fold(Mask::MAX, |axes, read| axes & read.covered);
-        let is_free = |index: &Index| index.ranks() != 0 && index.ranks() & whole == 0;
+        let is_free = |index: &Index| index.terms.len() == 1 && index.ranks() & whole == 0;
         let axes = op.output.indices.iter().enumerate().filter(|(_, index)| is_free(index));
         axes.fold(0, |axes, (axis, _)| axes | bit(axis)) & covered
     }

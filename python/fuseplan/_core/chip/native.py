@@ -1,10 +1,11 @@
 """Workloads and kernels in the form that the extension takes: numbers in place of names."""
 
+import math
 from typing import Any, TypeVar
 
-from fuseplan._core.chip.expressions import Access
+from fuseplan._core.chip.expressions import Access, Call, Index, Operand, distinct_parts
 from fuseplan._core.chip.nodes import Buffer, Compute, Kernel, Loop, Node
-from fuseplan._core.chip.ops import Op
+from fuseplan._core.chip.ops import Op, is_weight
 from fuseplan._core.chip.workload import Workload
 from fuseplan._native import NativeWorkload
 
@@ -19,19 +20,26 @@ def native_workload(workload: Workload) -> NativeWorkload:
     """Made once for each workload."""
     if "_native" not in vars(workload):
         results = {part.tensor for output in workload.outputs for part in output.value.parts}
-        tensors = [(t.name, t.shape, t.bits, t.name in results) for t in workload.tensors.values()]
-        ops = [_native_op(op, workload._tensor_ids) for op in workload.ops]
+        results |= {tensor.rows for tensor in workload.tensors.values() if tensor.rows}
+        ids: dict[Any, int] = workload._tensor_ids
+        tensors = [
+            (t.name, t.shape, t.bits, t.name in results, is_weight(t.name, t.kind), ids.get(t.rows))
+            for t in workload.tensors.values()
+        ]
+        ops = [_native_op(op, workload) for op in workload.ops]
         vars(workload)["_native"] = NativeWorkload(tensors, ops)
     native: NativeWorkload = vars(workload)["_native"]
     return native
 
 
-def _native_op(op: Op, tensor_ids: dict[str, int]) -> tuple[Any, ...]:
-    ranks = {rank: at for at, rank in enumerate(op.ranks)}
+def _native_op(op: Op, workload: Workload) -> tuple[Any, ...]:
+    ranks, tensor_ids = {rank: at for at, rank in enumerate(op.ranks)}, workload._tensor_ids
+
+    def affine(index: Index) -> tuple[Any, ...]:
+        return [(ranks[rank], factor) for rank, factor in index.terms], index.offset
 
     def numbered(access: Access) -> tuple[Any, ...]:
-        indices = [([(ranks[r], n) for r, n in x.terms], x.offset) for x in access.indices]
-        return tensor_ids[access.tensor], indices
+        return tensor_ids[access.tensor], list(map(affine, access.indices))
 
     return (
         op.name,
@@ -43,7 +51,29 @@ def _native_op(op: Op, tensor_ids: dict[str, int]) -> tuple[Any, ...]:
         op.reduction in ("max", "min"),
         [ranks[rank] for rank in op.axes],
         None if op.table is None else tensor_ids[op.table],
+        [(ranks[rank], stride) for rank, stride in _table_strides(op, workload)],
+        list(map(affine, workload.bands.get(op.name, ()))),
     )
+
+
+def _table_strides(op: Op, workload: Workload) -> list[tuple[str, int]]:
+    """The ranks along which a lookup's picks lie evenly in its table, by rising stride."""
+    if op.table is None or not isinstance(op.value, Call):
+        return []
+    shape, strides, scattered = workload.tensors[op.table].shape, dict[str, int](), set[str]()
+    for axis, pick in enumerate(op.value.arguments):
+        if isinstance(pick, Index):
+            for rank, factor in pick.terms:
+                strides[rank] = strides.get(rank, 0) + factor * math.prod(shape[axis + 1 :])
+            continue
+        for part in distinct_parts(pick):
+            read = (
+                [x for y in part.parts for x in y.indices] if isinstance(part, Operand) else [part]
+            )
+            scattered.update(rank for x in read if isinstance(x, Index) for rank, _ in x.terms)
+    # No row is as long as a stride that Rust could not hold.
+    even = ((x, strides[x]) for x in op.ranks if x in strides and x not in scattered)
+    return sorted(((x, max(min(n, 2**62), -(2**62))) for x, n in even), key=lambda x: x[1])
 
 
 def native_kernel(kernel: Kernel, workload: Workload) -> NativeKernel:

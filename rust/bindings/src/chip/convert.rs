@@ -1,10 +1,11 @@
 //! Workloads, chips and kernels, from and to the forms of `fuseplan._core.chip.native`.
 
-use fuseplan_chip::chip::{Chip, Dataflow, Energies};
+use fuseplan_chip::chip::{Chip, Dataflow, Energies, MOST_SPEEDUPS};
 use fuseplan_chip::fault::Fault;
 use fuseplan_chip::masks::mask_of;
 use fuseplan_chip::tree::{Choices, Kernel, Node};
 use fuseplan_chip::workload::{Access, Index, Kind, Op, Read, Tensor, Workload};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 
@@ -21,8 +22,9 @@ pub(super) struct NativeWorkload {
     pub names: Vec<Py<PyString>>,
 }
 
-type PlainTensor = (Py<PyString>, Vec<u64>, Option<u32>, bool);
-type PlainAccess = (usize, Vec<(Vec<(usize, i64)>, i64)>);
+type PlainTensor = (Py<PyString>, Vec<u64>, Option<u32>, bool, bool, Option<usize>);
+type PlainIndex = (Vec<(usize, i64)>, i64);
+type PlainAccess = (usize, Vec<PlainIndex>);
 
 #[derive(FromPyObject)]
 struct PlainOp(
@@ -35,6 +37,8 @@ struct PlainOp(
     bool,
     Vec<usize>,
     Option<usize>,
+    Vec<(usize, i64)>,
+    Vec<PlainIndex>,
 );
 
 #[pymethods]
@@ -42,22 +46,37 @@ impl NativeWorkload {
     #[new]
     fn new(py: Python<'_>, tensors: Vec<PlainTensor>, ops: Vec<PlainOp>) -> Self {
         let names = tensors.iter().map(|tensor| tensor.0.clone_ref(py)).collect();
-        let tensor = |(name, shape, bits, is_result): PlainTensor| {
+        let tensor = |(name, shape, bits, is_result, is_weight, rows): PlainTensor| {
             let name = name.to_string_lossy(py).into();
-            Tensor { name, shape: shape.into(), bits, is_result }
+            Tensor { name, shape: shape.into(), bits, is_result, is_weight, rows }
         };
         let tensors = tensors.into_iter().map(tensor).collect();
         Self { workload: Workload::new(tensors, ops.into_iter().map(op).collect()), names }
     }
 }
 
+fn index((terms, offset): PlainIndex) -> Index {
+    Index { terms: terms.into(), offset }
+}
+
 fn access((tensor, indices): PlainAccess) -> Access {
-    let indices = indices.into_iter().map(|(terms, offset)| Index { terms: terms.into(), offset });
-    Access { tensor, indices: indices.collect() }
+    Access { tensor, indices: indices.into_iter().map(index).collect() }
 }
 
 fn op(plain: PlainOp) -> Op {
-    let PlainOp(name, kind, ranks, output, operands, operations, is_extremum, axes, table) = plain;
+    let PlainOp(
+        name,
+        kind,
+        ranks,
+        output,
+        operands,
+        operations,
+        is_extremum,
+        axes,
+        table,
+        table_strides,
+        bands,
+    ) = plain;
     let reads = operands.into_iter().enumerate().flat_map(|(operand, parts)| {
         parts.into_iter().map(move |part| Read { operand, access: access(part), covered: 0 })
     });
@@ -75,6 +94,8 @@ fn op(plain: PlainOp) -> Op {
         reads: reads.collect(),
         operations,
         is_extremum,
+        bands: bands.into_iter().map(index).collect(),
+        table_strides,
         summed: 0,
         has_plain_output: false,
     }
@@ -98,6 +119,24 @@ pub(super) struct PlainChip {
     matrix_efficiency: f64,
     dram_efficiency: f64,
     energy_pj: Option<PlainEnergies>,
+    dram_burst_bytes: u64,
+    dram_capacity_bytes: Option<u64>,
+    #[pyo3(from_py_with = speedups)]
+    matrix_speedup: [Option<(u32, f64)>; MOST_SPEEDUPS],
+    vector_matmul: bool,
+    units_overlap: bool,
+}
+
+fn speedups(table: &Bound<'_, PyAny>) -> PyResult<[Option<(u32, f64)>; MOST_SPEEDUPS]> {
+    let mut speedups = [None; MOST_SPEEDUPS];
+    if !table.is_none() {
+        for (at, pair) in table.call_method0("items")?.try_iter()?.enumerate() {
+            let place =
+                speedups.get_mut(at).ok_or_else(|| PyValueError::new_err("too many widths"))?;
+            *place = Some(pair?.extract()?);
+        }
+    }
+    Ok(speedups)
 }
 
 #[derive(FromPyObject)]
@@ -130,6 +169,11 @@ impl From<PlainChip> for Chip {
             kernel_overhead_cycles: chip.kernel_overhead_cycles,
             matrix_efficiency: chip.matrix_efficiency,
             dram_efficiency: chip.dram_efficiency,
+            burst_bytes: chip.dram_burst_bytes,
+            dram_capacity_bytes: chip.dram_capacity_bytes,
+            speedups: chip.matrix_speedup,
+            vector_matmul: chip.vector_matmul,
+            units_overlap: chip.units_overlap,
             energies: chip.energy_pj.map(|rates| {
                 let PlainEnergies { mac, vector_op, scratchpad_byte, dram_byte } = rates;
                 Energies { mac, vector_op, scratchpad_byte, dram_byte }

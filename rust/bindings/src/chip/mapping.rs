@@ -1,19 +1,30 @@
 //! A mapping whose trees have been analysed, so that pricing it takes a microsecond.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use fuseplan_chip::batch::{TilingResults, price_tilings};
+use fuseplan_chip::check::check;
 use fuseplan_chip::chip::Chip;
-use fuseplan_chip::plan::MappingPlan;
+use fuseplan_chip::cost::Pricer;
+use fuseplan_chip::place::Placed;
+use fuseplan_chip::plan::{MappingPlan, Plan};
 use fuseplan_chip::tree::Kernel;
 use numpy::{PyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::convert::{self, NativeWorkload, PlainChip, PlainKernel, mapping_error};
+use super::program::{self, PlainEvent, PlainPiece, PlainSite};
 use super::records::{Totals, cost, kernel_cost};
 use crate::arrays::{Array, Unshared, shared};
 use crate::signals::{is_long, metered};
+
+const MOST_KEPT_AMOUNTS: usize = 1 << 12;
+
+thread_local! {
+    static PRICER: Cell<Option<Box<Pricer>>> = const { Cell::new(None) };
+}
 
 #[pyclass(frozen, module = "fuseplan._native")]
 pub(super) struct NativeMapping {
@@ -37,6 +48,24 @@ impl NativeMapping {
             workload,
             kernels,
         }
+    }
+
+    fn counted(&self, kernel: usize) -> PyResult<(&Plan, Pricer)> {
+        let Some((plan, tiles)) = self.plan.tiled(&self.tiles).nth(kernel) else {
+            let missing = || PyValueError::new_err("no such kernel");
+            return Err(self.plan.fault.clone().map_or_else(missing, mapping_error));
+        };
+        let mut pricer = Pricer::new(plan);
+        pricer.checked(plan, tiles).map_err(|fault| mapping_error(fault.in_kernel(kernel)))?;
+        Ok((plan, pricer))
+    }
+
+    fn placed(&self) -> PyResult<Vec<Vec<Placed>>> {
+        self.plan
+            .priced(&self.tiles)
+            .try_for_each(|priced| priced.map(drop))
+            .map_err(mapping_error)?;
+        self.plan.placed(&self.tiles).map_err(|unplaced| mapping_error(unplaced.into()))
     }
 }
 
@@ -64,9 +93,14 @@ impl NativeMapping {
         let (mut totals, mut kernels) =
             (Totals::default(), Vec::with_capacity(self.plan.plans.len()));
         let (names, mut only) = (&self.workload.get().names, None);
-        for priced in self.plan.priced(&self.tiles) {
-            let (plan, pricer, figures) = priced.map_err(mapping_error)?;
-            let own = Totals::of_kernel(plan, &pricer, figures);
+        // The call for one kernel takes less time than allocating its memory anew.
+        let mut kept = PRICER.take();
+        for (at, (plan, tiles)) in self.plan.tiled(&self.tiles).enumerate() {
+            let pricer = kept.get_or_insert_with(|| Pricer::new(plan).into());
+            pricer.turn_to(plan);
+            let figures =
+                pricer.checked(plan, tiles).map_err(|fault| mapping_error(fault.in_kernel(at)))?;
+            let own = Totals::of_kernel(plan, pricer, figures);
             let fields = own.fields(py)?;
             if self.plan.plans.len() == 1 {
                 // Its numbers are the totals too, and making them is much of a call's time.
@@ -75,8 +109,11 @@ impl NativeMapping {
                 totals.add(&own);
                 py.check_signals()?;
             }
-            kernels.push(kernel_cost(py, fields, names, (plan, &pricer))?);
+            kernels.push(kernel_cost(py, fields, names, (plan, pricer))?);
         }
+        PRICER
+            .set(kept.filter(|pricer| pricer.counts.kinds.amounts.capacity() <= MOST_KEPT_AMOUNTS));
+        self.plan.fault.clone().map_or(Ok(()), |fault| Err(mapping_error(fault)))?;
         cost(py, only.map_or_else(|| totals.fields(py), Ok)?, kernels)
     }
 
@@ -85,11 +122,51 @@ impl NativeMapping {
         let mut cycles = vec![(0.0, 0.0); self.workload.get().workload.ops.len()];
         for priced in self.plan.priced(&self.tiles) {
             let (plan, pricer, _) = priced.map_err(mapping_error)?;
-            for (at, work) in plan.works.iter().enumerate() {
-                cycles[work.op] = pricer.busy_cycles(plan, at);
+            for (at, compute) in plan.computes.iter().enumerate() {
+                cycles[compute.op] = pricer.busy_cycles(plan, at);
             }
         }
         Ok(cycles)
+    }
+
+    /// A kernel's sites, and its blocks, of which the last is its top.
+    fn program(
+        &self,
+        py: Python<'_>,
+        kernel: usize,
+    ) -> PyResult<(Vec<PlainSite>, Vec<Vec<Py<PyAny>>>)> {
+        let (plan, pricer) = self.counted(kernel)?;
+        let own = pricer.program(plan).expect("it has been timed");
+        Ok((program::sites(plan, &own.sites), program::blocks(py, &pricer, &own)?))
+    }
+
+    /// `None` if the kernel has over `most`.
+    fn events(&self, kernel: usize, most: usize) -> PyResult<Option<Vec<PlainEvent>>> {
+        let (plan, pricer) = self.counted(kernel)?;
+        let events = pricer.events(plan, most);
+        Ok(events.map(|all| all.into_iter().map(|event| program::event(plan, event)).collect()))
+    }
+
+    /// For each kernel.
+    fn addresses(&self) -> PyResult<Vec<Vec<PlainPiece>>> {
+        let kernels = self.plan.plans.iter().zip(self.placed()?);
+        Ok(kernels
+            .map(|(plan, own)| own.into_iter().map(|x| program::piece(plan, x)).collect())
+            .collect())
+    }
+
+    /// What the checker finds wrong in each kernel of up to `most` events: nothing, barring a bug.
+    fn unsafe_kernels(&self, most: usize) -> PyResult<Vec<(usize, String)>> {
+        let mut faults = Vec::new();
+        for (at, (priced, placed)) in self.plan.priced(&self.tiles).zip(self.placed()?).enumerate()
+        {
+            let (plan, pricer, _) = priced.map_err(mapping_error)?;
+            let fault = pricer
+                .events(plan, most)
+                .map(|all| check(plan, &pricer.counts.kinds, &all, &placed));
+            faults.extend(fault.and_then(Result::err).map(|fault| (at, fault)));
+        }
+        Ok(faults)
     }
 
     fn evaluate_tilings<'py>(
@@ -112,7 +189,7 @@ impl NativeMapping {
             peak_bytes: peak.as_mut_slice(),
             status: status.as_mut_slice(),
         };
-        let nanos = rows.saturating_mul(100 * self.plan.plans.len());
+        let nanos = rows.saturating_mul(500 * self.plan.plans.len());
         metered(py, is_long(nanos), |meter| {
             price_tilings(&self.plan, (numbers, loops), results, threads, meter)
         })?;

@@ -3,6 +3,7 @@
 mod convert;
 mod mapper;
 mod mapping;
+mod program;
 mod records;
 
 use pyo3::prelude::*;

@@ -1,6 +1,6 @@
 //! The core's figures as `fuseplan.chip.Cost` and `KernelCost`.
 
-use fuseplan_chip::cost::{Figures, Pricer, whole_bytes};
+use fuseplan_chip::cost::{Figures, Pricer};
 use fuseplan_chip::plan::Plan;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -10,7 +10,7 @@ use pyo3::{IntoPyObjectExt, intern};
 use crate::instances::{instance, set_field};
 
 type Object<'py> = PyResult<Bound<'py, PyAny>>;
-type Fields<'py> = [(&'py Bound<'py, PyString>, Bound<'py, PyAny>); 11];
+type Fields<'py> = [(&'py Bound<'py, PyString>, Bound<'py, PyAny>); 12];
 
 /// The fields that both classes have: those of one kernel, or the sums over several.
 #[derive(Clone, Copy, Default)]
@@ -19,20 +19,26 @@ pub(super) struct Totals {
     energy_uj: Option<f64>,
     /// The latency, and how long the DMA engine, the arrays and the vector unit are busy.
     cycles: [f64; 4],
-    /// DRAM bytes, MACs, recomputed MACs and transfers.
-    counts: [u128; 4],
+    /// DRAM bytes, MACs, recomputed MACs, skipped MACs and transfers.
+    counts: [u128; 5],
     peak_bytes: u64,
 }
 
 impl Totals {
     pub(super) fn of_kernel(plan: &Plan, pricer: &Pricer, figures: Figures) -> Self {
-        let (macs, recomputed) = pricer.macs(plan);
+        let macs = pricer.macs(plan);
         Self {
             latency_us: plan.chip.microseconds(figures.latency),
             energy_uj: plan.chip.energies.map(|_| figures.energy / 1e6),
             cycles: [figures.latency, figures.dma, figures.matrix, figures.vector],
-            counts: [figures.dram_bytes, macs, recomputed, figures.transfers as u64]
-                .map(u128::from),
+            counts: [
+                figures.dram_bytes,
+                macs.dense,
+                macs.recomputed,
+                macs.skipped,
+                figures.transfers as u64,
+            ]
+            .map(u128::from),
             peak_bytes: figures.peak_bytes,
         }
     }
@@ -57,12 +63,13 @@ impl Totals {
             (intern!(py, "energy_uj"), self.energy_uj.into_bound_py_any(py)?),
             (intern!(py, "macs"), count(1)?),
             (intern!(py, "recomputed_macs"), count(2)?),
+            (intern!(py, "skipped_macs"), count(3)?),
             (intern!(py, "peak_scratchpad_bytes"), self.peak_bytes.into_bound_py_any(py)?),
             (intern!(py, "latency_cycles"), self.cycles[0].into_bound_py_any(py)?),
             (intern!(py, "dma_cycles"), self.cycles[1].into_bound_py_any(py)?),
             (intern!(py, "matrix_cycles"), self.cycles[2].into_bound_py_any(py)?),
             (intern!(py, "vector_cycles"), self.cycles[3].into_bound_py_any(py)?),
-            (intern!(py, "transfers"), count(3)?),
+            (intern!(py, "transfers"), count(4)?),
         ])
     }
 }
@@ -75,13 +82,14 @@ pub(super) fn kernel_cost<'py>(
 ) -> Object<'py> {
     static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let cost = instance(CLASS.import(py, "fuseplan.chip", "KernelCost")?, fields)?;
-    for (way, field) in [intern!(py, "loaded"), intern!(py, "stored")].into_iter().enumerate() {
-        let bytes = PyDict::new(py);
-        for (&tensor, moved) in plan.moved.iter().zip(pricer.moved()).filter(|x| x.1[way] > 0.0) {
-            bytes.set_item(names[tensor].bind(py), whole_bytes(moved[way]))?;
+    let ways = [PyDict::new(py), PyDict::new(py)];
+    for (at, &tensor) in plan.moved.iter().enumerate() {
+        for (way, bytes) in ways.iter().zip(pricer.moved(plan, at)).filter(|x| x.1 > 0) {
+            way.set_item(names[tensor].bind(py), bytes)?;
         }
-        set_field(&cost, field, &bytes)?;
     }
+    set_field(&cost, intern!(py, "loaded"), &ways[0])?;
+    set_field(&cost, intern!(py, "stored"), &ways[1])?;
     Ok(cost)
 }
 

@@ -73,7 +73,11 @@ impl<'a> Segment<'a> {
             }
             op
         };
-        let tensor = |&id: &usize| Tensor { is_result: false, ..self.workload.tensors[id].clone() };
+        let tensor = |&id: &usize| Tensor {
+            is_result: false,
+            rows: None,
+            ..self.workload.tensors[id].clone()
+        };
         Workload::new(
             self.tensors.iter().map(tensor).collect(),
             self.ops.iter().map(renumbered).collect(),
@@ -121,13 +125,18 @@ pub(super) fn op_key(workload: &Workload, op: usize) -> ShapeKey {
         reads,
         operations,
         is_extremum,
+        bands,
+        table_strides,
     } = &workload.ops[op];
     let mut key = ShapeKey::default();
-    let tensor = |id: usize| (&workload.tensors[id].shape, workload.tensors[id].bits);
+    let tensor = |id: usize| {
+        let Tensor { shape, bits, is_weight, .. } = &workload.tensors[id];
+        (shape, bits, is_weight)
+    };
     let (axes, table) = (workload.ops[op].softmax_axes(), workload.ops[op].table().map(tensor));
     (std::mem::discriminant(kind), axes, table, extents, operations.to_bits(), is_extremum)
         .hash(&mut key);
-    (tensor(output.tensor), &output.indices, reads.len()).hash(&mut key);
+    (tensor(output.tensor), &output.indices, reads.len(), bands, table_strides).hash(&mut key);
     for read in reads {
         (read.operand, tensor(read.access.tensor), &read.access.indices).hash(&mut key);
     }

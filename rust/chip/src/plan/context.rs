@@ -1,12 +1,12 @@
 //! The rules between kernels: what has been made, what is held, and what must be stored.
 
-use fuseplan_common::text::listed;
+use fuseplan_common::text::{grouped, listed};
 
 use super::Plan;
 use crate::chip::Chip;
 use crate::fault::{Fault, require};
-use crate::tree::Kernel;
-use crate::workload::Workload;
+use crate::tree::{Kernel, Node, visit};
+use crate::workload::{Kind, Workload};
 
 /// What a kernel's price depends on outside its tree.
 pub struct Context<'a> {
@@ -41,13 +41,18 @@ fn plan_kernels(
     let is_needed = needed_tensors(workload, kernels);
     let mut progress = Progress {
         has_run: vec![false; workload.ops.len()],
-        exists: workload.producer.iter().map(Option::is_none).collect(),
+        exists: (workload.producer.iter().zip(&workload.tensors))
+            .map(|(maker, tensor)| maker.is_none() && tensor.rows.is_none())
+            .collect(),
+        caches: (0..workload.tensors.len())
+            .filter_map(|cache| Some((workload.tensors[cache].rows?, cache)))
+            .collect(),
     };
     let mut resident: &[usize] = &[];
     for (at, kernel) in kernels.iter().enumerate() {
         let context = Context { resident, hold: &kernel.hold, is_needed: &is_needed };
         let plan = progress
-            .advance(workload, kernel)
+            .advance(workload, chip, kernel)
             .and_then(|()| Plan::new(workload, chip, &kernel.body, &context));
         plans.push(plan.map_err(|fault| fault.in_kernel(at))?);
         resident = &kernel.hold;
@@ -55,7 +60,59 @@ fn plan_kernels(
     let missing = workload.ops.iter().zip(&progress.has_run).filter(|(_, has_run)| !**has_run);
     let names = listed(missing.map(|(op, _)| &op.name), ", ");
     require!(names.is_empty(), OpsMissing, "no kernel computes {names}");
+    chip.dram_capacity_bytes.map_or(Ok(()), |capacity| check_dram(workload, chip, plans, capacity))
+}
+
+/// Inputs, weights and results stay in DRAM throughout; the rest from its store to its last load.
+fn check_dram(
+    workload: &Workload,
+    chip: &Chip,
+    plans: &[Plan],
+    capacity: u64,
+) -> Result<(), Fault> {
+    let tensors = &workload.tensors;
+    let mut lives: Vec<_> = (tensors.iter().zip(&workload.producer))
+        .map(|(tensor, maker)| {
+            let is_source = maker.is_none() && tensor.rows.is_none();
+            (is_source || maker.is_some() && tensor.is_result).then_some((0, plans.len() - 1))
+        })
+        .collect();
+    tensors.iter().filter_map(|cache| cache.rows).for_each(|rows| lives[rows] = None);
+    for (at, plan) in plans.iter().enumerate() {
+        for &tensor in plan.moved.iter().filter(|&&tensor| tensors[tensor].rows.is_none()) {
+            let (_, last) = lives[tensor].get_or_insert((at, at));
+            *last = at.max(*last);
+        }
+    }
+    let mut changes = vec![0i128; plans.len() + 1];
+    for (tensor, (first, last)) in
+        tensors.iter().zip(lives).filter_map(|(x, life)| Some((x, life?)))
+    {
+        changes[first] += i128::from(tensor.bytes_on(chip));
+        changes[last + 1] -= i128::from(tensor.bytes_on(chip));
+    }
+    let mut bytes = 0;
+    changes.into_iter().enumerate().try_for_each(|(at, change)| {
+        bytes += change;
+        check_fits_dram(u64::try_from(bytes).unwrap_or(u64::MAX), capacity)
+            .map_err(|fault| fault.in_kernel(at))
+    })
+}
+
+fn check_fits_dram(bytes: u64, capacity: u64) -> Result<(), Fault> {
+    let [needed, there] = [bytes, capacity].map(grouped);
+    require!(bytes <= capacity, OutOfDram, "{needed} bytes live in DRAM, which has {there}");
     Ok(())
+}
+
+/// The ops that a kernel puts on the vector unit by choice.
+fn on_lanes(kernel: &Kernel) -> Vec<usize> {
+    let mut ops = Vec::new();
+    visit(&kernel.body, &mut |node| match node {
+        Node::Compute { op, choices } if choices.on_vector_unit => ops.push(*op),
+        _ => {}
+    });
+    ops
 }
 
 fn needed_tensors(workload: &Workload, kernels: &[Kernel]) -> Vec<bool> {
@@ -66,10 +123,15 @@ fn needed_tensors(workload: &Workload, kernels: &[Kernel]) -> Vec<bool> {
         let ops: Vec<_> = kernel.ops().into_iter().map(|op| &workload.ops[op]).collect();
         ops.iter().for_each(|op| local_to[op.output.tensor] = at);
         let read = ops.iter().flat_map(|op| &op.reads).map(|read| read.access.tensor);
+        let on_chip = on_lanes(kernel);
+        let tables =
+            kernel.ops().into_iter().filter_map(|op| Some((op, workload.ops[op].table()?)));
+        for (op, table) in tables {
+            is_needed[table] |= !on_chip.contains(&op) || local_to[table] != at;
+        }
         for tensor in read.chain(kernel.hold.iter().copied()) {
             is_needed[tensor] |= local_to[tensor] != at;
         }
-        ops.iter().filter_map(|op| op.table()).for_each(|table| is_needed[table] = true);
         kernel.hold.iter().for_each(|&tensor| local_to[tensor] = at + 1);
     }
     is_needed
@@ -78,15 +140,25 @@ fn needed_tensors(workload: &Workload, kernels: &[Kernel]) -> Vec<bool> {
 struct Progress {
     has_run: Vec<bool>,
     exists: Vec<bool>,
+    /// Each cache that is written in place, after the tensor of its new rows.
+    caches: Vec<(usize, usize)>,
 }
 
 impl Progress {
-    fn advance(&mut self, workload: &Workload, kernel: &Kernel) -> Result<(), Fault> {
+    fn advance(&mut self, workload: &Workload, chip: &Chip, kernel: &Kernel) -> Result<(), Fault> {
         let (ops, name) = (kernel.ops(), |tensor: usize| &workload.tensors[tensor].name);
         require!(!ops.is_empty(), BadOps, "it computes nothing");
         for &op in &ops {
             let is_first = !std::mem::replace(&mut self.has_run[op], true);
             require!(is_first, BadOps, "{} is computed twice", workload.ops[op].name);
+        }
+        for op in on_lanes(kernel).into_iter().map(|op| &workload.ops[op]) {
+            require!(
+                op.kind != Kind::Contraction || op.may_use_lanes(chip),
+                BadUnit,
+                "{} multiplies two matrices, which the vector unit does only with vector_matmul",
+                op.name
+            );
         }
         check_links(workload, &ops)?;
         for op in ops.iter().map(|&op| &workload.ops[op]) {
@@ -117,6 +189,10 @@ impl Progress {
             let is_filled = workload.tensors[tensor].elements() > 0;
             require!(is_filled, BadHold, "it holds {}, which is empty", name(tensor));
         }
+        self.caches.retain(|&(rows, cache)| {
+            self.exists[cache] = self.exists[rows];
+            !self.exists[cache]
+        });
         Ok(())
     }
 }

@@ -1,17 +1,16 @@
 //! A kernel's tree, checked against every rule that does not depend on its tiles, and laid out so
 //! that any tiling is cheap to price.
 //!
-//! A *body* is the kernel's top or the inside of a loop, a *work* is a compute, and a *room* is a
-//! buffer. Each is numbered top to bottom, so a body comes before those inside it, and body `i`
-//! has the loop whose tile is number `i - 1`.
+//! A *body* is the kernel's top or the inside of a loop. Bodies, buffers and computes are each
+//! numbered top to bottom, so a body comes before those inside it, and body `i` has the loop whose
+//! tile is number `i - 1`.
 
 mod context;
-mod groups;
-mod levels;
+pub mod geometry;
+mod layout;
 mod resolve;
 mod speeds;
 mod stream;
-pub mod walks;
 
 pub use context::{Context, MappingPlan};
 
@@ -19,15 +18,15 @@ use smallvec::SmallVec;
 
 use crate::chip::Chip;
 use crate::fault::Fault;
-use crate::masks::{Mask, has};
+use crate::masks::{Mask, has, mask_of};
 use crate::tree::{Choices, Node};
 use crate::workload::{Kind, Op, Read, Workload};
-use walks::Walks;
+use geometry::Geometry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Body(usize),
-    Work(usize),
+    Compute(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,18 +41,18 @@ pub struct Body {
     pub parent: usize,
     pub depth: usize,
     pub steps: SmallVec<[Step; 4]>,
-    pub rooms: SmallVec<[usize; 4]>,
-    /// Every work below it.
-    pub works: Mask,
-    /// The works whose output nothing here reads, each with the rank that the loop cuts.
+    pub buffers: SmallVec<[usize; 4]>,
+    /// Every compute below it.
+    pub computes: Mask,
+    /// The computes whose output nothing here reads, each with the rank that the loop cuts.
     pub drivers: SmallVec<[(usize, usize); 1]>,
 }
 
-/// A work, and which of its op's reads.
+/// A compute, and which of its op's reads.
 pub type Reader = (usize, usize);
 
 #[derive(Debug, Default)]
-pub struct Room {
+pub struct Buffer {
     pub tensor: usize,
     pub bits: f64,
     pub elements: f64,
@@ -65,13 +64,20 @@ pub struct Room {
     pub stores: bool,
     pub writer: Option<usize>,
     pub readers: SmallVec<[Reader; 2]>,
+    /// The lookups whose table it holds.
+    pub pickers: Mask,
     /// The first and the last step of its body that touch it.
     pub life: (usize, usize),
     /// Its tensor's place in [`Plan::moved`], if it loads or stores.
     pub moved: usize,
 }
 
-impl Room {
+impl Buffer {
+    /// The computes that read it.
+    pub fn reading(&self) -> Mask {
+        mask_of(self.readers.iter().map(|reader| reader.0)) | self.pickers
+    }
+
     /// Whether loops above it can cut its writer's sums.
     #[inline]
     pub fn may_spill(&self) -> bool {
@@ -80,7 +86,7 @@ impl Room {
 }
 
 #[derive(Debug)]
-pub struct Work {
+pub struct Compute {
     pub op: usize,
     pub choices: Choices,
     pub unit: Unit,
@@ -96,15 +102,16 @@ pub struct Work {
     pub in_flight: usize,
     /// For a contraction, the softmax that is streamed into it.
     pub streamed_by: Option<usize>,
-    /// Where its ranks start, among those of all the works.
+    /// Where its ranks start, among those of all the computes, and how many it has.
     pub first_rank: usize,
+    pub ranks: usize,
     /// On the matrix unit: the ranks of the batch, and those that are streamed through the array,
     /// laid down it and laid across it.
     pub letters: [Mask; 4],
     pub rates: Rates,
 }
 
-/// What a work's counts are multiplied by.
+/// What a compute's counts are multiplied by.
 #[derive(Debug, Default)]
 pub struct Rates {
     pub operations: f64,
@@ -116,7 +123,9 @@ pub struct Rates {
     pub partial_bits: f64,
     /// Whether it has partial results even if no loop cuts its sums.
     pub is_always_partial: bool,
-    /// A lookup's table: its place in [`Plan::moved`], and its width.
+    /// How much faster the arrays are at its widths.
+    pub speedup: f64,
+    /// The table of a lookup from DRAM: its place in [`Plan::moved`], and its width.
     pub table: (usize, f64),
 }
 
@@ -124,13 +133,15 @@ pub struct Rates {
 pub struct Plan {
     pub chip: Chip,
     pub bodies: Vec<Body>,
-    pub rooms: Vec<Room>,
-    pub works: Vec<Work>,
+    pub buffers: Vec<Buffer>,
+    pub computes: Vec<Compute>,
+    /// The tensors that it holds for the next kernel.
+    pub hold: SmallVec<[usize; 4]>,
     /// The tensors that move between DRAM and the chip.
     pub moved: SmallVec<[usize; 8]>,
-    /// The extent of every rank of every work.
+    /// The extent of every rank of every compute.
     pub extents: Vec<i64>,
-    pub walks: Walks,
+    pub geometry: Geometry,
 }
 
 impl Plan {
@@ -144,8 +155,14 @@ impl Plan {
         let mut plan = resolve::resolved(workload, chip, nodes, context)?;
         stream::link_streams(&mut plan, workload)?;
         let speeds = speeds::Speeds::checked(&plan, workload)?;
-        plan.walks = levels::walks(&plan, workload, &speeds);
+        plan.geometry = layout::geometry(&plan, workload, &speeds);
         Ok(plan)
+    }
+
+    /// Whether loops above a buffer cut its writer's sums, so that those go to DRAM and back.
+    pub fn spills(&self, buffer: &Buffer) -> bool {
+        let first_cut = buffer.writer.and_then(|at| self.computes[at].summing_loops.first());
+        buffer.may_spill() && first_cut.is_some_and(|&(body, _)| body <= buffer.body)
     }
 
     pub fn loop_count(&self) -> usize {
@@ -162,24 +179,24 @@ impl Plan {
         self.path(inner).any(|body| body == outer)
     }
 
-    fn op_of<'a>(&self, workload: &'a Workload, work: usize) -> &'a Op {
-        &workload.ops[self.works[work].op]
+    fn op_of<'a>(&self, workload: &'a Workload, compute: usize) -> &'a Op {
+        &workload.ops[self.computes[compute].op]
     }
 
-    fn read_of<'a>(&self, workload: &'a Workload, (work, read): Reader) -> &'a Read {
-        &self.op_of(workload, work).reads[read]
+    fn read_of<'a>(&self, workload: &'a Workload, (compute, read): Reader) -> &'a Read {
+        &self.op_of(workload, compute).reads[read]
     }
 
-    fn is_driver(&self, body: usize, work: usize) -> bool {
-        let below = self.bodies[body].works;
-        !self.works[work].readers.iter().any(|&(reader, _)| has(below, reader))
+    fn is_driver(&self, body: usize, compute: usize) -> bool {
+        let below = self.bodies[body].computes;
+        !self.computes[compute].readers.iter().any(|&(reader, _)| has(below, reader))
     }
 }
 
 impl Unit {
     pub fn of(op: &Op, choices: Choices) -> Self {
         match op.kind {
-            Kind::Lookup { .. } => Self::Dma,
+            Kind::Lookup { .. } if !choices.on_vector_unit => Self::Dma,
             Kind::Contraction if !choices.on_vector_unit => Self::Matrix,
             _ => Self::Vector,
         }

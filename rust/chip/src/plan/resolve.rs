@@ -1,9 +1,9 @@
-//! From a tree to bodies, works and rooms, with the rules for loops and buffers.
+//! From a tree to bodies, computes and buffers, with the rules for loops and buffers.
 
 use smallvec::SmallVec;
 
-use super::walks::Walks;
-use super::{Body, Context, Plan, Rates, Room, Step, Unit, Work};
+use super::geometry::Geometry;
+use super::{Body, Buffer, Compute, Context, Plan, Rates, Step, Unit};
 use crate::chip::{Chip, Dataflow};
 use crate::fault::{Fault, require};
 use crate::masks::{Mask, bit, has, mask_of, members};
@@ -19,11 +19,12 @@ pub(super) fn resolved(
     let plan = Plan {
         chip: *chip,
         bodies: Vec::with_capacity(8),
-        rooms: Vec::with_capacity(8),
-        works: Vec::with_capacity(4),
+        buffers: Vec::with_capacity(8),
+        computes: Vec::with_capacity(4),
+        hold: context.hold.into(),
         moved: SmallVec::new(),
         extents: Vec::with_capacity(16),
-        walks: Walks::default(),
+        geometry: Geometry::default(),
     };
     let mut resolver = Resolver { workload, plan, loop_ranks: SmallVec::new() };
     resolver.add_body(nodes, Body::default(), "");
@@ -32,15 +33,17 @@ pub(super) fn resolved(
     }
     let mut scope = SmallVec::new();
     for &tensor in context.resident.iter().chain(context.hold) {
-        if resolver.plan.rooms.iter().all(|room| room.tensor != tensor) {
-            scope.push(resolver.add_room(Room { tensor, held: true, ..Room::default() }));
+        if resolver.plan.buffers.iter().all(|buffer| buffer.tensor != tensor) {
+            scope.push(resolver.add_buffer(Buffer { tensor, held: true, ..Buffer::default() }));
         }
     }
-    resolver.assign_rooms(nodes, 0, &mut scope)?;
-    for room in 0..resolver.plan.rooms.len() {
-        resolver.finish_room(room, context)?;
+    resolver.assign_buffers(nodes, 0, &mut scope)?;
+    // What the kernel itself needs is loaded first.
+    resolver.plan.bodies[0].buffers.rotate_left(scope.len());
+    for buffer in 0..resolver.plan.buffers.len() {
+        resolver.finish_buffer(buffer, context)?;
     }
-    (0..resolver.plan.works.len()).for_each(|work| resolver.finish_work(work));
+    (0..resolver.plan.computes.len()).for_each(|compute| resolver.finish_compute(compute));
     Ok(resolver.plan)
 }
 
@@ -61,25 +64,25 @@ impl<'a> Resolver<'a> {
         self.plan.bodies.push(body);
         self.loop_ranks.push(rank);
         for node in nodes {
-            let (step, works) = match node {
+            let (step, computes) = match node {
                 Node::Buffer { .. } => continue,
                 Node::Loop { rank, body, .. } => {
                     let inner = Body { parent: at, depth: depth + 1, ..Body::default() };
                     let inner = self.add_body(body, inner, rank);
-                    (Step::Body(inner), self.plan.bodies[inner].works)
+                    (Step::Body(inner), self.plan.bodies[inner].computes)
                 }
                 &Node::Compute { op, choices } => {
-                    let work = self.plan.works.len();
+                    let compute = self.plan.computes.len();
                     let own = &self.workload.ops[op];
                     for (read, tensor) in own.reads.iter().map(|x| x.access.tensor).enumerate() {
                         let maker = self.workload.producer[tensor];
                         if let Some(maker) =
-                            self.plan.works.iter_mut().find(|x| Some(x.op) == maker)
+                            self.plan.computes.iter_mut().find(|x| Some(x.op) == maker)
                         {
-                            maker.readers.push((work, read));
+                            maker.readers.push((compute, read));
                         }
                     }
-                    self.plan.works.push(Work {
+                    self.plan.computes.push(Compute {
                         op,
                         choices,
                         unit: Unit::of(own, choices),
@@ -91,26 +94,28 @@ impl<'a> Resolver<'a> {
                         in_flight: at,
                         streamed_by: None,
                         first_rank: self.plan.extents.len(),
+                        ranks: own.extents.len(),
                         letters: [0; 4],
                         rates: Rates::default(),
                     });
                     self.plan.extents.extend(own.extents.iter().map(|&extent| extent as i64));
-                    (Step::Work(work), bit(work))
+                    (Step::Compute(compute), bit(compute))
                 }
             };
             self.plan.bodies[at].steps.push(step);
-            self.plan.bodies[at].works |= works;
+            self.plan.bodies[at].computes |= computes;
         }
         at
     }
 
     fn find_drivers(&mut self, body: usize) -> Result<(), Fault> {
-        let (below, name) = (self.plan.bodies[body].works, self.loop_ranks[body]);
+        let (below, name) = (self.plan.bodies[body].computes, self.loop_ranks[body]);
         require!(below != 0, BadLoop, "the loop over {name} computes nothing");
-        for work in members(below) {
-            let op = self.plan.op_of(self.workload, work);
-            if !self.plan.is_driver(body, work) {
-                let readers = mask_of(self.plan.works[work].readers.iter().map(|reader| reader.0));
+        for compute in members(below) {
+            let op = self.plan.op_of(self.workload, compute);
+            if !self.plan.is_driver(body, compute) {
+                let readers =
+                    mask_of(self.plan.computes[compute].readers.iter().map(|reader| reader.0));
                 require!(
                     readers & !below == 0,
                     BadLoop,
@@ -134,24 +139,24 @@ impl<'a> Resolver<'a> {
                 "the loop over {name} cuts the axis of the softmax {}; only its reader's loop may, if it is streamed",
                 op.name
             );
-            self.plan.bodies[body].drivers.push((work, rank));
+            self.plan.bodies[body].drivers.push((compute, rank));
             if has(op.summed, rank) {
-                self.plan.works[work].summing_loops.push((body, op.extents[rank]));
+                self.plan.computes[compute].summing_loops.push((body, op.extents[rank]));
             }
         }
         Ok(())
     }
 
-    fn add_room(&mut self, room: Room) -> usize {
-        let (at, bits) = (self.plan.rooms.len(), self.bits(room.tensor));
-        let elements = self.workload.tensors[room.tensor].elements() as f64;
-        self.plan.bodies[room.body].rooms.push(at);
-        self.plan.rooms.push(Room { bits, elements, ..room });
+    fn add_buffer(&mut self, buffer: Buffer) -> usize {
+        let (at, bits) = (self.plan.buffers.len(), self.bits(buffer.tensor));
+        let elements = self.workload.tensors[buffer.tensor].elements() as f64;
+        self.plan.bodies[buffer.body].buffers.push(at);
+        self.plan.buffers.push(Buffer { bits, elements, ..buffer });
         at
     }
 
-    /// Each access takes the nearest room of its tensor in `scope`, which are those before it.
-    fn assign_rooms(
+    /// Each access takes the nearest buffer of its tensor in `scope`, which are those before it.
+    fn assign_buffers(
         &mut self,
         nodes: &[Node],
         body: usize,
@@ -160,23 +165,24 @@ impl<'a> Resolver<'a> {
         let (outer, mut step) = (scope.len(), 0);
         for node in nodes {
             if let &Node::Buffer { tensor, two_copies, operand } = node {
-                let is_held = self.plan.rooms.iter().any(|room| room.held && room.tensor == tensor);
+                let is_held =
+                    self.plan.buffers.iter().any(|buffer| buffer.held && buffer.tensor == tensor);
                 let name = &self.workload.tensors[tensor].name;
                 require!(!is_held, BadBuffer, "{name} is held whole, so it takes no buffer");
-                scope.push(self.add_room(Room {
+                scope.push(self.add_buffer(Buffer {
                     tensor,
                     two_copies,
                     operand,
                     body,
-                    ..Room::default()
+                    ..Buffer::default()
                 }));
                 continue;
             }
             match (node, self.plan.bodies[body].steps[step]) {
                 (Node::Loop { body: nodes, .. }, Step::Body(inner)) => {
-                    self.assign_rooms(nodes, inner, scope)?;
+                    self.assign_buffers(nodes, inner, scope)?;
                 }
-                (_, Step::Work(work)) => self.connect(work, scope)?,
+                (_, Step::Compute(compute)) => self.connect(compute, scope)?,
                 _ => unreachable!("steps follow the nodes"),
             }
             step += 1;
@@ -185,16 +191,16 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn connect(&mut self, work: usize, scope: &[usize]) -> Result<(), Fault> {
-        let op = self.plan.op_of(self.workload, work);
+    fn connect(&mut self, compute: usize, scope: &[usize]) -> Result<(), Fault> {
+        let op = self.plan.op_of(self.workload, compute);
         let reads =
             op.reads.iter().enumerate().map(|(at, x)| (x.access.tensor, Some((at, x.operand))));
         for (tensor, read) in reads.chain([(op.output.tensor, None)]) {
-            let serves = |room: &Room| {
-                room.tensor == tensor
-                    && room.operand.is_none_or(|own| Some(own) == read.map(|x| x.1))
+            let serves = |buffer: &Buffer| {
+                buffer.tensor == tensor
+                    && buffer.operand.is_none_or(|own| Some(own) == read.map(|x| x.1))
             };
-            let found = scope.iter().rev().find(|&&room| serves(&self.plan.rooms[room]));
+            let found = scope.iter().rev().find(|&&buffer| serves(&self.plan.buffers[buffer]));
             let name = &self.workload.tensors[tensor].name;
             require!(
                 found.is_some(),
@@ -202,44 +208,70 @@ impl<'a> Resolver<'a> {
                 "{} touches {name}, but no buffer of that stands before it",
                 op.name
             );
-            let room = found.copied().unwrap_or_default();
+            let buffer = found.copied().unwrap_or_default();
             match read {
-                Some((read, _)) => self.plan.rooms[room].readers.push((work, read)),
+                Some((read, _)) => self.plan.buffers[buffer].readers.push((compute, read)),
                 None => {
-                    (self.plan.rooms[room].writer, self.plan.works[work].target) =
-                        (Some(work), room)
+                    (self.plan.buffers[buffer].writer, self.plan.computes[compute].target) =
+                        (Some(compute), buffer)
                 }
             }
         }
+        match op.table() {
+            Some(table) if self.plan.computes[compute].unit == Unit::Vector => {
+                self.connect_table(compute, table, scope)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn connect_table(&mut self, lookup: usize, table: usize, scope: &[usize]) -> Result<(), Fault> {
+        let buffers = &self.plan.buffers;
+        let found =
+            scope.iter().rfind(|&&at| buffers[at].tensor == table && buffers[at].operand.is_none());
+        require!(
+            found.is_some(),
+            BadBuffer,
+            "{} looks up {} on the chip, but no buffer of that stands before it",
+            self.plan.op_of(self.workload, lookup).name,
+            self.workload.tensors[table].name
+        );
+        self.plan.buffers[found.copied().unwrap_or_default()].pickers |= bit(lookup);
         Ok(())
     }
 
-    fn finish_room(&mut self, at: usize, context: &Context<'_>) -> Result<(), Fault> {
-        let room = &self.plan.rooms[at];
-        let (tensor, steps) = (room.tensor, &self.plan.bodies[room.body].steps);
+    fn finish_buffer(&mut self, at: usize, context: &Context<'_>) -> Result<(), Fault> {
+        let buffer = &self.plan.buffers[at];
+        let (tensor, steps) = (buffer.tensor, &self.plan.bodies[buffer.body].steps);
         let name = &self.workload.tensors[tensor].name;
-        let users: Mask = mask_of(room.readers.iter().map(|reader| reader.0).chain(room.writer));
+        let users: Mask = buffer.reading() | mask_of(buffer.writer);
         require!(
-            room.held || users != 0,
+            buffer.held || buffer.pickers == 0 || buffer.readers.is_empty(),
+            BadBuffer,
+            "the buffer of {name} holds a lookup's whole table, so other reads need their own"
+        );
+        require!(
+            buffer.held || users != 0,
             BadBuffer,
             "nothing after the buffer of {name} touches it"
         );
-        let is_made = self.plan.works.iter().any(|x| Some(x.op) == self.workload.producer[tensor]);
+        let is_made =
+            self.plan.computes.iter().any(|x| Some(x.op) == self.workload.producer[tensor]);
         require!(
-            room.writer.is_some() || !is_made,
+            buffer.writer.is_some() || !is_made,
             BadBuffer,
             "{name} is made here, so one buffer must serve its writer and all its readers"
         );
         let touches = |step: &Step| match *step {
-            Step::Body(body) => room.held || self.plan.bodies[body].works & users != 0,
-            Step::Work(work) => room.held || has(users, work),
+            Step::Body(body) => buffer.held || self.plan.bodies[body].computes & users != 0,
+            Step::Compute(compute) => buffer.held || has(users, compute),
         };
         let ends = steps.iter().position(touches).zip(steps.iter().rposition(touches));
         let loads = !is_made && !context.resident.contains(&tensor);
-        let stores = is_made && (context.is_needed[tensor] || room.may_spill());
+        let stores = is_made && (context.is_needed[tensor] || buffer.may_spill());
         let moved = if loads || stores { self.moved(tensor) } else { 0 };
-        let room = &mut self.plan.rooms[at];
-        (room.life, room.loads, room.stores, room.moved) =
+        let buffer = &mut self.plan.buffers[at];
+        (buffer.life, buffer.loads, buffer.stores, buffer.moved) =
             (ends.unwrap_or_default(), loads, stores, moved);
         Ok(())
     }
@@ -251,26 +283,30 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    fn finish_work(&mut self, at: usize) {
+    fn finish_compute(&mut self, at: usize) {
         let op = self.plan.op_of(self.workload, at);
-        let table = op.table().map_or((0, 0.0), |table| (self.moved(table), self.bits(table)));
-        let (plan, work) = (&self.plan, &self.plan.works[at]);
-        let reads = work.readers.iter().map(|&reader| plan.read_of(self.workload, reader));
-        let followed = self.workload.followed_axes(op, work.choices.streamed, reads);
+        let is_from_dram = self.plan.computes[at].unit == Unit::Dma;
+        let (in_dram, on_chip) =
+            (op.table().filter(|_| is_from_dram), op.table().filter(|_| !is_from_dram));
+        let table = in_dram.map_or((0, 0.0), |table| (self.moved(table), self.bits(table)));
+        let (plan, compute) = (&self.plan, &self.plan.computes[at]);
+        let reads = compute.readers.iter().map(|&reader| plan.read_of(self.workload, reader));
+        let followed = self.workload.followed_axes(op, compute.choices.streamed, reads);
 
-        let target = &plan.rooms[work.target];
-        let outside = work.summing_loops.first().map_or(work.body, |x| plan.bodies[x.0].parent);
-        // Both are on the work's path, where the later body is the inner one.
+        let target = &plan.buffers[compute.target];
+        let outside =
+            compute.summing_loops.first().map_or(compute.body, |x| plan.bodies[x.0].parent);
+        // Both are on the compute's path, where the later body is the inner one.
         let in_flight = if op.has_plain_output { outside.max(target.body) } else { target.body };
 
-        let mut operand_bits = [0.0; 2];
+        let mut operand_bits = [on_chip.map_or(0.0, |table| self.bits(table)), 0.0];
         for parts in op.reads.chunk_by(|a, b| a.operand == b.operand) {
             let widest = parts.iter().map(|part| self.bits(part.access.tensor)).fold(0.0, f64::max);
-            operand_bits[usize::from((parts[0].operand > 0) != work.choices.first_stationary)] +=
-                widest;
+            operand_bits
+                [usize::from((parts[0].operand > 0) != compute.choices.first_stationary)] += widest;
         }
-        let [b, m, k, n] = if work.unit == Unit::Matrix {
-            op.letters(work.choices.first_stationary)
+        let [b, m, k, n] = if compute.unit == Unit::Matrix {
+            op.letters(compute.choices.first_stationary)
         } else {
             [0; 4]
         };
@@ -280,15 +316,16 @@ impl<'a> Resolver<'a> {
         };
         let widest = if op.is_extremum { 0 } else { plan.chip.accumulator_bits };
         let rates = Rates {
-            operations: op.operations,
+            operations: if on_chip.is_some() { 1.0 } else { op.operations },
+            speedup: plan.chip.speedup(operand_bits[0].max(operand_bits[1]) as u32),
             macs: if op.kind == Kind::Contraction { op.points() } else { 0 },
             operand_bits,
             partial_bits: target.bits.max(widest.into()),
             is_always_partial: !op.has_plain_output || takes_several_passes,
             table,
         };
-        let work = &mut self.plan.works[at];
-        (work.followed, work.in_flight) = (followed, in_flight);
-        (work.letters, work.rates) = (letters, rates);
+        let compute = &mut self.plan.computes[at];
+        (compute.followed, compute.in_flight) = (followed, in_flight);
+        (compute.letters, compute.rates) = (letters, rates);
     }
 }

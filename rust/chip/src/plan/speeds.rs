@@ -12,7 +12,7 @@ use crate::workload::Workload;
 
 pub(super) struct Speeds {
     ranks: usize,
-    /// For each body, for each rank of each work.
+    /// For each body, for each rank of each compute.
     table: SmallVec<[i64; 128]>,
 }
 
@@ -36,28 +36,29 @@ impl Speeds {
 
     fn spread(&mut self, plan: &Plan, workload: &Workload, body: usize) -> Result<(), Fault> {
         let row = body * self.ranks;
-        let slot = |work: usize, rank: usize| row + plan.works[work].first_rank + rank;
-        for &(work, rank) in &plan.bodies[body].drivers {
-            self.table[slot(work, rank)] = 1;
+        let slot = |compute: usize, rank: usize| row + plan.computes[compute].first_rank + rank;
+        for &(compute, rank) in &plan.bodies[body].drivers {
+            self.table[slot(compute, rank)] = 1;
         }
-        for (at, work) in plan.works.iter().enumerate().rev() {
-            if has(plan.bodies[body].works, at) && !plan.is_driver(body, at) {
-                for axis in members(work.followed) {
+        for (at, compute) in plan.computes.iter().enumerate().rev() {
+            if has(plan.bodies[body].computes, at) && !plan.is_driver(body, at) {
+                for axis in members(compute.followed) {
                     let rank = plan.op_of(workload, at).output.indices[axis].terms[0].0;
                     self.table[slot(at, rank)] =
-                        self.agreed(plan, workload, body, &work.readers, axis)?;
+                        self.agreed(plan, workload, body, &compute.readers, axis)?;
                 }
             }
         }
-        let shared = plan.rooms.iter().filter(|room| room.loads && room.readers.len() > 1);
-        for room in shared.filter(|room| plan.is_within(room.body, body)) {
-            for axis in 0..workload.tensors[room.tensor].shape.len() {
-                self.agreed(plan, workload, body, &room.readers, axis)?;
+        let shared = plan.buffers.iter().filter(|buffer| buffer.loads && buffer.readers.len() > 1);
+        for buffer in shared.filter(|buffer| plan.is_within(buffer.body, body)) {
+            for axis in 0..workload.tensors[buffer.tensor].shape.len() {
+                self.agreed(plan, workload, body, &buffer.readers, axis)?;
             }
         }
         for (inner, own) in plan.bodies.iter().enumerate().skip(body) {
             for pair in own.drivers.windows(2).filter(|_| plan.is_within(inner, body)) {
-                let [a, b] = [pair[0], pair[1]].map(|(work, rank)| self.table[slot(work, rank)]);
+                let [a, b] =
+                    [pair[0], pair[1]].map(|(compute, rank)| self.table[slot(compute, rank)]);
                 require!(
                     a == b,
                     ReadersApart,
@@ -80,7 +81,7 @@ impl Speeds {
     ) -> Result<i64, Fault> {
         let access = |reader| &plan.read_of(workload, reader).access;
         let speed = |reader: Reader| {
-            self.of(body, plan.works[reader.0].first_rank, &access(reader).indices[axis].terms)
+            self.of(body, plan.computes[reader.0].first_rank, &access(reader).indices[axis].terms)
         };
         let first = speed(readers[0]);
         for &other in &readers[1..] {

@@ -6,8 +6,8 @@ use crate::masks::has;
 use crate::workload::{Kind, Op, Read, Workload};
 
 pub(super) fn link_streams(plan: &mut Plan, workload: &Workload) -> Result<(), Fault> {
-    for softmax in 0..plan.works.len() {
-        if plan.works[softmax].choices.streamed {
+    for softmax in 0..plan.computes.len() {
+        if plan.computes[softmax].choices.streamed {
             let obstacle = obstacle(plan, workload, softmax);
             let name = &plan.op_of(workload, softmax).name;
             require!(
@@ -16,22 +16,22 @@ pub(super) fn link_streams(plan: &mut Plan, workload: &Workload) -> Result<(), F
                 "{name} cannot be streamed: {}",
                 obstacle.unwrap_or_default()
             );
-            let reader = plan.works[softmax].readers[0].0;
-            plan.works[reader].streamed_by = Some(softmax);
+            let reader = plan.computes[softmax].readers[0].0;
+            plan.computes[reader].streamed_by = Some(softmax);
         }
     }
     Ok(())
 }
 
 fn obstacle(plan: &Plan, workload: &Workload, softmax: usize) -> Option<&'static str> {
-    let (work, op) = (&plan.works[softmax], plan.op_of(workload, softmax));
-    let room = &plan.rooms[work.target];
-    let (&[reader], 1) = (&work.readers[..], workload.readers[room.tensor].len()) else {
+    let (compute, op) = (&plan.computes[softmax], plan.op_of(workload, softmax));
+    let buffer = &plan.buffers[compute.target];
+    let (&[reader], 1) = (&compute.readers[..], workload.readers[buffer.tensor].len()) else {
         return Some("it needs exactly one reader, in this kernel");
     };
-    let (product, read) = (&plan.works[reader.0], plan.read_of(workload, reader));
+    let (product, read) = (&plan.computes[reader.0], plan.read_of(workload, reader));
     let product_op = plan.op_of(workload, reader.0);
-    if room.stores || room.held {
+    if buffer.stores || buffer.held {
         return Some("its values are not final, so they cannot be stored or held");
     }
     if product.streamed_by.is_some() || !workload.can_stream(op, product_op, read) {
@@ -40,11 +40,11 @@ fn obstacle(plan: &Plan, workload: &Workload, softmax: usize) -> Option<&'static
              with one whole rank for each index",
         );
     }
-    if product.body != work.body || room.body != work.body {
+    if product.body != compute.body || buffer.body != compute.body {
         return Some("its buffer and its reader must stand beside it, under the same loops");
     }
     let &(outermost, _) = product.summing_loops.first()?;
-    if plan.rooms[product.target].body >= outermost {
+    if plan.buffers[product.target].body >= outermost {
         return Some("its reader's buffer must stand above every loop that cuts its axes");
     }
     let mut inside = plan.path(product.body).take_while(|&body| body > outermost);

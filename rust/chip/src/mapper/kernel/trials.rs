@@ -116,7 +116,7 @@ impl<'a> Trials<'a> {
             let context =
                 Context { resident: &self.resident, hold: &self.hold, is_needed: &self.is_needed };
             let plan = Plan::new(task.workload, task.chip, &nodes, &context).ok()?;
-            Some(Box::new(Analysed { pricer: Pricer::new(&plan, 1), plan, sources }))
+            Some(Box::new(Analysed { pricer: Pricer::new(&plan), plan, sources }))
         });
         let Analysed { plan, pricer, sources } = analysed.as_deref_mut()?;
         self.tiles.clear();

@@ -1,0 +1,92 @@
+//! A kernel's program and events as plain tuples, for `fuseplan._core.chip.program`.
+
+use fuseplan_chip::cost::Pricer;
+use fuseplan_chip::place::{Placed, Role};
+use fuseplan_chip::plan::{Plan, Unit};
+use fuseplan_chip::program::events::Event;
+use fuseplan_chip::program::sites::{Action, Sites, Wait};
+use fuseplan_chip::program::{Item, Program};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+
+/// What a site does, and to which tensor or op of the workload.
+type PlainAction = (&'static str, Option<usize>);
+/// A site's action, unit, and number of its buffer if it has one; and for a mark, its wait.
+pub(super) type PlainSite = (PlainAction, Option<&'static str>, Option<usize>, Option<PlainWait>);
+/// A site, an age, and whether it is for the result.
+type PlainWait = (u16, u8, bool);
+pub(super) type PlainEvent = (PlainAction, &'static str, f64, f64, f64);
+/// A buffer's number and tensor; the piece's role, address, bytes for each copy, and copies.
+pub(super) type PlainPiece = (usize, usize, &'static str, u64, u64, u64);
+
+fn action(plan: &Plan, action: Action) -> PlainAction {
+    match action {
+        Action::Barrier => ("barrier", None),
+        Action::Mark(..) => ("mark", None),
+        Action::Load(at) => ("load", Some(plan.buffers[at].tensor)),
+        Action::Store(at) => ("store", Some(plan.buffers[at].tensor)),
+        Action::Release(at) => ("release", Some(plan.buffers[at].tensor)),
+        Action::Rescale(at) => ("rescale", Some(plan.computes[at].op)),
+        Action::Compute(at) => ("compute", Some(plan.computes[at].op)),
+    }
+}
+
+fn unit(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Dma => "dma",
+        Unit::Matrix => "matrix",
+        Unit::Vector => "vector",
+    }
+}
+
+fn wait(wait: Wait) -> PlainWait {
+    (wait.site, wait.age, wait.is_for_result)
+}
+
+pub(super) fn sites(plan: &Plan, sites: &Sites) -> Vec<PlainSite> {
+    let plain = sites.all.iter().map(|site| {
+        let (buffer, marked) = match site.action {
+            Action::Load(at) | Action::Store(at) | Action::Release(at) => (Some(at), None),
+            Action::Mark(own, _) => (None, Some(wait(own))),
+            _ => (None, None),
+        };
+        (action(plan, site.action), site.unit.map(unit), buffer, marked)
+    });
+    plain.collect()
+}
+
+/// An instruction is its site, cycles, amount and waits. A repeat is its loop's number, its trips
+/// and its block's number.
+pub(super) fn blocks(
+    py: Python<'_>,
+    pricer: &Pricer,
+    program: &Program,
+) -> PyResult<Vec<Vec<Py<PyAny>>>> {
+    let kinds = &pricer.counts.kinds;
+    let plain = |item: &Item| match item {
+        Item::Repeat { body, trips, block } => {
+            (body - 1, trips.value(&kinds.trips), block).into_py_any(py)
+        }
+        Item::Instruction(own) => {
+            let timed = program.sites.get(own.site).unit.zip(own.amount.map(|at| at as usize));
+            let (cycles, amount) =
+                timed.map_or((0.0, 0.0), |(unit, at)| (pricer.cycles(unit, at), kinds.amounts[at]));
+            let waits: Vec<_> = own.waits.iter().copied().map(wait).collect();
+            (own.site, cycles, amount, waits).into_py_any(py)
+        }
+    };
+    program.blocks.iter().map(|block| block.iter().map(plain).collect()).collect()
+}
+
+pub(super) fn event(plan: &Plan, event: Event) -> PlainEvent {
+    (action(plan, event.action), unit(event.unit), event.start, event.end, event.result)
+}
+
+pub(super) fn piece(plan: &Plan, Placed { buffer, piece, address }: Placed) -> PlainPiece {
+    let role = match piece.role {
+        Role::Box => "box",
+        Role::Accumulator => "accumulator",
+        Role::Statistics => "statistics",
+    };
+    (buffer, plan.buffers[buffer].tensor, role, address, piece.bytes, piece.copies)
+}

@@ -1,0 +1,211 @@
+//! Checks that a played program is safe: no instruction reads what is not there, and no two boxes
+//! that live at one time share an address.
+//!
+//! It knows nothing of waits, nor of how addresses were chosen, so it cannot share their bugs. It
+//! goes through the tree in program order to see which box each instruction touches, and takes the
+//! times from the events. Each site's events are in program order too, so the two can be paired.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use crate::count::{BoxFlags, Kinds, PatternReader};
+use crate::masks::has;
+use crate::place::{Placed, Role};
+use crate::plan::{Plan, Step};
+use crate::program::events::Event;
+use crate::program::sites::Action;
+
+/// What is wrong, if anything is.
+pub fn check(
+    plan: &Plan,
+    kinds: &Kinds,
+    events: &[Event],
+    placed: &[Placed],
+) -> Result<(), String> {
+    let mut queues: FxHashMap<_, VecDeque<Event>> = FxHashMap::default();
+    events.iter().for_each(|event| queues.entry(event.action).or_default().push_back(*event));
+    let boxes = vec![Vec::new(); plan.buffers.len()];
+    let mut checker =
+        Checker { plan, kinds, queues, boxes, is_open: vec![false; plan.buffers.len()] };
+    checker.body(0, &mut PatternReader::new(&kinds.pattern))?;
+    if let Some((action, _)) = checker.queues.iter().find(|(_, left)| !left.is_empty()) {
+        return Err(format!("{action:?} runs too often"));
+    }
+    checker.check_addresses(placed)
+}
+
+/// The times of one box.
+#[derive(Clone, Copy)]
+struct Life {
+    /// When it is first and last touched.
+    start: f64,
+    end: f64,
+    /// When what the arrays write is there, and what anything else writes.
+    computed: f64,
+    written: f64,
+    read: f64,
+    stored: f64,
+}
+
+struct Checker<'a> {
+    plan: &'a Plan,
+    kinds: &'a Kinds,
+    queues: FxHashMap<Action, VecDeque<Event>>,
+    /// For each buffer, its boxes so far.
+    boxes: Vec<Vec<Life>>,
+    is_open: Vec<bool>,
+}
+
+impl Checker<'_> {
+    fn body(&mut self, at: usize, pattern: &mut PatternReader<'_>) -> Result<(), String> {
+        let body = &self.plan.bodies[at];
+        let flags: Vec<_> =
+            body.buffers.iter().map(|&buffer| (buffer, pattern.box_flags())).collect();
+        flags.iter().try_for_each(|&(buffer, own)| self.open(buffer, own))?;
+        for &step in &body.steps {
+            match step {
+                Step::Compute(compute) if pattern.has_tile() => self.compute(compute)?,
+                Step::Compute(_) => {}
+                Step::Body(inner) => {
+                    while let Some((run, _)) = pattern.run() {
+                        let tile = *pattern;
+                        for _ in 0..self.kinds.trips[run as usize] {
+                            *pattern = tile;
+                            self.body(inner, pattern)?;
+                        }
+                    }
+                }
+            }
+        }
+        for (buffer, _) in flags.into_iter().filter(|(_, own)| own.stores()) {
+            let store = self.next(Action::Store(buffer))?;
+            // Under a mask a box may be all zeros that nothing has made.
+            if self.boxes[buffer].last().is_some_and(|life| life.start.is_finite()) {
+                self.touch(buffer, store, store.end, true)?;
+            }
+            self.boxes[buffer].last_mut().into_iter().for_each(|life| life.stored = store.end);
+        }
+        Ok(())
+    }
+
+    fn next(&mut self, action: Action) -> Result<Event, String> {
+        let event = self.queues.get_mut(&action).and_then(VecDeque::pop_front);
+        event.ok_or_else(|| format!("{action:?} runs too seldom"))
+    }
+
+    fn open(&mut self, buffer: usize, flags: BoxFlags) -> Result<(), String> {
+        self.is_open[buffer] = flags != BoxFlags::EMPTY;
+        if !self.is_open[buffer] {
+            return Ok(());
+        }
+        let mut life = Life {
+            start: f64::INFINITY,
+            end: 0.0,
+            computed: 0.0,
+            written: 0.0,
+            read: 0.0,
+            stored: 0.0,
+        };
+        if flags.loads() {
+            let load = self.next(Action::Load(buffer))?;
+            let earlier = self.boxes[buffer].iter().rev().skip(usize::from(!flags.comes_back()));
+            if earlier.take(2).any(|life| life.stored > load.start) {
+                return Err(format!("{load:?} reads sums that are not yet stored"));
+            }
+            life = Life { start: load.start, end: load.end, written: load.end, ..life };
+        }
+        self.boxes[buffer].push(life);
+        Ok(())
+    }
+
+    fn compute(&mut self, at: usize) -> Result<(), String> {
+        let (plan, target) = (self.plan, self.plan.computes[at].target);
+        if let Some(softmax) = plan.computes[at].streamed_by {
+            let rescale = self.next(Action::Rescale(at))?;
+            self.touch(plan.computes[softmax].target, rescale, rescale.end, true)?;
+            self.touch(target, rescale, rescale.end, true)?
+                .into_iter()
+                .for_each(|x| x.written = rescale.end);
+        }
+        let event = self.next(Action::Compute(at))?;
+        for source in (0..plan.buffers.len()).filter(|&x| has(plan.buffers[x].reading(), at)) {
+            self.touch(source, event, event.end, true)?
+                .into_iter()
+                .for_each(|x| x.read = x.read.max(event.end));
+        }
+        // A unit adds to its own results as they come.
+        if let Some(life) = self.touch(target, event, event.result, false)? {
+            if event.start < life.read {
+                return Err(format!("{event:?} overwrites what is still being read"));
+            }
+            life.computed = event.result;
+        }
+        Ok(())
+    }
+
+    /// The buffer's present box, unless that is empty.
+    fn touch(
+        &mut self,
+        buffer: usize,
+        event: Event,
+        end: f64,
+        needs_results: bool,
+    ) -> Result<Option<&mut Life>, String> {
+        let Some(life) = self.boxes[buffer].last_mut().filter(|_| self.is_open[buffer]) else {
+            return Ok(None);
+        };
+        if event.start < life.written || (needs_results && event.start < life.computed) {
+            return Err(format!("{event:?} reads buffer {buffer} before that is filled"));
+        }
+        (life.start, life.end) = (life.start.min(event.start), life.end.max(end));
+        Ok(Some(life))
+    }
+
+    fn check_addresses(&self, placed: &[Placed]) -> Result<(), String> {
+        let mut uses: Vec<(Range<f64>, Range<u64>, usize)> = Vec::new();
+        for (buffer, boxes) in self.boxes.iter().enumerate() {
+            let own: Vec<_> = placed.iter().filter(|placed| placed.buffer == buffer).collect();
+            if !boxes.is_empty() && own.iter().all(|placed| placed.piece.role != Role::Box) {
+                return Err(format!("buffer {buffer} has no address"));
+            }
+            for &Placed { piece, address, .. } in own {
+                if address % piece.alignment != 0
+                    || address + piece.all_bytes() > self.plan.chip.scratchpad_bytes
+                {
+                    return Err(format!("buffer {buffer} is out of line or out of the scratchpad"));
+                }
+                let bytes =
+                    |copy: u64| address + copy * piece.bytes..address + (copy + 1) * piece.bytes;
+                // Statistics serve one box after another, in the order of the vector unit.
+                let is_shared =
+                    piece.role == Role::Statistics && self.plan.buffers[buffer].two_copies;
+                if self.plan.buffers[buffer].held || is_shared {
+                    uses.push((0.0..f64::INFINITY, bytes(0), buffer));
+                    continue;
+                }
+                let lives = boxes.iter().zip(0..).filter(|(life, _)| life.start.is_finite());
+                uses.extend(
+                    lives
+                        .map(|(life, at)| (life.start..life.end, bytes(at % piece.copies), buffer)),
+                );
+            }
+        }
+        uses.sort_by(|a, b| a.0.start.total_cmp(&b.0.start));
+        let mut live: Vec<&(Range<f64>, Range<u64>, usize)> = Vec::new();
+        for own in &uses {
+            live.retain(|other| other.0.end > own.0.start);
+            if let Some(other) =
+                live.iter().find(|x| x.1.start < own.1.end && own.1.start < x.1.end)
+            {
+                return Err(format!(
+                    "buffers {} and {} overlap at cycle {}",
+                    other.2, own.2, own.0.start
+                ));
+            }
+            live.push(own);
+        }
+        Ok(())
+    }
+}

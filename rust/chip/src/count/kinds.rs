@@ -1,0 +1,134 @@
+//! A tiling's kinds of tile, as a *pattern* and its parameters.
+//!
+//! The pattern says which instructions there are, and the parameters how long each takes and how
+//! often it repeats. Tilings with one pattern share a program.
+//!
+//! The pattern of a body is a [`BoxFlags`] for each of its buffers, and then a part for each step. A
+//! compute's is 1 if it has a tile here, or else 0. A loop's is its runs, and then a 0. A run is its
+//! trips, with [`MANY_TRIPS`] for that many or more, and then the pattern of the loop's body.
+
+pub const MANY_TRIPS: u64 = 4;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BoxFlags(u8);
+
+impl BoxFlags {
+    pub const EMPTY: Self = Self(0);
+
+    /// A box that `comes_back` may load sums that the box before it stored.
+    #[inline]
+    pub fn new(loads: bool, stores: bool, comes_back: bool) -> Self {
+        Self(1 | u8::from(loads) << 1 | u8::from(stores) << 2 | u8::from(comes_back) << 3)
+    }
+
+    pub fn loads(self) -> bool {
+        self.0 & 2 != 0
+    }
+
+    pub fn stores(self) -> bool {
+        self.0 & 4 != 0
+    }
+
+    pub fn comes_back(self) -> bool {
+        self.0 & 8 != 0
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Kinds {
+    pub pattern: Vec<u8>,
+    /// For each run, in the pattern's order.
+    pub trips: Vec<u64>,
+    /// What each instruction does, in the pattern's order: a load before its store, and a rescale
+    /// before its compute. That is bursts, cycles of the arrays at their peak, or vector operations.
+    pub amounts: Vec<f64>,
+}
+
+/// Where a run starts in each of the three lists.
+pub(super) type RunStart = [usize; 3];
+
+impl Kinds {
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.pattern.clear();
+        self.trips.clear();
+        self.amounts.clear();
+    }
+
+    #[inline]
+    pub(super) fn add_box(&mut self, flags: BoxFlags) {
+        self.pattern.push(flags.0);
+    }
+
+    #[inline]
+    pub(super) fn add_compute(&mut self, has_tile: bool) {
+        self.pattern.push(has_tile.into());
+    }
+
+    #[inline]
+    pub(super) fn begin_run(&mut self, trips: u64) -> RunStart {
+        let start = [self.pattern.len(), self.trips.len(), self.amounts.len()];
+        self.pattern.push(trips.min(MANY_TRIPS) as u8);
+        self.trips.push(trips);
+        start
+    }
+
+    #[inline]
+    pub(super) fn end_loop(&mut self) {
+        self.pattern.push(0);
+    }
+
+    /// Joins the last run to the one just before it, if their tiles do the same.
+    pub(super) fn join(&mut self, before: RunStart, last: RunStart) -> bool {
+        let is_same = self.amounts[before[2]..last[2]] == self.amounts[last[2]..]
+            && self.trips[before[1] + 1..last[1]] == self.trips[last[1] + 1..]
+            && self.pattern[before[0] + 1..last[0]] == self.pattern[last[0] + 1..];
+        if is_same {
+            self.trips[before[1]] += self.trips[last[1]];
+            self.pattern[before[0]] = self.trips[before[1]].min(MANY_TRIPS) as u8;
+            self.pattern.truncate(last[0]);
+            self.trips.truncate(last[1]);
+            self.amounts.truncate(last[2]);
+        }
+        is_same
+    }
+}
+
+/// Reads a pattern from its start, and numbers its runs and amounts.
+#[derive(Clone, Copy)]
+pub struct PatternReader<'a> {
+    rest: &'a [u8],
+    runs: u32,
+    amounts: u32,
+}
+
+impl<'a> PatternReader<'a> {
+    pub fn new(pattern: &'a [u8]) -> Self {
+        Self { rest: pattern, runs: 0, amounts: 0 }
+    }
+
+    fn next(&mut self) -> u8 {
+        *self.rest.split_off_first().expect("the pattern is of this plan")
+    }
+
+    pub fn box_flags(&mut self) -> BoxFlags {
+        BoxFlags(self.next())
+    }
+
+    pub fn has_tile(&mut self) -> bool {
+        self.next() != 0
+    }
+
+    /// The number and the trips of the loop's next run, if it has one.
+    pub fn run(&mut self) -> Option<(u32, u64)> {
+        let trips = Some(self.next()).filter(|&trips| trips > 0)?;
+        self.runs += 1;
+        Some((self.runs - 1, trips.into()))
+    }
+
+    /// The number of the next amount.
+    pub fn amount(&mut self) -> u32 {
+        self.amounts += 1;
+        self.amounts - 1
+    }
+}

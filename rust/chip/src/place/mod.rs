@@ -1,0 +1,218 @@
+//! Where everything lies in the scratchpad.
+//!
+//! `room` says how much each buffer takes. Here each piece gets an address that it keeps for as long
+//! as it lives. Held tensors come first, since they outlive kernels: they go to either end of the
+//! scratchpad, which leaves the middle in one piece. Each kernel's own pieces then fill the gaps.
+
+mod room;
+
+pub use room::{Peaks, Piece, Role, peaks, whole_bytes};
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use crate::count::Counts;
+use crate::masks::members;
+use crate::plan::{Plan, Step};
+
+/// A piece's copies lie one after the other, from `address`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placed {
+    pub buffer: usize,
+    pub piece: Piece,
+    pub address: u64,
+}
+
+/// The bytes fit, but no addresses were found for them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unplaced {
+    pub kernel: usize,
+    /// About how many bytes too many there are.
+    pub excess: u64,
+    /// The held tensor that found no place, if that is the cause.
+    pub held: Option<usize>,
+}
+
+/// What one kernel needs placed.
+pub struct Demand {
+    needs: Vec<Need>,
+    /// The tensors that it holds for the next.
+    hold: Vec<usize>,
+}
+
+struct Need {
+    buffer: usize,
+    piece: Piece,
+    /// The tensor, if it is held.
+    held: Option<usize>,
+    /// The first and the last compute that it lives through.
+    life: (usize, usize),
+}
+
+impl Demand {
+    pub fn new(plan: &Plan, counts: &Counts) -> Self {
+        let computes = |step: Step| match step {
+            Step::Compute(at) => (at, at),
+            Step::Body(body) => {
+                let mut all = members(plan.bodies[body].computes);
+                let first = all.next().unwrap_or_default();
+                (first, all.last().unwrap_or(first))
+            }
+        };
+        let mut needs = Vec::new();
+        for (at, buffer) in plan.buffers.iter().enumerate() {
+            let steps = &plan.bodies[buffer.body].steps;
+            let life = match buffer.two_copies {
+                true => (0, plan.computes.len() - 1),
+                false => (computes(steps[buffer.life.0]).0, computes(steps[buffer.life.1]).1),
+            };
+            for piece in room::pieces(plan, counts, at).into_iter().filter(|piece| piece.bytes > 0)
+            {
+                let held = (buffer.held && piece.role == Role::Box).then_some(buffer.tensor);
+                needs.push(Need { buffer: at, piece, held, life });
+            }
+        }
+        Self { needs, hold: plan.hold.to_vec() }
+    }
+}
+
+/// For each kernel, all that lives in it.
+pub fn addresses(kernels: &[Demand], capacity: u64) -> Result<Vec<Vec<Placed>>, Unplaced> {
+    let mut stays = stays(kernels);
+    let orders: [fn(&Stay) -> (u64, u64); 3] = [
+        |stay| (stay.kernels.len() as u64, stay.piece.bytes),
+        |stay| (stay.piece.bytes, stay.kernels.len() as u64),
+        |stay| (stay.kernels.end as u64, stay.piece.bytes),
+    ];
+    let mut furthest: Option<Unplaced> = None;
+    for order in orders {
+        stays.sort_by_key(|stay| (Reverse(order(stay)), stay.kernels.start, stay.tensor));
+        let placed = place_held(&stays, kernels.len(), capacity).and_then(|held| {
+            let own = kernels.iter().zip(held).enumerate();
+            own.map(|(at, (kernel, held))| place_kernel(at, kernel, &held, capacity)).collect()
+        });
+        match placed {
+            Ok(placed) => return Ok(placed),
+            Err(own) => {
+                furthest = furthest.filter(|other| other.kernel >= own.kernel).or(Some(own))
+            }
+        }
+    }
+    Err(furthest.expect("some order was tried"))
+}
+
+/// A tensor, for as long as it is held without a break.
+struct Stay {
+    tensor: usize,
+    piece: Piece,
+    kernels: Range<usize>,
+}
+
+fn stays(kernels: &[Demand]) -> Vec<Stay> {
+    let (mut stays, mut open) = (Vec::<Stay>::new(), FxHashMap::default());
+    for (at, kernel) in kernels.iter().enumerate() {
+        for (tensor, piece) in kernel.needs.iter().filter_map(|need| Some((need.held?, need.piece)))
+        {
+            let stay = *open.entry(tensor).or_insert_with(|| {
+                stays.push(Stay { tensor, piece, kernels: at..at });
+                stays.len() - 1
+            });
+            stays[stay].kernels.end = at + 1;
+        }
+        open.retain(|tensor, _| kernel.hold.contains(tensor));
+    }
+    stays
+}
+
+/// The held tensors of one kernel, with their bytes.
+type Held = Vec<(usize, Range<u64>)>;
+
+fn place_held(stays: &[Stay], kernels: usize, capacity: u64) -> Result<Vec<Held>, Unplaced> {
+    let mut held = vec![Held::new(); kernels];
+    for &Stay { tensor, piece, ref kernels } in stays {
+        let neighbours = held[kernels.clone()].iter().flatten().map(|(_, bytes)| bytes.clone());
+        let ends = gaps(neighbours.collect(), capacity).into_iter().filter_map(|gap| {
+            let low = fitted(&gap, piece)?;
+            Some([low, (gap.end - piece.bytes) / piece.alignment * piece.alignment])
+        });
+        // An end of the scratchpad is as good as aligned.
+        let depth = |&address: &u64| {
+            address.min((capacity - address - piece.bytes) & !(piece.alignment - 1))
+        };
+        let unplaced = Unplaced { kernel: kernels.start, excess: piece.bytes, held: Some(tensor) };
+        let address = ends.flatten().min_by_key(depth).ok_or(unplaced)?;
+        held[kernels.clone()]
+            .iter_mut()
+            .for_each(|own| own.push((tensor, address..address + piece.bytes)));
+    }
+    Ok(held)
+}
+
+fn place_kernel(
+    at: usize,
+    kernel: &Demand,
+    held: &Held,
+    capacity: u64,
+) -> Result<Vec<Placed>, Unplaced> {
+    let mut own: Vec<&Need> = kernel.needs.iter().filter(|need| need.held.is_none()).collect();
+    let orders: [fn(&Need) -> [u64; 3]; 3] = [
+        |need| [(need.life.1 - need.life.0) as u64, need.piece.alignment, need.piece.all_bytes()],
+        |need| [need.piece.all_bytes(), 0, 0],
+        |need| [need.life.1 as u64, need.piece.alignment, need.piece.all_bytes()],
+    ];
+    let mut least = u64::MAX;
+    for order in orders {
+        own.sort_by_key(|need| (Reverse(order(need)), need.buffer));
+        let (mut taken, mut excess) = (Vec::<(&Need, Range<u64>)>::with_capacity(own.len()), 0);
+        for &need in &own {
+            let beside =
+                taken.iter().filter(|(x, _)| x.life.0 <= need.life.1 && need.life.0 <= x.life.1);
+            let all = beside.map(|x| x.1.clone()).chain(held.iter().map(|x| x.1.clone()));
+            let (gaps, bytes) = (gaps(all.collect(), capacity), need.piece.all_bytes());
+            let fitting =
+                gaps.iter().filter_map(|gap| Some((gap.end - gap.start, fitted(gap, need.piece)?)));
+            match fitting.min() {
+                Some((_, address)) => taken.push((need, address..address + bytes)),
+                None => {
+                    excess += bytes
+                        .saturating_sub(gaps.iter().map(|x| x.end - x.start).max().unwrap_or(0))
+                        .max(1)
+                }
+            }
+        }
+        if excess == 0 {
+            let of_held = kernel.needs.iter().filter_map(|need| {
+                Some((need, held.iter().find(|x| Some(x.0) == need.held)?.1.clone()))
+            });
+            let mut placed: Vec<_> = (taken.into_iter().chain(of_held))
+                .map(|(need, bytes)| Placed {
+                    buffer: need.buffer,
+                    piece: need.piece,
+                    address: bytes.start,
+                })
+                .collect();
+            placed.sort_by_key(|placed| (placed.address, placed.buffer));
+            return Ok(placed);
+        }
+        least = least.min(excess);
+    }
+    Err(Unplaced { kernel: at, excess: least, held: None })
+}
+
+/// The lowest address in a gap at which a piece fits.
+fn fitted(gap: &Range<u64>, piece: Piece) -> Option<u64> {
+    Some(gap.start.next_multiple_of(piece.alignment))
+        .filter(|low| low + piece.all_bytes() <= gap.end)
+}
+
+fn gaps(mut taken: Vec<Range<u64>>, capacity: u64) -> Vec<Range<u64>> {
+    taken.sort_unstable_by_key(|bytes| bytes.start);
+    let (mut gaps, mut start) = (Vec::new(), 0);
+    for bytes in taken.into_iter().chain(std::iter::once(capacity..capacity)) {
+        gaps.extend((start < bytes.start).then_some(start..bytes.start));
+        start = start.max(bytes.end);
+    }
+    gaps
+}

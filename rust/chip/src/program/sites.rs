@@ -1,0 +1,285 @@
+//! The places in a tree that issue instructions, and what the instructions of each wait for.
+
+use smallvec::SmallVec;
+
+use crate::masks::{has, members};
+use crate::plan::{Plan, Step, Unit};
+
+pub type SiteId = u16;
+
+/// Where the life of a single copy starts, it may be taking another's room. So all computes, and
+/// all transfers of single copies, must have ended.
+pub const BARRIER: SiteId = 0;
+
+/// With the number of its buffer or compute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    Barrier,
+    Load(usize),
+    Store(usize),
+    /// One of two copies is free again.
+    Release(usize),
+    /// Scales the sums so far, before the reader of a streamed softmax adds to them.
+    Rescale(usize),
+    Compute(usize),
+    /// Stands after a loop for the last instruction of a site inside it, so that no age depends on
+    /// the trips. It has that wait, and the loop's body.
+    Mark(Wait, usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Wait {
+    pub site: SiteId,
+    pub age: u8,
+    /// Whether it is for an array's result, which comes some time after the compute ends.
+    pub is_for_result: bool,
+}
+
+pub type Waits = SmallVec<[Wait; 5]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motion {
+    /// It moves up until it meets something that it waits for.
+    Early,
+    Fixed,
+    /// It moves down to where its next tile stood.
+    Late,
+    /// It moves down with what it waits for.
+    Follows,
+}
+
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub action: Action,
+    /// Without one, it takes no time.
+    pub unit: Option<Unit>,
+    pub motion: Motion,
+    pub is_before_barrier: bool,
+    /// In program order. The barrier's are not listed, since they never age.
+    pub waits: Waits,
+    body: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sites {
+    pub all: Vec<Site>,
+    first_compute: usize,
+    has_fill: bool,
+}
+
+impl Sites {
+    pub fn new(plan: &Plan) -> Self {
+        let site = |action, unit, motion, is_before_barrier, body| Site {
+            action,
+            unit,
+            motion,
+            is_before_barrier,
+            waits: Waits::new(),
+            body,
+        };
+        let mut all = vec![site(Action::Barrier, None, Motion::Early, false, 0)];
+        for (at, buffer) in plan.buffers.iter().enumerate() {
+            let (is_single, body) = (!buffer.two_copies, buffer.body);
+            let loads = buffer.loads || plan.spills(buffer);
+            all.extend([
+                site(Action::Load(at), Some(Unit::Dma), Motion::Early, is_single && loads, body),
+                site(
+                    Action::Store(at),
+                    Some(Unit::Dma),
+                    Motion::Follows,
+                    is_single && buffer.stores,
+                    body,
+                ),
+                site(Action::Release(at), None, Motion::Follows, false, body),
+            ]);
+        }
+        let first_compute = all.len();
+        for (at, compute) in plan.computes.iter().enumerate() {
+            let [rescale, own] =
+                late_sites(plan, at).map(|x| if x { Motion::Late } else { Motion::Fixed });
+            let is_streamed = compute.streamed_by.is_some();
+            all.extend([
+                site(Action::Rescale(at), Some(Unit::Vector), rescale, is_streamed, compute.body),
+                site(Action::Compute(at), Some(compute.unit), own, true, compute.body),
+            ]);
+        }
+        let mut sites = Self { all, first_compute, has_fill: plan.chip.fill_cycles() > 0 };
+        (0..plan.buffers.len()).for_each(|buffer| sites.link_buffer(plan, buffer));
+        (0..plan.computes.len()).for_each(|compute| sites.link_compute(plan, compute));
+        sites
+    }
+
+    pub fn id(&self, action: Action) -> SiteId {
+        (match action {
+            Action::Load(buffer) => 1 + 3 * buffer,
+            Action::Store(buffer) => 2 + 3 * buffer,
+            Action::Release(buffer) => 3 + 3 * buffer,
+            Action::Rescale(compute) => self.first_compute + 2 * compute,
+            Action::Compute(compute) => self.first_compute + 2 * compute + 1,
+            Action::Barrier | Action::Mark(..) => {
+                self.all.iter().position(|site| site.action == action).unwrap_or(self.all.len())
+            }
+        }) as SiteId
+    }
+
+    #[inline]
+    pub fn get(&self, site: SiteId) -> &Site {
+        &self.all[usize::from(site)]
+    }
+
+    /// Those that stand after the loop of `body`.
+    pub fn marks(&self, body: usize) -> impl Iterator<Item = SiteId> {
+        let marks = self.all.iter().enumerate().rev().map_while(|(at, site)| match site.action {
+            Action::Mark(_, own) => Some((at as SiteId, own)),
+            _ => None,
+        });
+        marks.filter(move |mark| mark.1 == body).map(|mark| mark.0)
+    }
+
+    pub fn barrier_waits(&self) -> impl Iterator<Item = Wait> {
+        let sites = (0..self.all.len() as SiteId).filter(|&site| self.get(site).is_before_barrier);
+        sites.map(|site| self.result(site))
+    }
+
+    /// For what the latest instruction of a site has made.
+    pub fn result(&self, site: SiteId) -> Wait {
+        Wait {
+            site,
+            age: 0,
+            is_for_result: self.has_fill && self.get(site).unit == Some(Unit::Matrix),
+        }
+    }
+
+    pub fn end(&self, action: Action) -> Wait {
+        Wait { site: self.id(action), age: 0, is_for_result: false }
+    }
+
+    /// For the copy that a buffer's next box takes.
+    fn room(&self, plan: &Plan, buffer: usize) -> Wait {
+        if plan.buffers[buffer].two_copies {
+            Wait { age: 1, ..self.end(Action::Release(buffer)) }
+        } else {
+            self.end(Action::Barrier)
+        }
+    }
+
+    fn writes(&self, plan: &Plan, at: usize) -> Waits {
+        let buffer = &plan.buffers[at];
+        let load = (buffer.loads || plan.spills(buffer)).then_some(Action::Load(at));
+        let streamed = buffer.writer.filter(|&writer| plan.computes[writer].streamed_by.is_some());
+        let actions = [load, streamed.map(Action::Rescale), buffer.writer.map(Action::Compute)];
+        actions.into_iter().flatten().map(|action| self.result(self.id(action))).collect()
+    }
+
+    fn link_buffer(&mut self, plan: &Plan, at: usize) {
+        let (buffer, mut uses) = (&plan.buffers[at], self.writes(plan, at));
+        for reader in members(buffer.reading()) {
+            uses.push(self.end(Action::Compute(reader)));
+            if buffer.writer.is_some() && plan.computes[reader].streamed_by == buffer.writer {
+                uses.push(self.end(Action::Rescale(reader)));
+            }
+        }
+        self.link(plan, Action::Load(at), [self.room(plan, at)]);
+        if buffer.stores {
+            self.link(plan, Action::Store(at), uses.iter().copied());
+            uses.push(self.end(Action::Store(at)));
+        }
+        if buffer.two_copies {
+            self.link(plan, Action::Release(at), uses);
+        }
+    }
+
+    fn link_compute(&mut self, plan: &Plan, at: usize) {
+        let compute = &plan.computes[at];
+        let mut own = self.writes(plan, compute.target);
+        own.extend([self.end(Action::Barrier), self.room(plan, compute.target)]);
+        // In a loop below its buffer, it may overwrite what the tile before made.
+        let target = &plan.buffers[compute.target];
+        let mut below = plan.path(compute.body).take_while(|&body| body > target.body);
+        if below.any(|body| plan.bodies[body].computes & target.reading() != 0) {
+            own.extend(members(target.reading()).map(|reader| self.end(Action::Compute(reader))));
+        }
+        if let Some(softmax) = compute.streamed_by {
+            let scores = self.writes(plan, plan.computes[softmax].target);
+            self.link(plan, Action::Rescale(at), own.iter().copied().chain(scores));
+        }
+        for source in (0..plan.buffers.len()).filter(|&x| has(plan.buffers[x].reading(), at)) {
+            own.extend(self.writes(plan, source));
+        }
+        self.link(plan, Action::Compute(at), own);
+    }
+
+    fn link(&mut self, plan: &Plan, action: Action, waits: impl IntoIterator<Item = Wait>) {
+        let id = self.id(action);
+        for wait in waits.into_iter().filter(|wait| wait.site != id) {
+            let wait = self.seen_from(plan, self.get(id).body, wait);
+            let own = &mut self.all[usize::from(id)].waits;
+            if !own.contains(&wait) {
+                own.push(wait);
+            }
+        }
+    }
+
+    /// A site in another loop is seen by a mark after that loop.
+    fn seen_from(&mut self, plan: &Plan, body: usize, wait: Wait) -> Wait {
+        let apart = plan.path(self.get(wait.site).body).take_while(|&x| !plan.is_within(body, x));
+        let Some(outermost) = apart.last() else { return wait };
+        let action = Action::Mark(wait, outermost);
+        if usize::from(self.id(action)) == self.all.len() {
+            self.all.push(Site {
+                action,
+                unit: None,
+                motion: Motion::Follows,
+                is_before_barrier: false,
+                waits: [wait].into_iter().collect(),
+                body: plan.bodies[outermost].parent,
+            });
+        }
+        self.end(action)
+    }
+}
+
+/// Whether a compute's rescale, and the compute, need what another unit makes in their loop.
+fn late_sites(plan: &Plan, at: usize) -> [bool; 2] {
+    let body = plan.computes[at].body;
+    if body == 0 || !plan.chip.units_overlap {
+        return [false; 2];
+    }
+    // For each compute of the loop, the units on the way to its output.
+    let (mut units, unit) = ([0u8; 64], |unit: Unit| 1u8 << unit as u8);
+    let mut rescale = 0;
+    for own in members(plan.bodies[body].computes).take_while(|&own| own <= at) {
+        let compute = &plan.computes[own];
+        rescale = compute.streamed_by.map_or(0, |softmax| units[softmax] | unit(Unit::Vector));
+        units[own] |= unit(compute.unit) | rescale;
+        compute.readers.iter().for_each(|&(reader, _)| units[reader] |= units[own]);
+    }
+    [rescale, units[at]].map(|units| units.count_ones() > 1)
+}
+
+/// All of a plan that its sites and their program depend on.
+pub fn outline(plan: &Plan, bytes: &mut Vec<u8>) {
+    let mut add = |number: usize| bytes.extend_from_slice(&(number as u16).to_le_bytes());
+    let flags = |flags: &[bool]| flags.iter().fold(0, |all, &flag| all << 1 | usize::from(flag));
+    add(flags(&[plan.chip.units_overlap, plan.chip.fill_cycles() > 0]));
+    [plan.bodies.len(), plan.buffers.len(), plan.computes.len()].into_iter().for_each(&mut add);
+    for body in &plan.bodies {
+        add(body.steps.len());
+        body.steps.iter().for_each(|step| add(usize::from(matches!(step, Step::Body(_)))));
+    }
+    for buffer in &plan.buffers {
+        let moves = flags(&[
+            buffer.two_copies,
+            buffer.held,
+            buffer.loads,
+            buffer.stores,
+            plan.spills(buffer),
+        ]);
+        [buffer.body, moves, buffer.reading().count_ones() as usize].into_iter().for_each(&mut add);
+        members(buffer.reading()).for_each(&mut add);
+    }
+    for compute in &plan.computes {
+        let streamed_by = compute.streamed_by.map_or(0, |softmax| softmax + 1);
+        [compute.unit as usize + 4 * streamed_by, compute.target].into_iter().for_each(&mut add);
+    }
+}
