@@ -56,7 +56,7 @@ def with_head_axes(workload: fc.Workload) -> fc.Workload:
                 for part in ([f"{x}0", f"{x}1"] if cut.get(x.rank) else dict(x.terms))
             ]
             source = workload.tensors[access.tensor]
-            if source.kind != "activation" and source.name not in builder._tensors:
+            if source.kind != "activation" and source.name not in builder._assembly.tensors:
                 builder.input(source.name, [ranks[rank] for rank in split], bits=source.bits)
             parts = tuple(map(Index.of, split))
             text = text.replace(str(access), str(dataclasses.replace(access, indices=parts)))

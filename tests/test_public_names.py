@@ -52,7 +52,7 @@ def test_the_chip_models_names_are_these():
     assert sorted(fp.chip.__all__) == sorted(CHIP_NAMES.split())
     assert fp.chip.accelforge.__all__ == ["ExportError", "from_spec", "to_yaml"]
     for module, names in {
-        "blocks": "attention convolution gated_mlp layer_norm linear rms_norm",
+        "blocks": "attention convolution gated_mlp layer_norm linear mixture_of_experts rms_norm",
         "reference": "MAX_INSTRUCTIONS evaluate timed_latencies_us",
         "testing": "chips mappings workloads",
     }.items():

@@ -88,6 +88,10 @@ def test_convolution(shape, channels, window, options):
         ((2, 5, 8), 4, {"kv_heads": 2, "cached": 0}),
         ((2, 3, 8), 6, {"kv_heads": 2, "head_size": 3, "cached": 4}),
         ((1, 1, 8), 4, {"kv_heads": 1, "cached": 7}),
+        ((6, 8), 2, {"window": 3}),
+        ((6, 8), 2, {"window": 2, "causal": False}),
+        ((2, 3, 8), 2, {"window": 4, "cached": 5}),
+        ((1, 8), 2, {"window": 1, "cached": 5}),
     ],
 )
 def test_attention(shape, heads, options):
@@ -106,6 +110,8 @@ def test_attention(shape, heads, options):
     scores = q @ k.swapaxes(-1, -2) / np.sqrt(size)
     if options.get("causal", True):
         scores = np.where(np.tri(*scores.shape[-2:], past), scores, -np.inf)
+    distances = abs(np.arange(shape[-2])[:, None] + past - np.arange(k.shape[-2]))
+    scores = np.where(distances < options.get("window", np.inf), scores, -np.inf)
     mixed = (softmax(scores) @ v).swapaxes(-2, -3).reshape(*shape[:-1], -1)
     assert list(out) == ["y"]
     assert_close(out["y"], mixed @ own["output.weight"].reshape(-1, 8))
@@ -114,7 +120,7 @@ def test_attention(shape, heads, options):
 def test_attention_can_be_streamed_and_stores_only_its_new_rows():
     builder = fc.WorkloadBuilder()
     x = builder.input("x", (2, 64))
-    blocks.attention(builder, x, 8, kv_heads=2, cached=1000, weight_bits=4, name="a")
+    blocks.attention(builder, x, 8, kv_heads=2, cached=1000, name="a")
     workload = builder.build()
     *projections, scores, shares, mixed, out = workload.ops
     *buffers, _, _, _ = flat_tree([scores, shares, mixed], [mixed.name])
@@ -125,7 +131,7 @@ def test_attention_can_be_streamed_and_stores_only_its_new_rows():
     assert "a.past_keys" in workload.caches
     assert traffic["a.past_keys"] == 2 * 2 * 1000 * 8
     assert traffic["a.new_keys"] == 2 * (2 * 2 * 2 * 8)
-    assert traffic["a.queries.weight"] == 64 * 64 // 2
+    assert traffic["a.queries.weight"] == 2 * 64 * 64
 
 
 @pytest.mark.parametrize(
@@ -144,6 +150,8 @@ def test_attention_can_be_streamed_and_stores_only_its_new_rows():
         (lambda b: blocks.attention(b, "x", 3), "3 heads do not divide 8 features"),
         (lambda b: blocks.attention(b, "x", 4, kv_heads=3), "3 key-value heads do not divide 4"),
         (lambda b: blocks.attention(b, "x", 4, cached=2, name="x"), "a tensor 'x' already"),
+        (lambda b: blocks.attention(b, "x", 4, window=0), "window is 0; it must be at least 1"),
+        (lambda b: blocks.mixture_of_experts(b, "x", 8, 4, 5), "top_k is 5; the limit is 4"),
         (lambda b: blocks.attention(b, "row", 1), r"the shape \[8\]; it must have 2 to 11 axes"),
     ],
 )

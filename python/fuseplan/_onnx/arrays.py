@@ -13,6 +13,7 @@ from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.expressions import Call, Expression, Operand
 from fuseplan._core.chip.nodes import Buffer, Compute, Kernel
 from fuseplan._core.chip.ops import Op
+from fuseplan._core.chip.scales import is_scales
 from fuseplan._core.chip.workload import Workload
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath
@@ -157,7 +158,8 @@ class ModelArrays:
 
     def _weights(self, workload: Workload, given: Mapping[str, Array]) -> dict[str, Array]:
         names = [x.name for x in workload.tensors.values() if x.kind == "weight"]
-        found = {name: given[name] for name in names if name in given}
+        found = {x.name: np.ones(x.shape) for x in workload.tensors.values() if is_scales(x)}
+        found |= {name: given[name] for name in names if name in given}
         stored = [name for name in names if name in self.network.facts and name not in found]
         try:
             found.update(zip(stored, self.network.evaluate(stored), strict=True))
@@ -169,6 +171,7 @@ class ModelArrays:
     def _other_tensor(self) -> str | None:
         network, facts = self.network, self.network.facts
         derived = {x: t.shape for x, t in self._graph.tensors.items() if x not in facts}
+        derived |= {x.name: x.shape for x in self._workload.tensors.values() if is_scales(x)}
         shapes = {
             "input": {name: facts[name].shape for name in network.inputs},
             "weight": {name: x.shape for name, x in facts.items() if x.constant} | derived,

@@ -38,7 +38,8 @@ def from_onnx(
     - `drop_outputs` names outputs to leave out, with the work that only they need. `*` in a name
       stands for any text.
     - `weight_bits`, `activation_bits` and `cache_bits` are widths for floats, in place of the
-      chip's. A cache has that of the activations unless it is given its own.
+      chip's. A cache has that of the activations unless it is given its own. Weights that are
+      narrower than the activations get scales, and are dequantised.
 
     A name that the model lacks raises `ProblemError`, as does a node that cannot be imported.
     """
@@ -55,7 +56,7 @@ def from_onnx(
     with in_file(path_or_model):
         dims = {} if dims is None else dims
         graph = ModelGraph(path_or_model, dims, constants=constants, drop_outputs=drop_outputs)
-        return graph.imported(Widths(**widths))
+        return graph.imported(Widths(**widths), groups_experts=True)
 
 
 def in_file(source: StrPath | ModelProto) -> contextlib.AbstractContextManager[None]:

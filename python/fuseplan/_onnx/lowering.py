@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import onnx
 from numpy.typing import ArrayLike
 
+from fuseplan._core.chip.experts import UNIFORM
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath
 from fuseplan._onnx import reader, treatments
@@ -67,15 +68,19 @@ class ModelGraph:
                 self.tensors.update(zip(names, parts, strict=True))
                 _claim(first, parts)
 
-    def imported(self, widths: Widths) -> WorkloadImport:
+    def imported(self, widths: Widths, *, groups_experts: bool = False) -> WorkloadImport:
         network = self.network
         results = {name: self.tensors[name] for name in network.outputs if network.facts[name].size}
         if all(network.facts[name].constant for name in results):
             raise ProblemError("there is nothing to map: every output is constant or empty")
         with _collector_paused():
-            workload = workload_of(results, network, self._dims, widths, self.origins)
+            workload = workload_of(
+                results, network, self._dims, widths, self.origins, groups_experts
+            )
         check_widths(widths, workload, results.values(), network)
-        return WorkloadImport(workload, **tallies(network, self.treated, treatments.VIEW))
+        grouped = (self.origins[op.name] for op in workload.ops if op.approximates == UNIFORM)
+        treated = self.treated | dict.fromkeys(grouped, treatments.EXPERTS)
+        return WorkloadImport(workload, **tallies(network, treated, treatments.VIEW))
 
     def _lower(self, node: reader.Node) -> None:
         facts = {name: node.facts[name] for name in node.outputs if name in self._wanted}

@@ -13,6 +13,7 @@ from fuseplan._core.chip.expressions import Call, distinct_parts
 from fuseplan._core.chip.functions import OPAQUE
 from fuseplan._core.chip.mapping import Mapping, checked_mapping
 from fuseplan._core.chip.ops import Tensor
+from fuseplan._core.chip.scales import is_scales
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.extras import require
 from fuseplan._core.files import StrPath
@@ -36,7 +37,8 @@ def run(
     `inputs` has an array for each input and weight. With the ONNX `model` that the workload came
     from, it need not have the weights, and the outputs have the model's types. The model is read
     with the `dims`, `constants` and `drop_outputs` that the workload was imported with. Another
-    model raises `ProblemError`, and an illegal mapping `MappingError`.
+    model raises `ProblemError`, and an illegal mapping `MappingError`. The scales that
+    `weight_bits` adds are 1 unless they are given.
     """
     if not isinstance(inputs, abc.Mapping):
         raise FuseplanError(f"inputs is {shown(inputs)}; it must be a dict of arrays by name")
@@ -82,8 +84,8 @@ def _check_exact(mapping: Mapping) -> None:
 def _array(tensor: Tensor, inputs: abc.Mapping[str, ArrayLike]) -> NDArray[Any]:
     what = f"the {tensor.kind} {brief(tensor.name)}"
     if tensor.name not in inputs:
-        if not tensor.size:
-            return np.zeros(tensor.shape)
+        if not tensor.size or is_scales(tensor):
+            return np.ones(tensor.shape)
         raise FuseplanError(f"inputs has no array for {what}, of shape {list(tensor.shape)}")
     try:
         array = np.asarray(inputs[tensor.name])

@@ -21,6 +21,7 @@ RECURRENT = ("exact", "a contraction for all the inputs, then a contraction and 
 LOOKUP = ("exact", "a lookup, which reads only the elements that it picks")
 VIEW = ("exact", "an index of its readers")
 OPAQUE = ("approximated", "reads its inputs and writes its outputs once, but cannot be run")
+EXPERTS = ("approximated", "tokens are grouped by expert, and routing is taken to be uniform")
 PARTS = ("exact", "written out in simpler ops, each mapped exactly")
 APPROXIMATE_PARTS = ("approximated", "written out in simpler ops, some of them approximated")
 CONSTANT = ("dropped", "shape arithmetic, or a constant that is computed ahead of time")
@@ -65,6 +66,8 @@ def tallies(
         own = parts[node]
         if not (found := {treated[part] for part in own if part in treated}):
             return CONSTANT if own and all(part.is_constant for part in own) else UNUSED
+        if EXPERTS in found:
+            return EXPERTS
         found = found - {NO_OP, view} or found - {NO_OP} or found
         whole = PARTS if all(kind == "exact" for kind, _ in found) else APPROXIMATE_PARTS
         return found.pop() if len(found) == 1 else whole

@@ -3,10 +3,13 @@
 A block takes the name of a tensor and makes one called `name`, which it returns. Its weights and
 its other tensors are called `name.weight` and the like. Features are the last axis, except in a
 convolution. The call that is wrong raises `WorkloadError`, and changes nothing.
+
+With `weight_bits` below the width of the activations, which is taken to be 16 unless they state
+one, a matrix has scales such as `name.weight:scales`, and is dequantised before its product.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -14,13 +17,22 @@ from fuseplan._core.checks import as_list, real_between, shown, whole_between
 from fuseplan._core.chip import op_checks
 from fuseplan._core.chip.errors import WorkloadError
 from fuseplan._core.chip.expressions import Index, quoted
+from fuseplan._core.chip.scales import dequantised
 from fuseplan._core.chip.workload import WorkloadBuilder
 from fuseplan._core.errors import placed
 from fuseplan._core.values import brief
 
-__all__ = ["attention", "convolution", "gated_mlp", "layer_norm", "linear", "rms_norm"]
+__all__ = [
+    "attention",
+    "convolution",
+    "gated_mlp",
+    "layer_norm",
+    "linear",
+    "mixture_of_experts",
+    "rms_norm",
+]
 
-_STATISTICS_BITS = 32
+_STATISTICS_BITS = _PICK_BITS = 32
 
 
 def linear(
@@ -37,7 +49,7 @@ def linear(
         rows, features, bias = _rows(shape), _size(features, "features"), _flag(bias, "bias")
         weight = builder.weight(f"{name}.weight", (shape[-1], features), bits=weight_bits)
         product = _at(f"{name}.product" if bias else name, *rows, "n")
-        builder.op(f"{product} += {_at(x, *rows, 'k')} * {_at(weight, 'k', 'n')}")
+        _product(builder, product, _at(x, *rows, "k"), weight, "kn")
         if bias:
             offset = builder.weight(f"{name}.bias", (features,))
             builder.op(f"{_at(name, *rows, 'n')} = {product} + {_at(offset, 'n')}")
@@ -58,10 +70,71 @@ def gated_mlp(
         gate, up, active = (_at(f"{name}.{part}", *rows, "h") for part in ("gate", "up", "active"))
         for part, made in ("gate", gate), ("up", up):
             weight = builder.weight(f"{name}.{part}.weight", sides, bits=weight_bits)
-            builder.op(f"{made} += {_at(x, *rows, 'k')} * {_at(weight, 'k', 'h')}")
+            _product(builder, made, _at(x, *rows, "k"), weight, "kh")
         builder.op(f"{active} = silu({gate}) * {up}")
         down = builder.weight(f"{name}.down.weight", sides[::-1], bits=weight_bits)
-        builder.op(f"{_at(name, *rows, 'n')} += {active} * {_at(down, 'h', 'n')}")
+        _product(builder, _at(name, *rows, "n"), active, down, "hn")
+    return name
+
+
+def mixture_of_experts(
+    builder: WorkloadBuilder,
+    x: str,
+    hidden: int,
+    experts: int,
+    top_k: int,
+    *,
+    bias: bool = False,
+    weight_bits: int | None = None,
+    name: str = "moe",
+) -> str:
+    """A router sends each token to the `top_k` of `experts` gated MLPs that it scores highest.
+
+    Their results are added up by the softmax of those scores. The ranks are `e` for the expert,
+    `j` for a token's pick and `h` for the hidden features. The router's weight stays floats.
+
+    With more picks than experts, `build` groups the tokens by expert, and takes routing to be
+    uniform. Scores that are exactly equal count as one.
+    """
+    with _block(builder, "mixture_of_experts", name, x, 1) as shape:
+        rows, width, hidden = _rows(shape), shape[-1], _size(hidden, "hidden")
+        experts, bias = _size(experts, "experts"), _flag(bias, "bias")
+        most = min(experts, op_checks.MAX_PARTS // 2)
+        top_k = whole_between(top_k, "top_k", WorkloadError, 1, most)
+
+        def own(part: str, *ranks: object) -> str:
+            return _at(f"{name}.{part}", *rows, *ranks)
+
+        linear(builder, x, experts, bias=bias, name=f"{name}.router")
+        score = rest = own("router", "e")
+        for at in range(top_k):
+            builder.op(f"{own(f'best{at}', 0)} = max({rest})")
+            rest = f"where({score} < {own(f'best{at}', 0)}, {score}, -inf)"
+        builder.concat(f"{name}.best", [f"{name}.best{at}" for at in range(top_k)], -1)
+        best, pick = own("best", "j"), own("picks", "j")
+        builder.op(f"{pick} = min(where({score} == {best}, e, {experts - 1}))", bits=_PICK_BITS)
+        builder.op(f"{own('shares', 'j')} = softmax({best}, j)")
+
+        def layer(part: str, rows_in: str, ranks: str, sides: tuple[int, int]) -> str:
+            """The text of the layer's result."""
+            weight = builder.weight(f"{name}.{part}.weight", (experts, *sides), bits=weight_bits)
+            builder.op(f"{own(f'{part}.picked', 'j', *ranks)} = {_at(weight, pick, *ranks)}")
+            made = own(part, "j", ranks[1])
+            _product(builder, made, rows_in, f"{name}.{part}.picked", [*rows, "j", *ranks], weight)
+            if not bias:
+                return made
+            offsets = builder.weight(f"{name}.{part}.bias", (experts, sides[1]))
+            offset = own(f"{part}.offset", "j", ranks[1])
+            builder.op(f"{offset} = {_at(offsets, pick, ranks[1])}")
+            builder.op(f"{own(f'{part}.biased', 'j', ranks[1])} = {made} + {offset}")
+            return own(f"{part}.biased", "j", ranks[1])
+
+        gate, up = (layer(y, _at(x, *rows, "k"), "kh", (width, hidden)) for y in ("gate", "up"))
+        builder.op(f"{own('active', 'j', 'h')} = silu({gate}) * {up}")
+        down = layer("down", own("active", "j", "h"), "hn", (hidden, width))
+        # Vector work, as in a runtime: `op` would make it a contraction, and count its MACs.
+        total = f"{_at(name, *rows, 'n')} = sum({down} * {own('shares', 'j')})"
+        builder._assembly.add_op(builder._assembly.parsed(total), None, None)
     return name
 
 
@@ -109,8 +182,8 @@ def convolution(
         shape = (channels, ranks["c"], *windows)
         weight = builder.weight(f"{name}.weight", shape, bits=weight_bits)
         product = f"{name}.product" if bias else name
-        operands = f"{_at(x, 'n', into, *reads)} * {_at(weight, out, 'c', *taps)}"
-        builder.op(f"{_at(product, 'n', out, *places)} += {operands}", ranks)
+        made, image = _at(product, "n", out, *places), _at(x, "n", into, *reads)
+        _product(builder, made, image, weight, [out, "c", *taps], ranks=ranks)
         if bias:
             offset, point = builder.weight(f"{name}.bias", (channels,)), ("n", "k", *places)
             builder.op(f"{_at(name, *point)} = {_at(product, *point)} + {_at(offset, 'k')}")
@@ -149,6 +222,7 @@ def attention(
     head_size: int | None = None,
     cached: int | None = None,
     causal: bool = True,
+    window: int | None = None,
     weight_bits: int | None = None,
     name: str = "attention",
 ) -> str:
@@ -157,6 +231,8 @@ def attention(
     The ranks are `g` for the key-value head, `j` for the query head within it, `m` for the token,
     `t` for the key and `d` within a head. The weights have those axes apart, so each is a plain
     reshape of the usual matrix.
+
+    With a `window`, a token sees only the keys that are fewer than that many tokens away.
 
     With `cached`, even 0, that many earlier tokens come from the inputs `name.past_keys` and
     `name.past_values`, shaped `(..., kv_heads, cached, head_size)`. The workload then has the grown
@@ -177,28 +253,33 @@ def attention(
         def own(part: str, ranks: str) -> str:
             return _at(f"{name}.{part}", *batch, *ranks)
 
-        def weight(part: str, ranks: str) -> str:
+        def project(made: str, taken: str, part: str, ranks: str) -> None:
             sides = [extents[rank] for rank in ranks]
-            return _at(builder.weight(f"{name}.{part}.weight", sides, bits=weight_bits), *ranks)
+            weight = builder.weight(f"{name}.{part}.weight", sides, bits=weight_bits)
+            _product(builder, made, taken, weight, ranks)
 
         token = _at(x, *batch, "m", "k")
-        builder.op(f"{own('queries', 'gjmd')} += {token} * {weight('queries', 'kgjd')}")
+        project(own("queries", "gjmd"), token, "queries", "kgjd")
         for part in "keys", "values":
             new = part if cached is None else f"new_{part}"
-            builder.op(f"{own(new, 'gmd')} += {token} * {weight(part, 'kgd')}")
+            project(own(new, "gmd"), token, part, "kgd")
             if cached is not None:
                 old = builder.input(f"{name}.past_{part}", (*leading, groups, past, size))
                 cache = builder.concat(f"{name}.{part}", [old, f"{name}.{new}"], -2)
                 builder._assembly.always_output(cache)
         scores, shares = own("scores", "gjmt"), own("shares", "gjmt")
         builder.op(f"{scores} += {own('queries', 'gjmd')} * {own('keys', 'gtd')}")
+        behind = past + tokens if window is None else _size(window, "window") - 1
+        ahead = 0 if _flag(causal, "causal") else behind
+        tests = [f"t <= index(m + {past + ahead})"] * (ahead < tokens - 1)
+        tests += [f"t >= index({Index.of('m') + (past - behind)})"] * (behind < past + tokens - 1)
         scaled = f"{scores} * {size**-0.5}"
-        if _flag(causal, "causal") and tokens > 1:
-            scaled = f"where(t <= index(m + {past}), {scaled}, -inf)"
+        if tests:
+            is_seen = f"logical_and({', '.join(tests)})" if len(tests) > 1 else tests[0]
+            scaled = f"where({is_seen}, {scaled}, -inf)"
         builder.op(f"{shares} = softmax({scaled}, t)")
         builder.op(f"{own('mixed', 'gjmd')} += {shares} * {own('values', 'gtd')}")
-        out = _at(name, *batch, "m", "n")
-        builder.op(f"{out} += {own('mixed', 'gjmd')} * {weight('output', 'gjdn')}")
+        project(_at(name, *batch, "m", "n"), own("mixed", "gjmd"), "output", "gjdn")
     return name
 
 
@@ -219,6 +300,21 @@ def _block(
                 f"{brief(x)} has the shape {list(shape)}; it must have {least} to {most} axes"
             )
         yield shape
+
+
+def _product(
+    builder: WorkloadBuilder,
+    made: str,
+    taken: str,
+    weight: str,
+    indices: Iterable[str],
+    table: str | None = None,
+    ranks: Mapping[str, int] | None = None,
+) -> None:
+    """`made += taken * weight[indices]`. `weight` may have been picked from a `table`."""
+    assembly, narrow = builder._assembly, [table or weight]
+    op = assembly.parsed(f"{made} += {taken} * {_at(weight, *indices)}", ranks)
+    assembly.add_op(op, None, None, lambda x, _: dequantised(x, assembly, narrow, None))
 
 
 def _normalised(

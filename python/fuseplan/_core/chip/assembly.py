@@ -9,9 +9,17 @@ from itertools import islice
 from typing import Any
 
 from fuseplan._core.chip import op_checks as checks
-from fuseplan._core.chip.einsum import check_length, parse_op, parse_write
+from fuseplan._core.chip.einsum import check_length, parse_with_lookups, parse_write
 from fuseplan._core.chip.errors import WorkloadError
-from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand, distinct_parts
+from fuseplan._core.chip.expressions import (
+    Access,
+    Call,
+    Expression,
+    Index,
+    Operand,
+    distinct_parts,
+    ranks_in,
+)
 from fuseplan._core.chip.ops import Op, Output, Tensor, TensorKind, Write
 from fuseplan._core.chip.outputs import Copy, written
 from fuseplan._core.errors import placed
@@ -59,6 +67,17 @@ class Assembly:
             self.tensors[name] = Tensor(name, checks.shape(shape), kind, checks.bits(bits))
         return name
 
+    def parsed(self, einsum: str, ranks: Any = None, name: str | None = None, **labels: Any) -> Op:
+        """An op for `add_op`. The lookups inside it are added now, as ops of their own."""
+        with placed(f"op {brief(einsum if name is None else name)}", WorkloadError):
+            *lookups, op = parse_with_lookups(einsum)
+            ranks = {} if ranks is None else ranks
+            given = checks.extents(ranks) if lookups else {}
+        for lookup in lookups:
+            own = {rank: given[rank] for rank in ranks_in(lookup.value) if rank in given}
+            self.add_op(replace(lookup, ranks=own, **labels), None, None)
+        return replace(op, name=op.name if name is None else name, ranks=ranks, **labels)
+
     def add_op(
         self,
         op: Op,
@@ -76,7 +95,7 @@ class Assembly:
                 raise WorkloadError("there is an op of this name already")
             check_op_count(len(self.ops) + 1)
             op = given = checks.completed(op, self.tensors, self._joined)
-            self._check_intact(inputs := op.inputs)
+            self._check_intact(op.inputs)
             op = settled(op, self.tensors) if settled else op
             made = Tensor(
                 op.output.tensor, checks.output_shape(op, shape), "activation", checks.bits(bits)
@@ -86,7 +105,7 @@ class Assembly:
         if op.kind != given.kind:
             self.unsettled[op.name] = given
         self.ops[op.name], self.tensors[made.name] = op, made
-        self._readers |= {name: op.name for name in inputs if name not in self._readers}
+        self._readers |= {name: op.name for name in op.inputs if name not in self._readers}
         return made.name
 
     def add_write(self, write: Write) -> str:
@@ -183,7 +202,7 @@ class Assembly:
             return Output(checks.name(output.name), ranks, value, shape)
 
     @contextlib.contextmanager
-    def as_one_call(self, layer: str) -> Iterator[None]:
+    def as_one_call(self, layer: str | None) -> Iterator[None]:
         """The ops that its block adds belong to `layer`. If it fails, nothing is added."""
         tables: list[dict[str, Any]] = [self.ops, self.tensors, self._joined, self._caches]
         tables += self.unsettled, self._readers, self._overwritten
@@ -196,7 +215,8 @@ class Assembly:
                     table.popitem()
             raise
         for name in list(islice(reversed(self.ops), len(self.ops) - sizes[0])):
-            self.ops[name] = replace(self.ops[name], layer=layer)
+            if self.ops[name].layer != layer:
+                self.ops[name] = replace(self.ops[name], layer=layer)
 
     def _check_new(self, name: str) -> None:
         if checks.name(name) in self.tensors or name in self._joined:
@@ -211,10 +231,3 @@ def check_op_count(count: int) -> None:
 def given_write(einsum: str, past: str, ranks: Any) -> Write:
     with placed(f"cache {brief(einsum)}", WorkloadError):
         return replace(parse_write(einsum, past), ranks={} if ranks is None else ranks)
-
-
-def labelled_op(einsum: str, ranks: Any, name: str | None, **labels: Any) -> Op:
-    with placed(f"op {brief(einsum if name is None else name)}", WorkloadError):
-        op = parse_op(einsum)
-    name = op.name if name is None else name
-    return replace(op, name=name, ranks={} if ranks is None else ranks, **labels)

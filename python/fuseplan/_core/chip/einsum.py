@@ -1,13 +1,14 @@
 """Reading an einsum. Its grammar is a part of Python's, so Python's parser does the first half."""
 
 import ast
+import re
 import warnings
 from dataclasses import replace
 from typing import NoReturn
 
 from fuseplan._core.checks import shown
 from fuseplan._core.chip.errors import WorkloadError
-from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
+from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand, ranks_in
 from fuseplan._core.chip.functions import FUNCTIONS, LOOKUP, OPAQUE, REDUCTIONS
 from fuseplan._core.chip.ops import Op, Write
 from fuseplan._core.chip.products import constant
@@ -34,13 +35,42 @@ _OPERATORS = {
     ast.Gt: "greater",
     ast.GtE: "greater_equal",
 }
+_NESTED = re.compile(r"\[[^\]]*\[")
 NAMED_NUMBERS = ("inf", "nan")
 _FORM = "an einsum looks like Y[m,n] += X[m,k] * W[k,n], or Y[m] = exp(X[m])"
 
 
 def parse_op(text: object) -> Op:
     """The op is named after its output, and its ranks have no extents yet."""
-    match _statement(text):
+    return _op(_statement(text))
+
+
+def parse_with_lookups(text: object) -> list[Op]:
+    """The op, after one for each lookup inside it: `W[ids[t],k,n]` in `Y` becomes `Y.W[t,k,n]`."""
+    statement = _statement(text)
+    lookups: dict[tuple[str | None, Expression], Op] = {}
+    match statement:
+        case ast.AugAssign(target=target, value=value):
+            parts = [*ast.walk(value)] if _NESTED.search(str(text)) else []
+        case ast.Assign(targets=[target], value=value):
+            parts = [*ast.walk(value)] if _NESTED.search(str(text)) else []
+            parts = parts[isinstance(value, ast.Subscript) :]
+        case _:
+            raise WorkloadError(_FORM)
+    for node in reversed(parts):
+        if isinstance(node, ast.Subscript) and any(map(_reads_a_tensor, _subscripts(node))):
+            op = _op(ast.Assign([target], node))
+            count = sum(table == op.table for table, _ in lookups)
+            name = f"{op.name}.{op.table}" + f"_{count + 1}" * (count > 0)
+            output = Access(name, tuple(map(Index.of, ranks_in(op.value))))
+            op = lookups.setdefault((op.table, op.value), replace(op, name=name, output=output))
+            node.value = ast.Constant(op.name)
+            node.slice = ast.Tuple([ast.Name(str(rank)) for rank in op.output.indices])
+    return [*lookups.values(), _op(statement)]
+
+
+def _op(statement: ast.stmt) -> Op:
+    match statement:
         case ast.AugAssign(target=target, op=ast.Add(), value=node):
             adds = True
         case ast.Assign(targets=[target], value=node):

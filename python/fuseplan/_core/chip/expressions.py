@@ -142,6 +142,31 @@ def distinct_parts(expression: Expression) -> list[Expression]:
     return found
 
 
+def ranks_in(expression: Expression) -> list[str]:
+    """Each rank that it uses, left to right."""
+    indices: list[Index] = []
+    for part in distinct_parts(expression):
+        if isinstance(part, Operand):
+            indices += (index for access in part.parts for index in access.indices)
+        elif isinstance(part, Index):
+            indices.append(part)
+    return list(dict.fromkeys(rank for index in indices for rank, _ in index.terms))
+
+
+def substituted(expression: Expression, values: Mapping[str, Index]) -> Expression:
+    """With an index in place of each rank that `values` has."""
+    if isinstance(expression, Call):
+        arguments = (substituted(x, values) for x in expression.arguments)
+        return Call(expression.function, tuple(arguments))
+    if isinstance(expression, Operand):
+        parts = (
+            Access(part.tensor, tuple(index.substituted(values) for index in part.indices))
+            for part in expression.parts
+        )
+        return Operand(tuple(parts), expression.fill)
+    return expression.substituted(values) if isinstance(expression, Index) else expression
+
+
 def text_of(expression: Expression) -> str:
     if isinstance(expression, Index) and expression.rank is None:
         return f"index({expression})"

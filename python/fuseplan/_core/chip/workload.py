@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from fuseplan._core.chip import edits
-from fuseplan._core.chip.assembly import Assembly, given_write, labelled_op
+from fuseplan._core.chip.assembly import Assembly, given_write
 from fuseplan._core.chip.bands import bands_of
 from fuseplan._core.chip.errors import WorkloadError
+from fuseplan._core.chip.experts import group_experts
 from fuseplan._core.chip.expressions import Index, quoted
 from fuseplan._core.chip.ops import Op, Output, Tensor, Write
 from fuseplan._core.chip.outputs import cached_tensors
@@ -142,7 +143,7 @@ class Workload(Immutable):
         return list(self.tensors)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).load, (self.to_json(),), {"_added_copies": self._added_copies}
+        return _unpickled, (self.to_json(),), {"_added_copies": self._added_copies}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Workload):
@@ -203,9 +204,11 @@ class WorkloadBuilder:
 
         A sum of the product of two tensors and any numbers is a contraction, however it is written.
         A matrix product with a third tensor or a function in it is refused: make that two ops.
+        An operand such as `W[ids[t],k,n]` gets a lookup of its own, which for `Y` is called `Y.W`.
         """
-        op = labelled_op(einsum, ranks, name=name, layer=layer, approximates=approximates)
-        return self._assembly.add_op(op, shape, bits, contracted)
+        with self._assembly.as_one_call(layer):
+            op = self._assembly.parsed(einsum, ranks, name, layer=layer, approximates=approximates)
+            return self._assembly.add_op(op, shape, bits, contracted)
 
     def concat(self, name: str, parts: Sequence[str], axis: int) -> str:
         """Names the parts laid end to end. That moves nothing: each is read where it is.
@@ -239,8 +242,13 @@ class WorkloadBuilder:
         self._assembly.output(*names)
 
     def build(self) -> Workload:
-        """Unless `output` was called, the outputs are the tensors that no op reads."""
-        return finished(copy.copy(self._assembly), {})
+        """Unless `output` was called, the outputs are the tensors that no op reads.
+
+        Where a contraction has more picks of a looked-up matrix than there are matrices, as in a
+        mixture of experts, its tokens are grouped by expert.
+        """
+        group_experts(assembly := copy.copy(self._assembly))
+        return finished(assembly, {})
 
     def __copy__(self) -> "WorkloadBuilder":
         other = WorkloadBuilder()
@@ -291,7 +299,14 @@ def finished(
 def read_workload(data: Any, in_mapping: bool) -> tuple[Workload, set[str]]:
     """Also gives the ops that were saved as vector ops, and are contractions."""
     file = WorkloadFile(data, in_mapping)
+    # A mapping's kernels name the ops as they are.
+    if not in_mapping:
+        group_experts(file.assembly)
     return finished(file.assembly, file.dims, file.constants, file.dropped), file.contracted
+
+
+def _unpickled(data: Any) -> Workload:
+    return read_workload(data, in_mapping=True)[0]
 
 
 def checked_workload(workload: Workload) -> Workload:

@@ -11,7 +11,7 @@ import numpy as np
 from fuseplan._core.checks import as_list, one_of, whole_between
 from fuseplan._core.chip import edits
 from fuseplan._core.chip import op_checks as checks
-from fuseplan._core.chip.assembly import Assembly, check_op_count, given_write, labelled_op
+from fuseplan._core.chip.assembly import Assembly, check_op_count, given_write
 from fuseplan._core.chip.einsum import parse_operand
 from fuseplan._core.chip.errors import WorkloadError
 from fuseplan._core.chip.ops import Op, Output, Write
@@ -73,7 +73,7 @@ class WorkloadFile:
         for entry in self._entries("ops", ("einsum",), _OP_OPTIONS):
             labels = {key: entry.get(key) for key in ("name", "layer", "approximates")}
             nodes = tuple(as_list(entry.get("nodes", ()), "an op's nodes", WorkloadError))
-            given = labelled_op(entry["einsum"], entry.get("ranks"), **labels, nodes=nodes)
+            given = assembly.parsed(entry["einsum"], entry.get("ranks"), **labels, nodes=nodes)
             self._write(given.inputs if unwritten else (), unwritten)
             if "kind" in entry:
                 one_of(

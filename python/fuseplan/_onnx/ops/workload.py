@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from fuseplan._core import wording
 from fuseplan._core.chip.assembly import Assembly
+from fuseplan._core.chip.experts import group_experts
 from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
 from fuseplan._core.chip.functions import OPAQUE
-from fuseplan._core.chip.ops import Output, is_weight
+from fuseplan._core.chip.ops import Op, Output, Tensor, is_weight
 from fuseplan._core.chip.outputs import cached_tensors
 from fuseplan._core.chip.products import contracted_if_matrices
+from fuseplan._core.chip.scales import dequantised
 from fuseplan._core.chip.workload import Workload, finished
 from fuseplan._onnx.facts import element_of
 from fuseplan._onnx.graph import views
@@ -41,6 +44,7 @@ def workload_of(
     dims: Mapping[str, int],
     widths: Widths,
     origins: dict[str, Node],
+    groups_experts: bool,
 ) -> Workload:
     """Notes in `origins` the node that each op comes from."""
     results = _as_written(results, network)
@@ -72,6 +76,13 @@ def workload_of(
         assembly.add_source(
             source.name, source.shape, source.kind, bits(source.name, source.bits, default)
         )
+    narrow = {x.name for x in sources.values() if is_weight(x.name, x.kind)} - own_widths
+
+    def settled(is_reduction: bool, op: Op, tensors: Mapping[str, Tensor]) -> Op:
+        # A model may spell a matrix product as a Mul and a ReduceSum.
+        op = contracted_if_matrices(op, tensors) if is_reduction else op
+        return dequantised(op, assembly, narrow, widths.activation) if widths.weight else op
+
     letters = rank_names(drafts)
     for draft, (name, layer) in zip(drafts, labels, strict=True):
         op, ranks = draft.op, letters[draft.op.name]
@@ -91,11 +102,10 @@ def workload_of(
         )
         if node := draft.value.origin:
             origins[name] = node
-        # A model may spell a matrix product as a Mul and a ReduceSum.
-        settled = contracted_if_matrices if node and node.op_type.startswith("Reduce") else None
+        is_reduction = bool(node and node.op_type.startswith("Reduce"))
         width = bits(name, views.beneath(draft.value).bits, widths.activation)
         with blame(draft.value):
-            assembly.add_op(final, shape, width, settled)
+            assembly.add_op(final, shape, width, partial(settled, is_reduction))
     for output in outputs:
         ranks = {rank: f"i{at}" for at, rank in enumerate(output.ranks)}
         operand = _Renaming(names, axis_counts, ranks).operand(output.value)
@@ -109,6 +119,8 @@ def workload_of(
     if widths.cache:
         for name in cached_tensors(assembly.outputs.values(), assembly.tensors) - own_widths:
             assembly.set_bits(name, widths.cache)
+    added_from = group_experts(assembly) if groups_experts else {}
+    origins |= {name: origins[old] for name, old in added_from.items() if old in origins}
     return finished(assembly, dims, network.constants, network.dropped_outputs)
 
 

@@ -11,7 +11,14 @@ import onnx
 
 from fuseplan._core.errors import ProblemError
 from fuseplan._onnx.facts import Fact
-from fuseplan._onnx.runtime_ops import attention, fused, norms, packed, quantized  # noqa: F401
+from fuseplan._onnx.runtime_ops import (  # noqa: F401
+    attention,
+    experts,
+    fused,
+    norms,
+    packed,
+    quantized,
+)
 from fuseplan._onnx.runtime_ops.builder import OPSET, RULES, Expansion
 
 __all__ = ["OPSET", "expansion"]

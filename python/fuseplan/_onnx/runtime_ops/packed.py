@@ -29,13 +29,18 @@ _CODEBOOKS = (
 def matmul(
     op: Expansion, a: str, b: str, scales: str, zeros: str = "", groups: str = "", bias: str = ""
 ) -> str:
-    depth, columns, block, bits = op.count("K"), op.count("N"), op.count("block_size"), _bits(op)
+    depth, columns, block, bits = (
+        op.count("K"),
+        op.count("N"),
+        op.count("block_size"),
+        code_bits(op),
+    )
     blocks = -(-depth // block)
     # It only permits a coarser arithmetic.
     op.take("accuracy_level", 0)
-    _check_size(op, b, columns * blocks * block * bits // 8)
-    _check_size(op, scales, columns * blocks)
-    codes = op("Transpose", _unpacked(op, b, bits, [columns, blocks * block]))
+    check_size(op, b, columns * blocks * block * bits // 8)
+    check_size(op, scales, columns * blocks)
+    codes = op("Transpose", unpacked(op, b, bits, [columns, blocks * block]))
     by_block = op("Transpose", op("Reshape", scales, [columns, blocks]))
     if groups and _is_shuffled(op, groups, depth, block):
         _, order = op.several(2, "TopK", groups, [depth], largest=0)
@@ -43,13 +48,13 @@ def matmul(
         a, codes = op("Gather", a, order, axis=-1), op("Gather", codes, rows)
     if zeros and op.facts[zeros].element != TensorProto.UINT8:
         # DequantizeLinear takes only whole zero points.
-        _check_size(op, zeros, columns * blocks)
+        check_size(op, zeros, columns * blocks)
         offsets = op("Mul", op("Transpose", op("Reshape", zeros, [columns, blocks])), by_block)
         weight = op("DequantizeLinear", codes, by_block, axis=0, block_size=block)
         weight = op("Reshape", weight, [blocks, block, columns])
         weight = op("Reshape", op("Sub", weight, op("Unsqueeze", offsets, [1])), [-1, columns])
     else:
-        zeros = op("Transpose", _zero_points(op, zeros, bits, [columns, blocks]))
+        zeros = op("Transpose", zero_points(op, zeros, bits, [columns, blocks]))
         weight = op("DequantizeLinear", codes, by_block, zeros, axis=0, block_size=block)
     weight = op.first(weight, depth, 0) if depth % block else weight
     return op.sum(op("MatMul", a, weight), bias)
@@ -57,11 +62,11 @@ def matmul(
 
 @rule("GatherBlockQuantized")
 def gather(op: Expansion, table: str, indices: str, scales: str, zeros: str = "") -> str:
-    bits, block, shape = _bits(op), op.take("block_size", 128), op.shape(table)
+    bits, block, shape = code_bits(op), op.take("block_size", 128), op.shape(table)
     axis = range(len(shape))[op.take("quantize_axis", 1)]
     if op.facts[table].element == TensorProto.UINT8:
-        codes = _unpacked(op, table, bits, [*shape[:-1], shape[-1] * 8 // bits])
-        zeros = _zero_points(op, zeros, bits, op.shape(scales))
+        codes = unpacked(op, table, bits, [*shape[:-1], shape[-1] * 8 // bits])
+        zeros = zero_points(op, zeros, bits, op.shape(scales))
         rows = op("DequantizeLinear", codes, scales, zeros, axis=axis, block_size=block)
     else:
         # A table of floats may have one block to a row, and scales that broadcast.
@@ -75,9 +80,9 @@ def gather(op: Expansion, table: str, indices: str, scales: str, zeros: str = ""
 def codebook_matmul(op: Expansion, a: str, b: str, scales: str) -> str:
     depth, columns, block = op.count("K"), op.count("N"), op.count("block_size")
     size, element = depth * columns, op.facts[a].element
-    _check_size(op, b, -(-size // 2))
-    _check_size(op, scales, -(-size // block))
-    codes = op("Pad", _unpacked(op, b, 4, [size], high_first=True), [0, -size % block])
+    check_size(op, b, -(-size // 2))
+    check_size(op, scales, -(-size // block))
+    codes = op("Pad", unpacked(op, b, 4, [size], high_first=True), [0, -size % block])
     codes = op("Cast", op("Reshape", codes, [-1, block]), to=TensorProto.INT32)
     book = op("Cast", _CODEBOOKS[op.take("quant_type", 0)], to=element)
     weight = op("Mul", op("Gather", book, codes), op("Reshape", scales, [-1, 1]))
@@ -87,20 +92,20 @@ def codebook_matmul(op: Expansion, a: str, b: str, scales: str) -> str:
     return op("MatMul", a, op("Transpose", weight) if op.take("transB", 1) else weight)
 
 
-def _bits(op: Expansion) -> int:
-    if (bits := op.take("bits", 4)) not in (2, 4, 8):
+def code_bits(op: Expansion, attribute: str = "bits") -> int:
+    if (bits := op.take(attribute, 4)) not in (2, 4, 8):
         raise ProblemError(f"its weights have {bits} bits; only 2, 4 and 8 are read")
     return bits
 
 
-def _check_size(op: Expansion, name: str, size: int) -> None:
+def check_size(op: Expansion, name: str, size: int) -> None:
     if (found := op.facts[name].size) != size:
         raise ProblemError(f"{name!r} has {found:,} elements, and the attributes imply {size:,}")
 
 
 def _is_shuffled(op: Expansion, groups: str, depth: int, block: int) -> bool:
     """Whether the rows must be sorted by `groups`, each row's block, to bring a block together."""
-    _check_size(op, groups, depth)
+    check_size(op, groups, depth)
     if (given := op.facts[groups].value) is None:
         return True
     in_order = np.arange(depth) // block
@@ -109,7 +114,7 @@ def _is_shuffled(op: Expansion, groups: str, depth: int, block: int) -> bool:
     return not np.array_equal(given, in_order)
 
 
-def _unpacked(
+def unpacked(
     op: Expansion, x: str, bits: int, shape: Sequence[int], high_first: bool = False
 ) -> str:
     """The codes in `x`, one to a byte. Each row of `shape` starts at a byte, and may be padded."""
@@ -120,8 +125,8 @@ def _unpacked(
     return op.first(op("Reshape", x, [*shape[:-1], -1]), shape[-1], -1)
 
 
-def _zero_points(op: Expansion, zeros: str, bits: int, shape: Sequence[int]) -> str:
+def zero_points(op: Expansion, zeros: str, bits: int, shape: Sequence[int]) -> str:
     if not zeros:
         return op("Expand", np.array(2 ** (bits - 1), np.uint8), shape)
-    _check_size(op, zeros, math.prod(shape[:-1]) * -(-shape[-1] * bits // 8))
-    return _unpacked(op, zeros, bits, shape)
+    check_size(op, zeros, math.prod(shape[:-1]) * -(-shape[-1] * bits // 8))
+    return unpacked(op, zeros, bits, shape)
