@@ -76,8 +76,9 @@ class Journal(Generic[Hardware, Plan]):
         return changed(own, {key: record[key] for key in keys} | others)
 
     def _parser(self, header: Any) -> Callable[[Hardware, Any], Found[Plan] | None]:
-        former = self._study.former_header() if header != self._study.header else None
-        if former and isinstance(header, Mapping) and former.items() <= header.items():
+        is_other = isinstance(header, Mapping) and header != self._study.header
+        entries = self._study.former_header().items() if is_other else ()
+        if former := {key: value for key, value in entries if header.get(key) == value}:
             self._check_header(header, self._study.header | former)
             return self._study.parse_former
         self._check_header(header, self._study.header)

@@ -48,6 +48,8 @@ Kernels = tuple[Kernel, ...]
 ALIASES = {"scratchpad": "scratchpad_bytes", "bandwidth": "dram_bytes_per_second", "array": "array"}
 _KEYS = tuple(ALIASES.values())
 _ADDED_KEYS = ("dram_burst_bytes", "vector_matmul", "units_overlap")
+# The shipped chips have gained these since then.
+_GAINED_KEYS = ("dram_capacity_bytes", "matrix_speedup")
 # The final pass prices every point's mapping on every curve of its array.
 _MAX_POINTS = 2_000
 # With no unit, less than this and than a thousandth of the chip's own figure is a slip.
@@ -280,6 +282,7 @@ class Sizing(Study[Chip, Kernels, SizePoint]):
         # So are keys that were added since the first resume files, unless they are in use.
         fixed = {k: v for k, v in fixed.items() if k not in _ADDED_KEYS or v != getattr(Chip, k)}
         inputs = {"workload": digest(workload._contents()), "chip": digest(fixed)}
+        self._former_chip = digest({k: v for k, v in fixed.items() if k not in _GAINED_KEYS})
         self.header = {"format": "fuseplan-size", "version": 1, **inputs, "settings": settings}
 
     def _mapping(self, chip: Chip, kernels: Sequence[Kernel]) -> Mapping:
@@ -335,7 +338,8 @@ class Sizing(Study[Chip, Kernels, SizePoint]):
 
     def former_header(self) -> dict[str, str]:
         former = self._workload._former
-        return {} if former is None else {"workload": digest(former._contents())}
+        header = {"chip": self._former_chip} if self.hardware.name in Chip.names() else {}
+        return header | ({} if former is None else {"workload": digest(former._contents())})
 
     def parse_former(self, hardware: Chip, record: Any) -> Found[Kernels] | None:
         workload, stored = self._workload, json_object(record, ("kernels",), "point")["kernels"]
