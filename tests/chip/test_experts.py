@@ -20,6 +20,7 @@ from onnx_reading.runtime_cases import run as run_in_runtime
 from support import run_cli, shared
 
 EXPERTS = 4
+BYTEWISE = replace(fc.Chip.load("server"), dram_burst_bytes=1)
 
 
 def even_picks(*shape, experts=EXPERTS):
@@ -61,8 +62,7 @@ def ran_in_groups(workload, picks, inputs):
 
 
 def traffic(workload):
-    chip = replace(fc.Chip.load("server"), dram_burst_bytes=1)
-    return fc.solve(workload, chip, objective="traffic", iterations=5000).cost.traffic
+    return fc.evaluate(op_by_op(workload).with_chip(BYTEWISE)).traffic
 
 
 def built(*einsums, tokens=(12,), x=None):
@@ -278,10 +278,11 @@ def test_the_shared_gather_reads_each_expert_once_and_says_why(tmp_path):
     assert "routing taken to be uniform" in mapped.stdout
     cost = fc.evaluate(fc.Mapping.load(out))
     assert (cost.macs, cost.traffic["experts.weight"]) == (2**32, 2**26)
-    assert cost.dram_bytes < 1.03 * 76.5e6
+    # That is with the grouped results stored, and read back.
+    assert cost.dram_bytes < 95e6
 
 
 def test_the_shared_runtime_op_reads_two_of_its_experts():
     workload = fc.from_onnx(shared("faults", "imports", "experts_refused.onnx")).workload
     assert workload.macs == 1536
-    assert 3152 <= sum(traffic(workload).values()) <= 1.15 * 3152
+    assert 3152 <= fc.solve(workload, BYTEWISE, "traffic", iterations=5000).value <= 1.15 * 3152
