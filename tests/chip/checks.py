@@ -9,7 +9,6 @@ import pickle
 import runpy
 
 import numpy as np
-import pytest
 
 import fuseplan.chip as fc
 from fuseplan.chip.reference._timing import played
@@ -18,6 +17,8 @@ from support import EXAMPLES
 _FUNCTIONS = {
     "relu": lambda x: np.maximum(x, 0),
     "less": np.less,
+    "index": lambda x: x,
+    **{name: getattr(np, name) for name in ("less_equal", "greater", "logical_and")},
     "mod": np.mod,
     "neg": np.negative,
     **{name: getattr(np, name) for name in ("abs", "cos", "floor", "maximum", "tanh", "where")},
@@ -43,7 +44,11 @@ def softmax(scores):
 
 def random_inputs(workload, seed=0):
     rng = np.random.default_rng(seed)
-    sources = (tensor for tensor in workload.tensors.values() if tensor.kind != "activation")
+    sources = (
+        tensor
+        for tensor in workload.tensors.values()
+        if tensor.kind != "activation" and not tensor.write
+    )
     return {tensor.name: rng.normal(size=tensor.shape) for tensor in sources}
 
 
@@ -55,6 +60,13 @@ def untiled(workload, inputs):
         adds = isinstance(statement, ast.AugAssign)
         target = statement.target if adds else statement.targets[0]
         arrays[target.value.id] = _Points(op["ranks"], arrays).made(target, statement.value, op)
+        for write in data.get("writes", ()):
+            statement = ast.parse(write["einsum"]).body[0]
+            if statement.value.value.id == target.value.id:
+                points, cache = _Points(write["ranks"], arrays), arrays[write["past"]].copy()
+                places, _ = points.places(statement.targets[0], cache.shape)
+                cache.flat[places] = points.value(statement.value)
+                arrays[statement.targets[0].value.id] = cache
     return {
         x["name"]: _Points(x["ranks"], arrays)
         .value(ast.parse(x["value"]).body[0].value)
@@ -175,17 +187,17 @@ def assert_computes_its_workload(mapping):
         np.testing.assert_allclose(found[name], values, 0, 1e-7 * scale, err_msg=name, strict=True)
 
 
-def assert_plays_to_its_end(mapping):
-    chip, costs = mapping.chip, fc.evaluate(mapping).kernels
-    for events, cost in zip(played(mapping), costs, strict=True):
-        assert not any(event.waiting for event in events), "a deadlock"
-        ends = max(event.start + event.cycles for event in events)
+def assert_plays_in_order(mapping):
+    """Nothing is issued before what it waits for, and no unit does two things at once."""
+    for program in played(mapping):
+        places = {instruction: at for at, instruction in enumerate(program)}
+        for instruction in program:
+            assert all(places[other] < places[instruction] for other in instruction.waits)
+        for site in {instruction.site for instruction in program}:
+            assert site.history == sorted(site.history, key=places.get)
         for unit in "dma", "matrix", "vector":
-            own = sorted((x.start, x.cycles) for x in events if x.unit == unit)
-            busy = getattr(cost, f"{unit}_cycles")
-            assert sum(cycles for _, cycles in own) == pytest.approx(busy, rel=1e-9)
-            assert all(a + cycles <= b for (a, cycles), (b, _) in itertools.pairwise(own))
-            assert min(ends, cost.latency_cycles - chip.kernel_overhead_cycles) >= busy * (1 - 1e-9)
+            own = [x for x in program if x.unit == unit]
+            assert all(a.start + a.cycles <= b.start for a, b in itertools.pairwise(own))
 
 
 def assert_batch_matches(mapping, tiles, threads=1):

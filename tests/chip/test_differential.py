@@ -17,7 +17,7 @@ from chip.checks import (
     assert_batch_matches,
     assert_computes_its_workload,
     assert_matches_reference,
-    assert_plays_to_its_end,
+    assert_plays_in_order,
     assert_same_cost,
     verdict,
 )
@@ -50,17 +50,17 @@ def test_so_it_does_on_more_ops_and_on_longer_axes(max_ops, max_extent):
 
 
 @given(testing.mappings())
-def test_a_legal_mapping_computes_its_workload_and_plays_to_its_end(mapping):
+def test_a_legal_mapping_computes_its_workload_and_plays_in_order(mapping):
     assert isinstance(assert_matches_reference(mapping), fc.Cost)
     assert_computes_its_workload(mapping)
-    assert_plays_to_its_end(mapping)
+    assert_plays_in_order(mapping)
 
 
 def test_so_do_seeded_ones():
     for mapping in seeded(legal_mapping, 2, 6, 7):
         assert_matches_reference(mapping)
         assert_computes_its_workload(mapping)
-        assert_plays_to_its_end(mapping)
+        assert_plays_in_order(mapping)
 
 
 @given(testing.mappings(illegal=True), st.integers(0, 2**32))

@@ -19,9 +19,9 @@ def ran(mapping):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_closed_form_is_the_references_and_near_the_played_time(name):
+def test_the_price_is_the_played_time(name):
     cost = assert_matches_reference(mapping := example(name))
-    assert cost.latency_us == pytest.approx(sum(fc.reference.timed_latencies_us(mapping)), rel=0.1)
+    assert cost.latency_us == pytest.approx(sum(fc.reference.timed_latencies_us(mapping)), rel=1e-9)
 
 
 def test_blocked_gemm():

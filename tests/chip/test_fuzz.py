@@ -114,7 +114,7 @@ def test_the_loaders(part, error, tmp_path):
     whole, path = mapping.to_json(), tmp_path / "damaged.json"
     kind = {"chip": fc.Chip, "workload": fc.Workload, "kernels": fc.Mapping}[part]
     for rng in rounds(5):
-        data = whole | damaged(rng, {part: whole[part], "version": 1})
+        data = whole | damaged(rng, {part: whole[part], "version": rng.choice([1, 2])})
         source = data if kind is fc.Mapping else data[part]
         if rng.random() < 0.3 or not isinstance(source, dict):
             path.write_text(json.dumps(source), encoding="utf-8")

@@ -1,6 +1,7 @@
 """The strategies reach everything that the differential tests are meant to compare."""
 
 import contextlib
+import math
 from collections import Counter
 
 import pytest
@@ -11,8 +12,10 @@ import fuseplan.chip as fc
 from chip.checks import verdict
 from fuseplan._core.chip.chip import DATAFLOWS
 from fuseplan.chip import testing
+from fuseplan.chip.reference._prices import Prices, _beyond, _row
 from fuseplan.chip.reference._rules import checked_kernels
-from fuseplan.chip.reference._unroll import Open, unrolled
+from fuseplan.chip.reference._timing import played
+from fuseplan.chip.reference._unroll import Open, Run, unrolled
 
 
 def of_indices(workload):
@@ -33,16 +36,20 @@ def of_indices(workload):
                     yield "a stride", factors[0] > 1 and not is_split
                     yield "a dilation", factors[1] > 1
     yield "a cache", workload.caches
+    yield "a window", any(len(bands) > 1 for bands in workload.bands.values())
     yield "an empty tensor", any(tensor.size == 0 for tensor in tensors.values())
     yield "mixed widths", len({tensor.bits for tensor in tensors.values()}) > 2
     yield "sub-byte widths", any(tensor.bits in (3, 4) for tensor in tensors.values())
 
 
-def of_kernel(top, chip):
+def of_kernel(top, mapping):
     """Read off the unrolled kernel, so that a loop of one tile does not count."""
-    instructions = unrolled(top)
+    instructions, chip, prices = unrolled(top), mapping.chip, Prices(mapping)
     entries = [x.entry for x in instructions if isinstance(x, Open)]
-    tiles = {work: [x.tile for x in instructions if x[:1] == (work,)] for work in top.works}
+    tiles = {
+        work: [x.tile for x in instructions if type(x) is Run and x.work is work]
+        for work in top.works
+    }
     for work, own in tiles.items():
         runs = {rank: {tile[rank] for tile in own} for rank in work.op.ranks}
         cut = {rank for rank in runs if len(runs[rank]) > 1}
@@ -55,7 +62,14 @@ def of_kernel(top, chip):
         beside = (reader for reader, _ in work.readers if reader.body is work.body)
         yield "a skipped op", any(len(tiles[reader]) > len(own) for reader in beside)
         yield "a streamed softmax", work.node.streamed and cut & {*work.op.axes}
-        yield "a product on the vector unit", work.node.unit == "vector"
+        yield from of_unit(work, own, mapping)
+        is_split = work.is_dense and any(len(ranks) > 1 for ranks in work.digits)
+        yield "a dense axis that is cut", is_split and cut - work.summed
+        points = sum(math.prod(map(len, tile.values())) for tile in own)
+        skips = work.bands and points < work.op.points
+        yield "a mask, streamed", skips and work.streamed_by
+        yield "a mask, not streamed", skips and not work.streamed_by
+        yield "a box that is read and written in turn", work.overwrites and len(own) > 1
         yield from ((x, work.unit == "matrix" and cut and chip.dataflow == x) for x in DATAFLOWS)
         yield "several arrays", work.unit == "matrix" and cut and chip.arrays > 1
     for body in list(top.bodies())[1:]:
@@ -67,10 +81,33 @@ def of_kernel(top, chip):
         yield "used and stored", room.stores and room.readers
         yield "a held activation", room.held and room.readers and not (room.writer or room.loads)
         yield "a held weight", room.held and room.tensor.kind == "weight"
+        yield "a cache in place that is read", room.readers and room.tensor.rows
     for entry in entries:
         yield "a box with a step", any(run.step > 1 and len(run) > 1 for run in entry.box)
-        yield "spilled sums", entry.resumes
-        yield "spilled overlaps", entry.resumes and not all(entry.room.writer.plain_axes)
+        loaded, room = prices.loaded_bytes(entry), entry.room
+        own_bits = math.prod(map(len, entry.box)) * room.bits
+        yield (
+            "runs shorter than a burst",
+            room.loads and loaded > own_bits / 4 + chip.dram_burst_bytes,
+        )
+        resumes = room.may_spill and loaded
+        yield "spilled sums", resumes
+        yield "spilled overlaps", resumes and not room.writer.is_dense
+        yield "an unsure spill", resumes and _beyond(room.writer, entry.tile, later=True) is None
+        yield "a spill that comes straight back", resumes and entry.in_turn and room.copies == 2
+
+
+def of_unit(work, tiles, mapping):
+    chip, is_product = mapping.chip, work.op.kind == "contraction"
+    on_vector = is_product and work.unit == "vector"
+    yield "a thin product on the vector unit", on_vector and not chip.vector_matmul
+    yield "matrices on the vector unit", on_vector and work.letters["M"] and work.letters["N"]
+    widths = {room.bits for room in work.sources.values()}
+    yield "a speed-up", work.unit == "matrix" and max(widths) in (chip.matrix_speedup or ())
+    yield "a lookup in a buffer", work.table and not work.table.held
+    yield "a lookup in a held table", work.table and work.table.held
+    shape = work.unit == "dma" and mapping.workload.tensors[work.op.table].shape
+    yield "a lookup of rows", shape and any(_row(work, tile, shape) > 1 for tile in tiles)
 
 
 def features(mapping):
@@ -78,7 +115,13 @@ def features(mapping):
     yield from of_indices(mapping.workload)
     yield "several kernels", len(mapping.kernels) > 1
     for top in checked_kernels(mapping):
-        yield from of_kernel(top, mapping.chip)
+        yield from of_kernel(top, mapping)
+    yield "a full DRAM", mapping.chip.dram_capacity_bytes
+    yield "one processor", not mapping.chip.units_overlap
+    for site in {x.site for program in played(mapping) for x in program}:
+        yield "a late compute", site.is_late and len(site.history) > 1
+        yield "a late rescale", site.is_late and site.verb == "rescale"
+        yield "a result after a fill", site.fill
 
 
 class AllReached(BaseException):

@@ -142,6 +142,12 @@ def test_a_wrong_einsum_says_why_and_changes_nothing(einsum, message):
         ({"dram_efficiency": 90}, "dram_efficiency is 90; the limit is 1"),
         ({"vector_lane": 4}, "unknown key 'vector_lane'; did you mean 'vector_lanes'"),
         ({"energy_pj": {"mac": 1}}, "energy_pj has no 'vector_op'"),
+        ({"dram_burst_bytes": 0}, "dram_burst_bytes is 0; it must be at least 1"),
+        ({"matrix_speedup": 2}, "matrix_speedup is 2; it must be an object"),
+        ({"matrix_speedup": {"int8": 2}}, "a width in matrix_speedup is"),
+        ({"matrix_speedup": {"8": 2, 8: 4}}, "matrix_speedup has the width 8 twice"),
+        ({"matrix_speedup": {"8": 0}}, "matrix_speedup.8 is 0"),
+        ({"matrix_speedup": dict.fromkeys(range(1, 10), 2)}, "has 9 widths; the limit is 8"),
         ({"version": 2}, "the chip has version 2; this fuseplan reads 1"),
     ],
 )
@@ -153,6 +159,9 @@ def test_a_wrong_chip_names_its_key(change, message):
 def test_a_chips_sizes_may_be_text():
     assert (EDGE.scratchpad_bytes, EDGE.dram_bytes_per_second, EDGE.clock_hz) == (2**21, 1e11, 1e9)
     assert dataclasses.replace(EDGE, scratchpad_bytes="1.5 kB").scratchpad_bytes == 1500
+    chip = dataclasses.replace(EDGE, dram_capacity_bytes="16GiB", matrix_speedup={"8": 2})
+    assert (chip.dram_capacity_bytes, chip.matrix_speedup) == (2**34, {8: 2})
+    assert chip.to_json()["matrix_speedup"] == {"8": 2}
 
 
 @pytest.mark.parametrize(

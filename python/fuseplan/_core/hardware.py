@@ -121,12 +121,14 @@ def optional(rule: Rule) -> Rule:
     return Rule(read, rule.schema)
 
 
-def by_width(rule: Rule) -> Rule:
+def by_width(rule: Rule, most: int) -> Rule:
     """An object from widths in bits, which a file has as text, to values that follow `rule`."""
 
     def read(value: Any, place: str, error: MakeError) -> Mapping[int, Any]:
         if not isinstance(value, Mapping):
             raise error(f'{place} is {shown(value)}; it must be an object, such as {{"8": 2}}')
+        if len(value) > most:
+            raise error(f"{place} has {len(value):,} widths; the limit is {most}")
         found = {}
         for name, entry in value.items():
             bits = whole(128).read(name, f"a width in {place}", error)
@@ -136,7 +138,7 @@ def by_width(rule: Rule) -> Rule:
         return FrozenDict(sorted(found.items()))
 
     widths = {"pattern": "^([1-9][0-9]?|1[01][0-9]|12[0-8])$"}
-    entries = {"propertyNames": widths, "additionalProperties": rule.schema}
+    entries = {"propertyNames": widths, "additionalProperties": rule.schema, "maxProperties": most}
     return Rule(read, {"type": ["object"]} | entries)
 
 

@@ -5,7 +5,7 @@ import warnings
 from collections import abc
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -16,7 +16,14 @@ from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.cost import Cost
 from fuseplan._core.chip.errors import ChipError, MappingError, NoMappingError
 from fuseplan._core.chip.evaluate import evaluate
-from fuseplan._core.chip.mapping import ChipLike, Mapping, kernels_json, migrated, read_kernels
+from fuseplan._core.chip.mapping import (
+    ChipLike,
+    Mapping,
+    kernels_json,
+    migrated,
+    needs_vector_matmul,
+    read_kernels,
+)
 from fuseplan._core.chip.nodes import Kernel
 from fuseplan._core.chip.solve import (
     OBJECTIVES,
@@ -44,6 +51,11 @@ from fuseplan._studies.study import Found, Prices, Study, refuse_interrupted, se
 
 Kernels = tuple[Kernel, ...]
 """A mapping without its workload, which would be slow to send back from a worker."""
+
+
+class _OlderKernels(Kernels):
+    """From a resume file of a release in which every chip had `vector_matmul`. They keep it."""
+
 
 ALIASES = {"scratchpad": "scratchpad_bytes", "bandwidth": "dram_bytes_per_second", "array": "array"}
 _KEYS = tuple(ALIASES.values())
@@ -286,10 +298,11 @@ class Sizing(Study[Chip, Kernels, SizePoint]):
         self.header = {"format": "fuseplan-size", "version": 1, **inputs, "settings": settings}
 
     def _mapping(self, chip: Chip, kernels: Sequence[Kernel]) -> Mapping:
-        return Mapping._trusted(self._workload, chip, kernels)
+        return Mapping._trusted(self._workload, _chip_for(kernels, chip), kernels)
 
     def search(self, hardware: Chip, start: Kernels | None = None) -> Found[Kernels]:
-        initial = self._mapping(hardware, start) if start else None
+        is_own = not isinstance(start, _OlderKernels)
+        initial = self._mapping(hardware, start) if start and is_own else None
         try:
             solution = solve(self._workload, hardware, initial=initial, **self._options)
         except NoMappingError:
@@ -300,25 +313,30 @@ class Sizing(Study[Chip, Kernels, SizePoint]):
     def pricer(self, plans: Sequence[Kernels]) -> Callable[[Chip], Prices]:
         mappings = [self._mapping(self.hardware, kernels) for kernels in plans]
 
-        def row(mapping: Mapping, chip: Chip) -> Sequence[float]:
+        def row(mapping: Mapping, plan: Kernels, chip: Chip) -> Sequence[float]:
             try:
-                cost = evaluate(mapping.with_chip(chip))
+                cost = evaluate(mapping.with_chip(_chip_for(plan, chip)))
             except MappingError:
                 # As one for narrower floats can be too large.
                 return [math.inf] * 4
             value = objective_value(cost, self._objective)
             return cost.peak_scratchpad_bytes, value, cost.dram_bytes, cost.latency_us
 
-        return lambda chip: np.array([row(mapping, chip) for mapping in mappings], float)
+        return lambda chip: np.array(
+            [row(*x, chip) for x in zip(mappings, plans, strict=True)], float
+        )
 
     def point(self, hardware: Chip, found: Found[Kernels] | None) -> SizePoint:
         if found is None or found.plan is None:
             return SizePoint(hardware, self._objective, "not_found" if found else "unfinished")
         mapping = self._mapping(hardware, found.plan)
-        cost = evaluate(mapping.with_chip(hardware))
+        cost = evaluate(mapping.with_chip(mapping.chip))
 
         def bound(goal: Any) -> float:
-            value, least = objective_value(cost, goal), lower_bound(self._workload, hardware, goal)
+            value, least = (
+                objective_value(cost, goal),
+                lower_bound(self._workload, mapping.chip, goal),
+            )
             least = capped(least, value, f"the lower bound on {goal} is above a legal mapping")
             # A bound that is met may still differ in its last digits.
             return value if least > value * (1 - 1e-12) else least
@@ -332,9 +350,21 @@ class Sizing(Study[Chip, Kernels, SizePoint]):
 
     def parse(self, hardware: Chip, record: Any) -> Found[Kernels]:
         stored = json_object(record, ("kernels",), "point")["kernels"]
-        if kernels := read_kernels(stored, self._workload):
-            evaluate(self._mapping(hardware, kernels))
-        return Found(tuple(kernels) or None)
+        kernels = read_kernels(stored, self._workload)
+        return Found(self._checked(hardware, tuple(kernels)) if kernels else None)
+
+    def _checked(self, hardware: Chip, plan: Kernels) -> Kernels:
+        is_older = not hardware.vector_matmul and needs_vector_matmul(plan, self._workload)
+        evaluate(self._mapping(hardware, plan := _OlderKernels(plan) if is_older else plan))
+        if is_older:
+            warnings.warn(
+                "the resume file has matrix products on the vector unit, as an older fuseplan "
+                "mapped them, and their chips get vector_matmul; delete it to map them on the "
+                "arrays",
+                FuseplanWarning,
+                stacklevel=1,
+            )
+        return plan
 
     def former_header(self) -> dict[str, str]:
         former = self._workload._former
@@ -348,15 +378,10 @@ class Sizing(Study[Chip, Kernels, SizePoint]):
         given = (workload._former or workload).ops
         contracted = [op.name for op in given if op.kind != workload.op(op.name).kind]
         try:
-            plan = migrated(kernels, workload, hardware, contracted)
-            evaluate(self._mapping(hardware, plan))
+            return Found(self._checked(hardware, migrated(kernels, workload, hardware, contracted)))
         except MappingError:
             return None
-        if contracted:
-            warnings.warn(
-                "the resume file has matrix products on the vector unit, as an older fuseplan "
-                "mapped them; delete it to map them on the arrays",
-                FuseplanWarning,
-                stacklevel=1,
-            )
-        return Found(plan)
+
+
+def _chip_for(kernels: Sequence[Kernel], chip: Chip) -> Chip:
+    return replace(chip, vector_matmul=True) if isinstance(kernels, _OlderKernels) else chip

@@ -87,7 +87,7 @@ class Chip:
     dram_capacity_bytes: Converted[int | None, str] = key(optional(whole(2**60, "B")), default=None)
     """The most that may live in DRAM at once, such as `"16GiB"`, if there is a limit."""
     matrix_speedup: Converted[Mapping[int, float] | None, Mapping[str, float]] = key(
-        optional(hardware.by_width(real(1e-6, 1e6))), default=None, hash=False
+        optional(hardware.by_width(real(1e-6, 1e6), 8)), default=None, hash=False
     )
     """The arrays' relative rate by the wider operand's bits, such as `{"8": 2, "4": 4}`."""
     vector_matmul: bool = key(FLAG, default=False)

@@ -36,8 +36,9 @@ class Status(enum.IntEnum):
 class MappingError(FuseplanError):
     """A mapping breaks a rule of the chip model, or is not a mapping at all.
 
-    `code` is the rule's name, or `malformed`. `kernel` is the index of the kernel that breaks it,
-    or None if no single one does. `detail` gives the names and numbers.
+    `code` is the rule's name, `malformed`, or `unplaced` if its buffers could not get addresses.
+    `kernel` is the index of the kernel that breaks it, or None if no single one does. `detail`
+    gives the names and numbers.
     """
 
     def __init__(self, code: str, detail: str, kernel: int | None = None) -> None:

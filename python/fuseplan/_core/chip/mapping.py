@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from fuseplan._core.checks import as_list, shown, whole_numbers
+from fuseplan._core.checks import as_list, shown, whole_number, whole_numbers
 from fuseplan._core.chip.assembly import Assembly
 from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.errors import MappingError, malformed
@@ -33,11 +33,11 @@ from fuseplan._core.chip.workload import (
 )
 from fuseplan._core.errors import placed
 from fuseplan._core.files import StrPath, read_json_as, write_json
-from fuseplan._core.keys import check_version, near_miss, strict_object
+from fuseplan._core.keys import check_version, json_object, near_miss, strict_object
 from fuseplan._core.values import Immutable, brief, printable
 from fuseplan._native import NativeMapping
 
-FORMAT, VERSION = "fuseplan-mapping", 1
+FORMAT, VERSION = "fuseplan-mapping", 2
 
 ChipLike = Chip | StrPath | abc.Mapping[str, Any]
 
@@ -97,7 +97,9 @@ class Mapping(Immutable):
 
     @classmethod
     def _from_json(cls, data: Any) -> "Mapping":
-        check_version(data, FORMAT, VERSION, "mapping", malformed)
+        data = {"version": VERSION, **json_object(data, (), "mapping", malformed)}
+        is_first = whole_number(data["version"], "version", malformed) == 1
+        check_version(data, FORMAT, 1 if is_first else VERSION, "mapping", malformed)
         required = ("workload", "chip", "kernels")
         data = strict_object(data, required, ("format", "version"), "mapping", malformed)
         if not isinstance(data["workload"], abc.Mapping):
@@ -111,8 +113,11 @@ class Mapping(Immutable):
             workload, contracted = read_workload(data["workload"], in_mapping=True)
         with placed("chip", malformed):
             chip = Chip.load(data["chip"])
-        kernels = read_kernels(data["kernels"], workload)
-        return cls._trusted(workload, chip, migrated(kernels, workload, chip, contracted))
+        kernels = migrated(read_kernels(data["kernels"], workload), workload, chip, contracted)
+        # Every vector unit could once multiply matrices.
+        if (is_first or contracted) and needs_vector_matmul(kernels, workload):
+            chip = dataclasses.replace(chip, vector_matmul=True)
+        return cls._trusted(workload, chip, kernels)
 
     def to_json(self) -> dict[str, Any]:
         """The dict that its file holds, with the whole of its workload and chip."""
@@ -236,6 +241,22 @@ def migrated(
     return tuple(result)
 
 
+def needs_vector_matmul(kernels: Iterable[Kernel], workload: Workload) -> bool:
+    """Whether they give the vector unit a product whose operands each have a rank of their own."""
+
+    def is_of_matrices(op: Op) -> bool:
+        first, second, kept = (
+            {rank for x in accesses for index in x.indices for rank, _ in index.terms}
+            for accesses in (*(operand.parts for operand in op.operands), [op.output])
+        )
+        kept = {rank for rank in kept if op.ranks[rank] > 1}
+        return bool(kept & (first - second) and kept & (second - first))
+
+    nodes = (node for kernel in kernels for _, node in walk(kernel.body))
+    ops = (workload.op(x.op) for x in nodes if isinstance(x, Compute) and x.unit == "vector")
+    return any(op.kind == "contraction" and is_of_matrices(op) for op in ops)
+
+
 def _copy_kernel(op: Op, workload: Workload, chip: Chip, resident: Sequence[str]) -> Kernel:
     """Halves the tiles, outermost first, until they fit beside the `resident` tensors."""
     alone, tensors = Assembly(), workload.tensors
@@ -251,6 +272,8 @@ def _copy_kernel(op: Op, workload: Workload, chip: Chip, resident: Sequence[str]
         for rank, tile in reversed(tiles.items()):
             body = [Loop(rank, tile, body)]
         return body
+
+    chip = dataclasses.replace(chip, dram_capacity_bytes=None)
 
     def fault(tiles: dict[str, int]) -> str | None:
         try:

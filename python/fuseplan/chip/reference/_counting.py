@@ -1,85 +1,88 @@
-"""A mapping's cost, from counting every instruction."""
+"""A kernel's program, once it is known to fit: its traffic, its points and its room."""
 
 import math
 from collections import Counter
-from typing import Any
+from typing import NamedTuple
 
-from fuseplan._core.chip.cost import Cost, KernelCost
+from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.errors import MappingError
 from fuseplan._core.chip.mapping import Mapping
-from fuseplan.chip.reference._formula import kernel_times
-from fuseplan.chip.reference._rules import checked_kernels
-from fuseplan.chip.reference._tally import Tally, whole_bytes
-from fuseplan.chip.reference._tree import Body
-from fuseplan.chip.reference._unroll import Instruction, unrolled
+from fuseplan.chip.reference._indices import elements, ranks_of
+from fuseplan.chip.reference._prices import Prices
+from fuseplan.chip.reference._program import Computed, Instruction, Moved, program
+from fuseplan.chip.reference._tree import Body, Room, Work
+from fuseplan.chip.reference._unroll import Open, Step, Visit, output_box, unrolled
 
 
-def evaluate(mapping: Mapping) -> Cost:
-    """As `fc.evaluate`. It refuses a kernel of more than `MAX_INSTRUCTIONS` instructions."""
-    kernels = tuple(
-        _kernel_cost(top, fitted(top, at, mapping)[1], mapping)
-        for at, top in enumerate(checked_kernels(mapping))
-    )
-    totals: dict[str, Any] = {}
-    for key in kernels[0]._figures():
-        values = [getattr(kernel, key) for kernel in kernels]
-        totals[key] = None if None in values else (max if "peak" in key else sum)(values)
-    return Cost(**totals, kernels=kernels)
+class Counted(NamedTuple):
+    """`loaded` and `stored` are in bytes, by tensor."""
+
+    program: list[Instruction]
+    loaded: Counter[str]
+    stored: Counter[str]
+    points: Counter[Work]
+    peak_bytes: int
 
 
-def fitted(top: Body, at: int, mapping: Mapping) -> tuple[list[Instruction], Tally]:
+def fitted(top: Body, at: int, mapping: Mapping) -> Counted:
     """Unrolls kernel number `at`, which must fit the scratchpad."""
-    instructions = unrolled(top)
-    tally = Tally(instructions, mapping)
-    if max(tally.moved_bits(), *tally.points.values()) >= 2**53:
+    steps, capacity = unrolled(top), mapping.chip.scratchpad_bytes
+    peak = _peak_bytes(top, _room_bytes(steps, mapping.chip))
+    counted = Counted(program(top, steps, Prices(mapping)), Counter(), Counter(), Counter(), peak)
+    for instruction in counted.program:
+        about = instruction.about
+        if isinstance(about, Moved):
+            moved = counted.loaded if instruction.site.verb == "load" else counted.stored
+            moved[about.entry.room.tensor.name] += about.bytes
+        elif isinstance(about, Computed):
+            counted.points[about.work] += math.prod(map(len, about.tile.values()))
+            if about.effort.table_bytes:
+                counted.loaded[str(about.work.op.table)] += about.effort.table_bytes
+    bits = 8 * (counted.loaded.total() + counted.stored.total())
+    if max([bits, *counted.points.values()]) >= 2**53:
         raise MappingError("too_large", "the limits are 2^53 bits moved and 2^53 points", at)
-    peak, capacity = tally.peak_bytes(top), mapping.chip.scratchpad_bytes
     if peak > capacity:
         raise MappingError("out_of_memory", f"it needs {peak:,} bytes of {capacity:,}", at)
-    return instructions, tally
+    return counted
 
 
-def _kernel_cost(top: Body, tally: Tally, mapping: Mapping) -> KernelCost:
-    chip = mapping.chip
-    loaded: Counter[str] = Counter()
-    stored: Counter[str] = Counter()
-    for room in tally.loads:
-        loaded[room.tensor.name] += sum(tally.loads[room])
-        stored[room.tensor.name] += sum(tally.stores[room])
-    lookups = 0
-    for work, efforts in tally.efforts.items():
-        if work.op.table is not None:
-            loaded[work.op.table] += sum(effort.table_bits for effort in efforts)
-            lookups += len(efforts)
-    loads, stores = ({k: whole_bytes(n) for k, n in x.items() if n} for x in (loaded, stored))
-    dram_bytes = sum(loads.values()) + sum(stores.values())
+def _room_bytes(steps: list[Step], chip: Chip) -> Counter[Room]:
+    largest: Counter[Room] = Counter()
+    in_flight: Counter[Work] = Counter()
+    rows: Counter[Work] = Counter()
+    for step in steps:
+        if isinstance(step, Open):
+            largest[step.entry.room] = max(largest[step.entry.room], elements(step.entry.box))
+        elif isinstance(step, Visit):
+            for work, tile in step.tiles.items():
+                if work.in_flight is not step.body:
+                    continue
+                in_flight[work] = max(in_flight[work], elements(output_box(work, tile)))
+                if work.streamed_by:
+                    ranks = ranks_of(work.op, work.streamed_by.readers[0][1]) - work.summed
+                    rows[work] = max(rows[work], math.prod(len(tile[rank]) for rank in ranks))
 
-    energy = None
-    if rates := chip.energy_pj:
-        efforts = [effort for own in tally.efforts.values() for effort in own]
-        picojoules = (
-            rates["mac"] * sum(effort.matrix_macs for effort in efforts)
-            + rates["vector_op"] * math.fsum(effort.vector_operations for effort in efforts)
-            + rates["scratchpad_byte"] * (dram_bytes + sum(x.scratchpad_bits for x in efforts) / 8)
-            + rates["dram_byte"] * dram_bytes
+    def taken(room: Room) -> int:
+        bits, state = largest[room] * room.bits, 0
+        if work := room.writer:
+            bits += in_flight[work] * (work.partial_bits(chip) - room.bits)
+            if work.streamed_by:
+                # A maximum and a sum for each row, and a factor beside each copy of the scores.
+                numbers = 2 + work.streamed_by.target.copies
+                state = rows[work] * numbers * chip.accumulator_bits
+        return room.copies * -(-bits // 8) + -(-state // 8)
+
+    return Counter({room: taken(room) for room in largest})
+
+
+def _peak_bytes(top: Body, taken: Counter[Room]) -> int:
+    """Two copies take turns, so one of them is always in use: their room is never free."""
+
+    def single(body: Body) -> int:
+        return max(
+            sum(taken[x] for x in body.rooms if x.copies == 1 and at in x.life)
+            + (single(step) if isinstance(step, Body) else 0)
+            for at, step in enumerate(body.steps)
         )
-        energy = picojoules / 1e6
-    products = [work for work in top.works if work.op.kind == "contraction"]
-    macs = sum(work.op.points for work in products)
-    cycles, times = kernel_times(top, tally)
-    return KernelCost(
-        latency_us=cycles / chip.clock_hz * 1e6,
-        dram_bytes=dram_bytes,
-        energy_uj=energy,
-        macs=macs,
-        recomputed_macs=sum(tally.points[work] for work in products) - macs,
-        skipped_macs=0,
-        peak_scratchpad_bytes=tally.peak_bytes(top),
-        latency_cycles=cycles,
-        dma_cycles=times.busy["dma"],
-        matrix_cycles=times.busy["matrix"],
-        vector_cycles=times.busy["vector"],
-        transfers=lookups + sum(len(tally.transfers(room)) for room in tally.loads),
-        loaded=loads,
-        stored=stores,
-    )
+
+    return single(top) + sum(size for room, size in taken.items() if room.copies == 2)

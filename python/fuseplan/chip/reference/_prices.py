@@ -2,135 +2,187 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from fuseplan._core.chip.chip import Chip
-from fuseplan._core.chip.workload import Workload
-from fuseplan.chip.reference._indices import Box, Tile
+from fuseplan._core.chip.expressions import Call, Index, Operand, distinct_parts
+from fuseplan._core.chip.mapping import Mapping
+from fuseplan._core.chip.ops import is_weight
+from fuseplan.chip.reference._indices import Box, Tile, elements, ranks_of, reach, row_major, terms
 from fuseplan.chip.reference._tree import Room, Work
-from fuseplan.chip.reference._unroll import Entry, Instruction, Open, output_box
-
-
-class Moves(NamedTuple):
-    """The bits that an entry loads and stores, or None where there is no transfer."""
-
-    load: int | None
-    store: int | None
+from fuseplan.chip.reference._unroll import Entry, output_box
 
 
 class Effort(NamedTuple):
-    """`cycles` are on the compute's own unit, and `rescale_cycles` on the vector unit before it."""
+    """`cycles` are on the compute's own unit, and `rescale_cycles` on the vector unit before it.
+
+    `full_macs` are its MACs on the arrays, each weighed against one on two floats.
+    """
 
     cycles: float
     scratchpad_bits: int
-    matrix_macs: int = 0
+    full_macs: float = 0
     vector_operations: float = 0
     rescale_cycles: float = 0
-    table_bits: int = 0
+    table_bytes: int = 0
 
 
-def elements(box: Box) -> int:
-    return math.prod(map(len, box))
+class Prices:
+    """Boxes and tiles of one size have one price, which is worked out once."""
 
+    def __init__(self, mapping: Mapping) -> None:
+        self.chip, self._tensors = mapping.chip, mapping.workload.tensors
+        self._boxes: dict[tuple[object, ...], int] = {}
+        self._efforts: dict[tuple[object, ...], Effort] = {}
 
-def slices(box: Box) -> tuple[Any, ...]:
-    """An index that gives a view, even of a scalar."""
-    return (*(slice(run.start, run.stop, run.step) for run in box), ...)
+    def transfer_cycles(self, moved_bytes: int) -> float:
+        chip = self.chip
+        rate = chip.dram_bytes_per_second * chip.dram_efficiency / chip.clock_hz
+        return moved_bytes / rate + chip.transfer_overhead_cycles
 
+    def loaded_bytes(self, entry: Entry) -> int:
+        room = entry.room
+        if room.may_spill and room.writer and entry.tile is not None:
+            begun = elements(entry.box) - _fresh(room.writer, entry.tile)
+            return self._run_bytes(begun * room.writer.partial_bits(self.chip))
+        return self._box_bytes(room, entry.box) if room.loads else 0
 
-def transfer_cycles(bits: float, chip: Chip) -> float:
-    rate = chip.dram_bytes_per_second * chip.dram_efficiency / chip.clock_hz
-    return bits / 8 / rate + chip.transfer_overhead_cycles
+    def stored_bytes(self, entry: Entry) -> int:
+        room, work, tile = entry.room, entry.room.writer, entry.tile
+        if not (room.may_spill and work and tile is not None):
+            return self._box_bytes(room, entry.box) if room.stores else 0
+        finished, unfinished = 0, elements(entry.box)
+        if all(tile[rank].stop == work.op.ranks[rank] for rank in work.lacking):
+            box = _beyond(work, tile, later=True)
+            finished = self._box_bytes(room, entry.box if box is None else box)
+            unfinished -= 0 if box is None else elements(box)
+        return finished + self._run_bytes(unfinished * work.partial_bits(self.chip))
 
+    def _run_bytes(self, bits: int) -> int:
+        burst = self.chip.dram_burst_bytes
+        return -(-bits // (8 * burst)) * burst
 
-def moves(instructions: Sequence[Instruction], chip: Chip) -> dict[Entry, Moves]:
-    entries: dict[Room, list[Entry]] = {}
-    for instruction in instructions:
-        if isinstance(instruction, Open):
-            entries.setdefault(instruction.entry.room, []).append(instruction.entry)
-    found = {}
-    for room, own in entries.items():
-        if room.may_spill and room.writer:
-            partial = room.writer.partial_bits(chip)
-            for entry, (begun, finished) in zip(own, _progress(room.writer, own), strict=True):
-                stored = finished * room.bits + (elements(entry.box) - finished) * partial
-                found[entry] = Moves(begun * partial if entry.resumes else None, stored)
-            continue
-        for entry in own:
-            bits = elements(entry.box) * room.bits
-            found[entry] = Moves(bits if room.loads else None, bits if room.stores else None)
-    return found
-
-
-def _progress(work: Work, entries: list[Entry]) -> list[tuple[int, int]]:
-    """For each entry, how many of its elements an earlier one had, and how many no later has."""
-    if all(work.plain_axes):
-        return [(elements(x.box) * x.resumes, elements(x.box) * x.finishes) for x in entries]
-    # The boxes' edges cut the tensor into cells, each of which a box has whole or not at all.
-    edges = [
-        np.unique([(run.start, run.stop) for run in runs])
-        for runs in zip(*(entry.box for entry in entries), strict=True)
-    ]
-    sizes = reduce(np.multiply.outer, map(np.diff, edges))
-    parts = [
-        tuple(slice(*np.searchsorted(own, (run.start, run.stop))) for own, run in pairs)
-        for pairs in (zip(edges, entry.box, strict=True) for entry in entries)
-    ]
-    seen, left = np.zeros(sizes.shape, bool), np.zeros(sizes.shape, np.int32)
-    for part in parts:
-        left[part] += 1
-    counts = []
-    for part in parts:
-        left[part] -= 1
-        cells = sizes[part]
-        counts.append((int(cells[seen[part]].sum()), int(cells[left[part] == 0].sum())))
-        seen[part] = True
-    return counts
-
-
-def effort(work: Work, tile: Tile, workload: Workload, chip: Chip) -> Effort:
-    op = work.op
-    points, outputs = math.prod(map(len, tile.values())), elements(output_box(work, tile))
-    widths = [
-        max(work.sources[at, part].bits for part in operand.parts)
-        for at, operand in enumerate(op.operands)
-    ]
-    # A partial sum is read as well as written.
-    written = 2 * work.partial_bits(chip) if work.keeps_partial_sums(chip) else work.target.bits
-    if op.table is not None:
-        bits = points * (workload.tensors[op.table].bits or chip.float_bits)
-        return Effort(transfer_cycles(bits, chip), 0, table_bits=bits)
-    if work.unit == "matrix":
-        own = _on_array(
-            work, tile, widths[:: -1 if work.node.stationary == 0 else 1], written, chip
+    def _box_bytes(self, room: Room, box: Box) -> int:
+        if (key := (room, *map(len, box))) in self._boxes:
+            return self._boxes[key]
+        if is_weight(room.tensor.name, room.tensor.kind) or not all(box):
+            return self._run_bytes(elements(box) * room.bits)
+        spans = [
+            (len(run) - 1) * run.step * x for run, x in zip(box, row_major(room.shape), strict=True)
+        ]
+        self._boxes[key] = min(
+            elements(box[:outer]) * self._run_bytes((1 + sum(spans[outer:])) * room.bits)
+            for outer in range(len(box) + 1)
         )
-    else:
-        operations = points * op.operations
-        bits = points * sum(widths) + outputs * written
-        own = Effort(1 + operations / chip.vector_lanes, bits, vector_operations=operations)
-    if work.streamed_by is None:
-        return own
-    return own._replace(
-        rescale_cycles=1 + outputs / chip.vector_lanes,
-        vector_operations=own.vector_operations + outputs,
-        scratchpad_bits=own.scratchpad_bits + 2 * outputs * work.partial_bits(chip),
-    )
+        return self._boxes[key]
+
+    def effort(self, work: Work, tile: Tile) -> Effort:
+        outputs = elements(output_box(work, tile))
+        if (key := (work, outputs, *map(len, tile.values()))) not in self._efforts:
+            self._efforts[key] = self._effort(work, tile, outputs)
+        return self._efforts[key]
+
+    def _effort(self, work: Work, tile: Tile, outputs: int) -> Effort:
+        op, chip, points = work.op, self.chip, math.prod(map(len, tile.values()))
+        widths = [
+            max(work.sources[at, part].bits for part in operand.parts)
+            for at, operand in enumerate(op.operands)
+        ]
+        # A partial sum is read as well as written.
+        written = 2 * work.partial_bits(chip) if work.keeps_partial_sums(chip) else work.target.bits
+        if work.unit == "dma":
+            table = self._tensors[str(op.table)]
+            row = _row(work, tile, table.shape)
+            moved = points // row * self._run_bytes(row * (table.bits or chip.float_bits))
+            return Effort(self.transfer_cycles(moved), 0, table_bytes=moved)
+        if work.unit == "matrix":
+            moving, stationary = widths[:: -1 if work.node.stationary == 0 else 1]
+            own = self._on_array(work, tile, moving, stationary, written)
+        else:
+            operations = points * (1 if work.table else op.operations)
+            read = sum(widths) + (work.table.bits if work.table else 0)
+            bits = points * read + outputs * written
+            own = Effort(1 + operations / chip.vector_lanes, bits, vector_operations=operations)
+        if work.streamed_by is None:
+            return own
+        return own._replace(
+            rescale_cycles=1 + outputs / chip.vector_lanes,
+            vector_operations=own.vector_operations + outputs,
+            scratchpad_bits=own.scratchpad_bits + 2 * outputs * work.partial_bits(chip),
+        )
+
+    def _on_array(
+        self, work: Work, tile: Tile, moving: int, stationary: int, written: int
+    ) -> Effort:
+        """The last three are widths."""
+        chip = self.chip
+        b, m, k, n = (math.prod(len(tile[rank]) for rank in work.letters[x]) for x in "BMKN")
+        rows, columns = chip.array
+        across = -(-n // columns)
+        if chip.dataflow == "weight_stationary":
+            down = -(-k // rows)
+            cycles = max(m, rows) if chip.overlap_passes else 2 * rows + columns + m - 2
+            bits = m * k * across * moving + k * n * stationary + m * n * down * written
+        else:
+            down = -(-m // rows)
+            cycles = max(k, rows) if chip.overlap_passes else rows + columns + k - 2
+            bits = m * k * across * moving + k * n * down * stationary + m * n * written
+        turns = -(-b * down * across // chip.arrays)
+        speedups = {chip.float_bits: 1.0, **(chip.matrix_speedup or {})}
+        width = min((x for x in speedups if x >= max(moving, stationary)), default=max(speedups))
+        macs = b * m * k * n * moving * stationary / chip.float_bits**2
+        return Effort(turns * cycles / chip.matrix_efficiency / speedups[width], b * bits, macs)
 
 
-def _on_array(work: Work, tile: Tile, widths: list[int], written: int, chip: Chip) -> Effort:
-    b, m, k, n = (math.prod(len(tile[rank]) for rank in work.letters[x]) for x in "BMKN")
-    rows, columns = chip.array
-    across = -(-n // columns)
-    if chip.dataflow == "weight_stationary":
-        down = -(-k // rows)
-        cycles = max(m, rows) if chip.overlap_passes else 2 * rows + columns + m - 2
-        bits = m * k * across * widths[0] + k * n * widths[1] + m * n * down * written
-    else:
-        down = -(-m // rows)
-        cycles = max(k, rows) if chip.overlap_passes else rows + columns + k - 2
-        bits = m * k * across * widths[0] + k * n * down * widths[1] + m * n * written
-    turns = -(-b * down * across // chip.arrays)
-    return Effort(turns * cycles / chip.matrix_efficiency, b * bits, matrix_macs=b * m * k * n)
+def _fresh(work: Work, tile: Tile) -> int:
+    """How many elements of the tile's box no earlier box had."""
+    if any(tile[rank].start for rank in work.lacking):
+        return 0
+    box = _beyond(work, tile, later=False)
+    return 0 if box is None else elements(box)
+
+
+def _beyond(work: Work, tile: Tile, *, later: bool) -> Box | None:
+    """The part of the tile's box that no earlier tile reaches, or no later. None if unsure."""
+    box, extents = [], work.op.ranks
+    for ranks, (index, size) in zip(work.digits, work.axes, strict=True):
+        if ranks:
+            box += [tile[rank] for rank in ranks]
+            continue
+        own = reach(index, tile, size)
+        cut = [rank for rank, _ in index.terms if len(tile[rank]) < extents[rank]]
+        if len(cut) > 1 and (later or any(tile[rank].start for rank in cut)):
+            return None
+        for rank in cut:
+            others = range(tile[rank].stop, extents[rank]) if later else range(tile[rank].start)
+            if others and (taken := reach(index, tile | {rank: others}, size)):
+                sides = (
+                    range(own.start, min(own.stop, taken.start)),
+                    range(max(own.start, taken.stop), own.stop),
+                )
+                own = max(sides, key=len)
+        box.append(own)
+    return tuple(box)
+
+
+def _row(work: Work, tile: Tile, shape: Sequence[int]) -> int:
+    """How many of the elements that a lookup picks lie side by side in its table."""
+    op, row = work.op, 1
+    assert isinstance(op.value, Call)
+    strides: dict[str, int] = {}
+    scattered: set[str] = set()
+    for pick, stride in zip(op.value.arguments, row_major(shape), strict=True):
+        if isinstance(pick, Index):
+            for rank, factor in terms(op, pick):
+                strides[rank] = strides.get(rank, 0) + factor * stride
+            continue
+        for part in distinct_parts(pick):
+            if isinstance(part, Operand):
+                scattered |= ranks_of(op, *part.parts)
+            elif isinstance(part, Index):
+                scattered.update(rank for rank, _ in part.terms)
+    along = [x for x in op.ranks if x in strides and x not in scattered and len(tile[x]) > 1]
+    for rank in sorted(along, key=strides.__getitem__):
+        if strides[rank] != row:
+            break
+        row *= len(tile[rank])
+    return row

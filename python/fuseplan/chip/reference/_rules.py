@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fuseplan._core.chip.errors import MappingError
 from fuseplan._core.chip.expressions import Access
 from fuseplan._core.chip.mapping import Mapping, checked_mapping
-from fuseplan._core.chip.nodes import Buffer, Compute, Loop, Node
+from fuseplan._core.chip.nodes import Buffer, Compute, Loop, Node, walk
 from fuseplan._core.chip.ops import Op
 from fuseplan.chip.reference._indices import is_plain, ranks_of, terms
 from fuseplan.chip.reference._tree import Body, Room, Work
@@ -15,13 +15,16 @@ def checked_kernels(mapping: Mapping) -> Iterator[Body]:
     """Each kernel's tree. A kernel is checked only once the one before it has been dealt with."""
     workload = checked_mapping(mapping).workload
     ran: set[str] = set()
-    exists = {name for name, tensor in workload.tensors.items() if tensor.kind != "activation"}
+    caches = {name: x.rows for name, x in workload.tensors.items() if x.rows is not None}
+    exists = {name for name, x in workload.tensors.items() if x.kind != "activation"} - {*caches}
+    tops = []
     needed = _stored_tensors(mapping)
     resident: Sequence[str] = ()
     for at, kernel in enumerate(mapping.kernels):
         try:
             top = _tree(kernel.body, Body(None, None), mapping, {})
             _check_ops(top, ran)
+            _check_units(top, mapping)
             _check_links(top)
             _check_order(top, exists)
             for name in kernel.hold:
@@ -30,8 +33,8 @@ def checked_kernels(mapping: Mapping) -> Iterator[Body]:
             _check_loops(top)
             held = dict.fromkeys([*resident, *kernel.hold])
             rooms = [_room(mapping, name, 1, top, held=True) for name in held]
-            top.rooms += rooms
             _assign_rooms(kernel.body, top, mapping, rooms)
+            top.rooms += rooms
             _check_rooms(top, resident, needed)
             for work in (work for work in top.works if work.node.streamed):
                 _check_stream(work, mapping)
@@ -40,9 +43,34 @@ def checked_kernels(mapping: Mapping) -> Iterator[Body]:
         except MappingError as error:
             raise MappingError(error.code, error.detail, at) from None
         yield top
+        tops.append(top)
+        exists.update(name for name, rows in caches.items() if rows in exists)
         resident = kernel.hold
     if missing := [op.name for op in workload.ops if op.name not in ran]:
         raise MappingError("ops_missing", f"{missing[0]} is in no kernel")
+    if mapping.chip.dram_capacity_bytes is not None:
+        for at, used in enumerate(dram_in_use(tops, mapping)):
+            if used > mapping.chip.dram_capacity_bytes:
+                raise MappingError("out_of_dram", f"it needs {used:,} bytes of DRAM", at)
+
+
+def dram_in_use(tops: Sequence[Body], mapping: Mapping) -> list[int]:
+    """The bytes that live in DRAM during each kernel."""
+    tensors, lives = mapping.workload.tensors, {}
+    for at, top in enumerate(tops):
+        rooms = [room for body in top.bodies() for room in body.rooms]
+        lives.update({room.tensor.name: range(at, at + 1) for room in rooms if room.stores})
+        tables = (work.op.table for work in top.works if work.unit == "dma")
+        for name in {*tables, *(room.tensor.name for room in rooms if room.loads)} & lives.keys():
+            lives[str(name)] = range(lives[str(name)].start, at + 1)
+    sources = (name for name, tensor in tensors.items() if tensor.kind != "activation")
+    lives.update(dict.fromkeys([*sources, *_results(mapping)], range(len(tops))))
+    used = [0] * len(tops)
+    for name, life in lives.items():
+        tensor = tensors[name]
+        for at in life if tensor.rows is None else ():
+            used[at] += -(-tensor.size * (tensor.bits or mapping.chip.float_bits) // 8)
+    return used
 
 
 def _require(holds: object, code: str, detail: str) -> None:
@@ -54,17 +82,23 @@ def _reads(op: Op) -> list[tuple[int, Access]]:
     return [(at, part) for at, operand in enumerate(op.operands) for part in operand.parts]
 
 
+def _results(mapping: Mapping) -> set[str]:
+    return {part.tensor for output in mapping.workload.outputs for part in output.value.parts}
+
+
 def _stored_tensors(mapping: Mapping) -> set[str]:
-    """The results, and whatever some kernel takes from DRAM."""
+    """The results, the new rows of caches, and whatever some kernel takes from DRAM."""
     workload = mapping.workload
     ops = {op.name: op for op in workload.ops}
-    needed = {part.tensor for output in workload.outputs for part in output.value.parts}
+    needed = _results(mapping) | {x.rows for x in workload.tensors.values() if x.rows is not None}
     resident: Sequence[str] = ()
     for kernel in mapping.kernels:
         own = [ops[name] for name in kernel.ops]
         wanted = {part.tensor for op in own for _, part in _reads(op)}.union(kernel.hold)
         needed |= wanted - {op.output.tensor for op in own}.union(resident)
-        needed |= {op.table for op in own if op.table}
+        for node in (node for _, node in walk(kernel.body) if isinstance(node, Compute)):
+            if (table := ops[node.op].table) and not (node.unit == "vector" and table in resident):
+                needed.add(table)
         resident = kernel.hold
     return needed
 
@@ -75,7 +109,8 @@ def _tree(nodes: Sequence[Node], body: Body, mapping: Mapping, makers: dict[str,
             body.steps.append(_tree(node.body, Body(node, body), mapping, makers))
         elif isinstance(node, Compute):
             op = mapping.workload.ops[mapping.workload._op_ids[node.op]]
-            work = Work(node, op, mapping.workload.tensors[op.output.tensor], body)
+            bands = mapping.workload.bands.get(op.name, ())
+            work = Work(node, op, mapping.workload.tensors[op.output.tensor], body, bands)
             for _, access in _reads(op):
                 if access.tensor in makers:
                     makers[access.tensor].readers.append((work, access))
@@ -89,6 +124,14 @@ def _check_ops(top: Body, ran: set[str]) -> None:
     for work in top.works:
         _require(work.op.name not in ran, "bad_ops", f"{work.op.name} is computed twice")
         ran.add(work.op.name)
+
+
+def _check_units(top: Body, mapping: Mapping) -> None:
+    for work in top.works:
+        if work.op.kind == "contraction" and work.unit == "vector":
+            is_thin = not (work.letters["M"] and work.letters["N"])
+            detail = f"{work.op.name} multiplies two matrices on the vector unit"
+            _require(is_thin or mapping.chip.vector_matmul, "bad_unit", detail)
 
 
 def _check_links(top: Body) -> None:
@@ -157,6 +200,9 @@ def _assign_rooms(nodes: Sequence[Node], body: Body, mapping: Mapping, above: li
             for operand, access in _reads(step.op):
                 step.sources[operand, access] = nearest(access.tensor, operand)
                 step.sources[operand, access].readers.append((step, access))
+            if step.op.table is not None and step.unit == "vector":
+                step.table = nearest(step.op.table, None)
+                step.table.pickers.append(step)
             step.target = nearest(step.made.name, None)
             step.target.writer = step
 
@@ -165,7 +211,9 @@ def _check_rooms(top: Body, resident: Sequence[str], needed: set[str]) -> None:
     made = {work.made.name for work in top.works}
     for room in (room for body in top.bodies() for room in body.rooms):
         name = room.tensor.name
-        _require(room.held or room.readers or room.writer, "bad_buffer", f"nothing touches {name}")
+        _require(room.held or room.users or room.writer, "bad_buffer", f"nothing touches {name}")
+        is_shared = room.pickers and room.readers and not room.held
+        _require(not is_shared, "bad_buffer", f"the table {name} is also read from its buffer")
         _require(room.writer or name not in made, "bad_buffer", f"{name} has two buffers")
         room.loads = name not in made and name not in resident
         room.stores = name in made and (name in needed or room.may_spill)
@@ -191,7 +239,7 @@ def _check_stream(softmax: Work, mapping: Mapping) -> None:
     shape = room.tensor.shape
     is_whole = all(is_plain(op, x, size) for x, size in zip(access.indices, shape, strict=True))
     is_whole &= len(ranks_of(op, access)) == sum(size > 1 for size in shape)
-    require(is_whole and all(reader.plain_axes), "each index must be a rank of its own")
+    require(is_whole and reader.is_dense, "each index must be a rank of its own")
     along = {
         rank
         for own, theirs in zip(softmax.op.output.indices, access.indices, strict=True)
@@ -228,7 +276,7 @@ def _check_speeds(loop: Body) -> None:
         else:
             speeds[work] = {rank: speed(work.readers, axis) for axis, rank in work.followed}
     for body in loop.bodies():
-        for room in (room for room in body.rooms if room.loads):
+        for room in (room for room in body.rooms if room.loads and not room.pickers):
             for axis in range(len(room.tensor.shape)):
                 speed(room.readers, axis)
         if body.loop:

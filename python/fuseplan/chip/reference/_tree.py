@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fuseplan._core.chip.chip import Chip
-from fuseplan._core.chip.expressions import Access
+from fuseplan._core.chip.expressions import Access, Index
 from fuseplan._core.chip.nodes import Compute, Loop
 from fuseplan._core.chip.ops import Op, Tensor
-from fuseplan.chip.reference._indices import covers, is_plain, ranks_of, terms
+from fuseplan.chip.reference._indices import covers, digits, is_plain, ranks_of, terms
 
 
 @dataclass(eq=False)
@@ -38,6 +38,24 @@ class Body:
         """From the top down to this body."""
         return [*(self.parent.path if self.parent else ()), self]
 
+    @cached_property
+    def barriers(self) -> set[int]:
+        """The steps at which a buffer with one copy starts its life."""
+        return {room.life[0] for room in self.rooms if room.copies == 1}
+
+    @cached_property
+    def skipping(self) -> list[Work]:
+        """The drivers that pass over this loop's tiles outside their bands."""
+
+        def is_kept(work: Work) -> bool:
+            makers = (room.writer for room in work.sources.values())
+            inside = (x for x in makers if x is not None and x in self.works)
+            return any(x.target.stores or x.target.held or is_kept(x) for x in inside)
+
+        masked = (x for x in self.drivers if x.bands and x.target.body in self.path[:-1])
+        # A tensor that outlives the kernel must be made in full.
+        return [work for work in masked if not is_kept(work)]
+
     def bodies(self) -> Iterator[Body]:
         yield self
         for step in self.steps:
@@ -59,6 +77,26 @@ class Room:
     stores: bool = False
     writer: Work | None = None
     readers: list[tuple[Work, Access]] = field(default_factory=list)
+    pickers: list[Work] = field(default_factory=list)
+    """The lookups on the chip whose table it holds."""
+
+    @cached_property
+    def users(self) -> list[Work]:
+        """The computes that read it."""
+        return list(dict.fromkeys([*(work for work, _ in self.readers), *self.pickers]))
+
+    @cached_property
+    def split(self) -> list[list[int]]:
+        """For each axis of the tensor, the sizes of the axes that stand for it in a box."""
+        if self.writer is None or self.held:
+            return [[size] for size in self.tensor.shape]
+        pairs = zip(self.writer.digits, self.tensor.shape, strict=True)
+        return [[self.writer.op.ranks[x] for x in own] if own else [size] for own, size in pairs]
+
+    @cached_property
+    def shape(self) -> list[int]:
+        """That of the tensor, in the axes of a box."""
+        return [size for sizes in self.split for size in sizes]
 
     @cached_property
     def life(self) -> range:
@@ -66,7 +104,7 @@ class Room:
         steps = self.body.steps
         if self.held:
             return range(len(steps))
-        users = {self.writer, *(work for work, _ in self.readers)}
+        users = {self.writer, *self.users}
         below = (step.works if isinstance(step, Body) else [step] for step in steps)
         touching = [at for at, works in enumerate(below) if not users.isdisjoint(works)]
         return range(touching[0], touching[-1] + 1)
@@ -96,31 +134,46 @@ class Work:
     op: Op
     made: Tensor
     body: Body
+    bands: tuple[Index, ...]
+    """Its product is zero wherever one of these is negative."""
     readers: list[tuple[Work, Access]] = field(default_factory=list)
     sources: dict[tuple[int, Access], Room] = field(default_factory=dict)
     """By operand and part."""
     target: Room = field(init=False)
+    table: Room | None = None
+    """For a lookup on the chip."""
     streamed_by: Work | None = None
     """For a contraction, the softmax that is streamed into it."""
 
-    @property
+    @cached_property
     def unit(self) -> str:
-        if self.op.kind == "lookup":
-            return "dma"
-        return (
-            "matrix" if self.op.kind == "contraction" and self.node.unit != "vector" else "vector"
+        return self.node.unit or {"lookup": "dma", "contraction": "matrix"}.get(
+            self.op.kind, "vector"
         )
 
     @cached_property
-    def plain_axes(self) -> list[bool]:
-        pairs = zip(self.op.output.indices, self.made.shape, strict=True)
-        return [is_plain(self.op, index, size) for index, size in pairs]
+    def axes(self) -> list[tuple[Index, int]]:
+        """The output's, with their sizes."""
+        return list(zip(self.op.output.indices, self.made.shape, strict=True))
+
+    @cached_property
+    def digits(self) -> list[list[str] | None]:
+        """The ranks of each dense axis of the output, and None for any other."""
+        return [digits(self.op, index, size) for index, size in self.axes]
+
+    @cached_property
+    def is_dense(self) -> bool:
+        return None not in self.digits
+
+    @cached_property
+    def lacking(self) -> set[str]:
+        """The ranks that the output lacks."""
+        return self.summed - ranks_of(self.op, self.op.output)
 
     @cached_property
     def summed(self) -> set[str]:
         """The ranks whose tiles may meet in one element of the output."""
-        pairs = zip(self.op.output.indices, self.plain_axes, strict=True)
-        apart = ranks_of(self.op, Access("", tuple(index for index, plain in pairs if plain)))
+        apart = {rank for ranks in self.digits for rank in ranks or ()}
         return {rank for rank, extent in self.op.ranks.items() if extent > 1} - apart
 
     @cached_property
@@ -128,11 +181,9 @@ class Work:
         """The axes of the output, with their ranks, on which it makes only what is read."""
         return [
             (axis, rank)
-            for axis, (index, size) in enumerate(
-                zip(self.op.output.indices, self.made.shape, strict=True)
-            )
+            for axis, (index, size) in enumerate(self.axes)
             for rank, _ in terms(self.op, index)
-            if self.plain_axes[axis]
+            if is_plain(self.op, index, size)
             and (self.node.streamed or rank not in self.op.axes)
             and all(covers(work.op, access, axis, size) for work, access in self.readers)
         ]
@@ -149,10 +200,16 @@ class Work:
     @cached_property
     def in_flight(self) -> Body:
         """The body whose tile has all the sums that are begun and not finished at one time."""
-        if not all(self.plain_axes):
+        if not self.is_dense:
             return self.target.body
         outside = self.summing_loops[0].path[-2] if self.summing_loops else self.body
         return max(outside, self.target.body, key=lambda body: len(body.path))
+
+    @cached_property
+    def overwrites(self) -> bool:
+        """Whether it and a reader take turns in one box, which they do in a loop below that."""
+        below = self.body.path[len(self.target.body.path) :]
+        return any(reader in loop.works for loop in below for reader in self.target.users)
 
     @cached_property
     def letters(self) -> dict[str, list[str]]:
@@ -169,7 +226,7 @@ class Work:
         return letters
 
     def keeps_partial_sums(self, chip: Chip) -> bool:
-        if not all(self.plain_axes):
+        if not self.is_dense:
             return True
         loops = [body.loop for body in self.summing_loops if body.loop]
         if any(loop.tile < self.op.ranks[loop.rank] for loop in loops):

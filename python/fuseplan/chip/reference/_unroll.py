@@ -1,11 +1,12 @@
-"""A kernel as the instructions that it runs, in program order."""
+"""A kernel as the boxes that it fills and the tiles that it computes, in program order."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fuseplan._core.errors import FuseplanError
-from fuseplan.chip.reference._indices import Box, Tile, hull, reach, whole_tile
+from fuseplan.chip.reference._indices import Box, Tile, extremes, hull, reach, whole_tile
 from fuseplan.chip.reference._tree import Body, Room, Work
 
 MAX_INSTRUCTIONS = 1_000_000
@@ -15,22 +16,26 @@ Tiles = dict[Work, Tile]
 """An op with nothing to do is left out."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Entry:
-    """One filling of a buffer. It `resumes` sums that an earlier entry stored."""
+    """One box of a buffer. `tile` is its writer's, if it has one.
+
+    It is `in_turn` if the box that the buffer had just before may hold some of the same sums.
+    """
 
     room: Room
     box: Box
-    resumes: bool = False
-    finishes: bool = True
+    tile: Tile | None = None
+    in_turn: bool = False
+    number: int = 0
+    """How many boxes the buffer had before."""
 
 
 class Visit(NamedTuple):
-    """A body starts to run. `shortfall` is the share of a full tile that a ragged one lacks."""
+    """A body starts to run."""
 
     body: Body
     tiles: Tiles
-    shortfall: float
 
 
 class Barrier(NamedTuple):
@@ -50,23 +55,26 @@ class Close(NamedTuple):
     entry: Entry
 
 
-Instruction = Visit | Barrier | Open | Run | Close
+Step = Visit | Barrier | Open | Run | Close
 
 
-def unrolled(top: Body) -> list[Instruction]:
+def unrolled(top: Body) -> list[Step]:
     too_many = FuseplanError(
         "a kernel has too many tiles to unroll; the limit is "
         f"{MAX_INSTRUCTIONS:,} computes and buffer fillings"
     )
     if forecast(top) > MAX_INSTRUCTIONS:
         raise too_many
-    instructions, count = [], 0
-    for instruction in _body(top, _whole_tiles(top)):
-        instructions.append(instruction)
-        count += isinstance(instruction, Open | Run)
+    steps, count, filled = [], 0, Counter[Room]()
+    for step in _body(top, _whole_tiles(top), {}):
+        steps.append(step)
+        if isinstance(step, Open):
+            step.entry.number = filled[step.entry.room]
+            filled[step.entry.room] += 1
+        count += type(step) in (Open, Run)
         if count > MAX_INSTRUCTIONS:
             raise too_many
-    return instructions
+    return steps
 
 
 def forecast(top: Body) -> int:
@@ -89,21 +97,26 @@ def _forecast(body: Body, tiles: Tiles) -> int:
     return count
 
 
-def _body(body: Body, tiles: Tiles, shortfall: float = 0) -> Iterator[Instruction]:
-    yield Visit(body, tiles, shortfall)
-    entries = [entry for room in body.rooms if (entry := _entry(room, tiles))]
+def _body(body: Body, tiles: Tiles, cut: dict[Work, str]) -> Iterator[Step]:
+    """`cut` has, for each driver, the rank of the nearest loop that gives it several tiles."""
+    yield Visit(body, tiles)
+    entries = [entry for room in body.rooms if (entry := _entry(room, tiles, cut))]
     for at, step in enumerate(body.steps):
-        if any(room.copies == 1 and room.life[0] == at for room in body.rooms):
+        if at in body.barriers:
             yield Barrier()
-        yield from (Open(entry) for entry in entries if entry.room.life[0] == at)
+        yield from [Open(entry) for entry in entries if entry.room.life[0] == at]
         if isinstance(step, Body):
+            assert step.loop
+            rank = step.loop.rank
             for start in (starts := _starts(step, tiles)):
                 if inner := _cut(step, tiles, start, starts.step):
-                    lacking = max(start + starts.step - starts.stop, 0) if len(starts) > 1 else 0
-                    yield from _body(step, inner, lacking / starts.step)
+                    active = (work for work in step.drivers if work in inner)
+                    split = {x: rank for x in active if inner[x][rank] != tiles[x][rank]}
+                    yield from _body(step, inner, cut | split)
         elif step in tiles:
             yield Run(step, tiles[step])
-        yield from (Close(entry) for entry in entries if entry.room.life[-1] == at)
+        ending = [entry for entry in entries if entry.room.life[-1] == at]
+        yield from map(Close, sorted(ending, key=lambda entry: not entry.room.stores))
 
 
 def _starts(body: Body, tiles: Tiles) -> range:
@@ -121,7 +134,10 @@ def _cut(body: Body, tiles: Tiles, start: int, length: int) -> Tiles:
         if work in body.drivers:
             run = tiles[work][body.loop.rank]
             if run := range(max(run.start, start), min(run.stop, start + length)):
-                inner[work] = tiles[work] | {body.loop.rank: run}
+                tile = tiles[work] | {body.loop.rank: run}
+                bands = work.bands if work in body.skipping else ()
+                if all(extremes(band, tile)[1] >= 0 for band in bands):
+                    inner[work] = tile
             continue
         needs = [
             [
@@ -141,22 +157,20 @@ def _cut(body: Body, tiles: Tiles, start: int, length: int) -> Tiles:
 
 
 def output_box(work: Work, tile: Tile) -> Box:
-    pairs = zip(work.op.output.indices, work.made.shape, strict=True)
-    return tuple(reach(index, tile, size) for index, size in pairs)
+    """Each rank of a dense axis is an axis of its own."""
+    box: list[range] = []
+    for ranks, (index, size) in zip(work.digits, work.axes, strict=True):
+        box += [tile[rank] for rank in ranks] if ranks else [reach(index, tile, size)]
+    return tuple(box)
 
 
-def begins_sums(work: Work, tile: Tile) -> bool:
-    return all(tile[rank].start == 0 for rank in work.summed)
-
-
-def _entry(room: Room, tiles: Tiles) -> Entry | None:
-    if room.held:
+def _entry(room: Room, tiles: Tiles, cut: dict[Work, str]) -> Entry | None:
+    if room.held or any(work in tiles for work in room.pickers):
         return Entry(room, tuple(map(range, room.tensor.shape)))
     if (work := room.writer) is not None:
         if work not in tiles or not all(box := output_box(work, tiles[work])):
             return None
-        finishes = all(tiles[work][rank].stop == work.op.ranks[rank] for rank in work.summed)
-        return Entry(room, box, not begins_sums(work, tiles[work]), finishes)
+        return Entry(room, box, tiles[work], cut.get(work) in work.summed)
     boxes = []
     for reader, access in room.readers:
         if reader in tiles:
@@ -165,5 +179,7 @@ def _entry(room: Room, tiles: Tiles) -> Entry | None:
             boxes.append([run[(start - run.start) % step :: step] for run, step, start in runs])
     if not (boxes := [runs for runs in boxes if all(runs)]):
         return None
+    if len(boxes) == 1:
+        return Entry(room, tuple(boxes[0]))
     steps = enumerate(step for step, _ in room.strides)
     return Entry(room, tuple(hull([runs[axis] for runs in boxes], step) for axis, step in steps))

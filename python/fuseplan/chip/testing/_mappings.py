@@ -12,17 +12,21 @@ from fuseplan._core.chip.ops import Op
 from fuseplan._core.chip.workload import Workload, WorkloadBuilder
 from fuseplan._core.dice import Dice
 from fuseplan.chip.reference import evaluate
-from fuseplan.chip.reference._rules import checked_kernels
+from fuseplan.chip.reference._rules import checked_kernels, dram_in_use
 from fuseplan.chip.testing._trees import flat_tree, random_tree
 
 _MOST_KERNEL_OPS = 8
 _TRIES = 4
 MOST_ROOM = 2**48
 
+_Caches = dict[str, str]
+"""For each cache that is written in place, its new rows."""
+
 
 def legal_mapping(dice: Dice, workload: Workload) -> Mapping:
-    """Some fill the scratchpad to the last byte."""
+    """Some fill the scratchpad or DRAM to the last byte."""
     mapping = random_mapping(dice, workload, _TRIES)
+    mapping = with_spare_dram(mapping, 0) if dice.one_in(8) else mapping
     return with_spare_room(mapping, 0) if dice.one_in(8) else mapping
 
 
@@ -31,10 +35,17 @@ def with_spare_room(mapping: Mapping, spare_bytes: int) -> Mapping:
     return mapping.with_chip(dataclasses.replace(mapping.chip, scratchpad_bytes=room))
 
 
+def with_spare_dram(mapping: Mapping, spare_bytes: int) -> Mapping:
+    used = max(dram_in_use(list(checked_kernels(mapping)), mapping))
+    capacity = max(1, used + spare_bytes)
+    return mapping.with_chip(dataclasses.replace(mapping.chip, dram_capacity_bytes=capacity))
+
+
 def random_mapping(dice: Dice, workload: Workload, tries: int) -> Mapping:
     """An illegal tree is drawn again up to `tries` times, and at last it is given no loops."""
-    chip, groups = random_chip(dice), _groups(dice, _ordered(dice, workload))
-    holds = _holds(dice, groups)
+    caches = {name: x.rows for name, x in workload.tensors.items() if x.rows is not None}
+    chip, groups = random_chip(dice), _groups(dice, _ordered(dice, workload, caches), caches)
+    holds = _holds(dice, groups, caches)
     held = [{*before, *own} for before, own in zip([[], *holds], holds, strict=False)]
     kernels = [
         Kernel(random_tree(dice, ops, whole), hold)
@@ -64,40 +75,47 @@ def _touched(op: Op) -> list[str]:
     return [*op.inputs, op.output.tensor]
 
 
-def _ordered(dice: Dice, workload: Workload) -> list[Op]:
+def _awaited(op: Op, caches: _Caches) -> set[str | None]:
+    """What an earlier kernel must make for it."""
+    return {op.table, *map(caches.get, op.inputs)}
+
+
+def _ordered(dice: Dice, workload: Workload, caches: _Caches) -> list[Op]:
     """Some neighbours that do not depend on each other change places."""
     ops = list(workload.ops)
     for at in range(1, len(ops)):
-        if ops[at - 1].output.tensor not in _touched(ops[at]) and dice.one_in(3):
+        needed = {*ops[at].inputs, *_awaited(ops[at], caches)}
+        if ops[at - 1].output.tensor not in needed and dice.one_in(3):
             ops[at - 1], ops[at] = ops[at], ops[at - 1]
     return ops
 
 
-def _groups(dice: Dice, ops: list[Op]) -> list[list[Op]]:
+def _groups(dice: Dice, ops: list[Op], caches: _Caches) -> list[list[Op]]:
     groups = []
     while ops:
         most = min(len(ops), _MOST_KERNEL_OPS)
         count = dice.between(1, most) if dice.one_in(3) else most
-        while not _can_fuse(ops[:count]):
+        while not _can_fuse(ops[:count], caches):
             count -= 1
         groups.append(ops[:count])
         ops = ops[count:]
     return groups
 
 
-def _can_fuse(ops: Sequence[Op]) -> bool:
+def _can_fuse(ops: Sequence[Op], caches: _Caches) -> bool:
     linked = set(_touched(ops[0]))
     for _ in ops:
         linked.update(*(_touched(op) for op in ops if not linked.isdisjoint(_touched(op))))
     made = {op.output.tensor for op in ops}
-    return made <= linked and made.isdisjoint(op.table for op in ops)
+    return made <= linked and all(made.isdisjoint(_awaited(op, caches)) for op in ops)
 
 
-def _holds(dice: Dice, groups: list[list[Op]]) -> list[list[str]]:
+def _holds(dice: Dice, groups: list[list[Op]], caches: _Caches) -> list[list[str]]:
     """Each kernel may hold what it touches, what it was left, and what the next one reads."""
     holds: list[list[str]] = []
     for ops, following in zip(groups, [*groups[1:], []], strict=True):
         unmade = {op.output.tensor for op in following}
+        unmade |= {x for x in caches if caches[x] in (op.output.tensor for op in ops)}
         near = [name for op in (*ops, *following) for name in _touched(op) if name not in unmade]
         names = dict.fromkeys([*near, *(holds[-1] if holds else ())])
         is_holding = dice.one_in(2 if following else 10)
@@ -122,20 +140,24 @@ def random_chip(dice: Dice) -> Chip:
         kernel_overhead_cycles=dice.pick([0, 100]),
         matrix_efficiency=dice.pick([1, 0.7]),
         dram_efficiency=dice.pick([1, 0.9]),
+        dram_burst_bytes=dice.pick([1, 4, 32, 6]),
+        matrix_speedup=dice.pick([None, None, {8: 2, 4: 4}, {16: 1.5, 32: 0.25}]),
+        vector_matmul=not dice.one_in(2),
+        units_overlap=not dice.one_in(6),
         energy_pj=None if dice.one_in(5) else rates,
     )
 
 
 def doubtful_mapping(dice: Dice, workload: Workload) -> Mapping:
-    match dice.pick(
-        ["none", "unchecked", "unchecked", "kernels", "kernels", "node", "node", "room"]
-    ):
+    match dice.pick(["none", "room", "dram", *["unchecked", "kernels", "node"] * 2]):
         case "none":
             return legal_mapping(dice, workload)
         case "unchecked":
             return random_mapping(dice, workload, tries=0)
         case "room":
             return with_spare_room(legal_mapping(dice, workload), -1)
+        case "dram":
+            return with_spare_dram(legal_mapping(dice, workload), -1)
         case change:
             mapping = legal_mapping(dice, workload)
     kernels = list(mapping.kernels)
@@ -169,7 +191,7 @@ def _change_kernels(dice: Dice, kernels: list[Kernel], at: int, workload: Worklo
             kernels[:4] = [Kernel([node for own in kernels[:4] for node in own.body])]
         case _:
             names = [name for name, tensor in workload.tensors.items() if not tensor.size]
-            names.append(workload.ops[-1].output.tensor)
+            names += [*sorted(workload.caches), workload.ops[-1].output.tensor]
             kernels[0] = Kernel(kernels[0].body, [*kernels[0].hold, dice.pick(names)])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Literal
 
 from fuseplan._core.chip.nodes import Buffer, Compute, Loop, Node
 from fuseplan._core.chip.ops import Op
@@ -55,6 +56,7 @@ class _Grower:
             and [x.kind for x in self._readers[op.name]] == ["contraction"]
             and not dice.one_in(4)
         }
+        self._on_chip = [op for op in ops if op.table is not None and dice.one_in(2)]
         self._paths: dict[str, list[tuple[_Nest, int]]] = {}
 
     def tree(self, held: Collection[str]) -> list[Node]:
@@ -71,6 +73,9 @@ class _Grower:
         for tensor in dict.fromkeys(touched):
             if tensor not in held:
                 self._add_buffers(tensor)
+        for op in (op for op in self._on_chip if op.table not in held):
+            nest, step = self._place([op], is_made=False)
+            nest.buffers.append((step, Buffer(str(op.table), self._dice.between(1, 2))))
         return self._nodes(top)
 
     def _grow(
@@ -145,7 +150,7 @@ class _Grower:
         if is_made and first.name in self._streams:
             return shared[-1]
         if is_made and first.name in self._streams.values():
-            summed = {*first.ranks} - {index.rank for index in first.output.indices}
+            summed = {*first.ranks} - {x for index in first.output.indices for x, _ in index.terms}
             cuts = (at for at, (nest, _) in enumerate(shared) if nest.rank in summed)
             shared = shared[: next(cuts, None)]
         return self._dice.pick(shared) if self._dice.one_in(2) else shared[-1]
@@ -160,5 +165,6 @@ class _Grower:
                 on_vector, stationary = self._dice.one_in(5), self._dice.pick([None, 0, 1])
                 nodes.append(Compute(step.name, "vector" if on_vector else None, stationary))
             else:
-                nodes.append(Compute(step.name, streamed=step.name in self._streams))
+                unit: Literal["vector"] | None = "vector" if step in self._on_chip else None
+                nodes.append(Compute(step.name, unit, streamed=step.name in self._streams))
         return nodes

@@ -19,10 +19,11 @@ def random_workload(dice: Dice, max_ops: int, max_extent: int) -> Workload:
     count = dice.between(1, max_ops)
     recipes: list[Callable[[], object]] = [writer.elementwise, writer.stencil, writer.reduction]
     recipes += [writer.contraction] * 2 + [writer.softmax, writer.lookup, writer.scatter]
-    recipes = _some(dice, [*recipes, writer.attention, writer.attention])
+    pairs = [writer.attention, writer.attention, writer.masked_product]
+    recipes = _some(dice, [*recipes, writer.cache, *pairs])
     while len(writer.made) < count:
         recipe, has_room = dice.pick(recipes), len(writer.made) + 2 <= count
-        (recipe if has_room or recipe != writer.attention else writer.softmax)()
+        (recipe if has_room or recipe not in pairs else writer.softmax)()
     return writer.finished(max_ops)
 
 
@@ -41,6 +42,7 @@ class _Writer:
         self._readable: list[str] = []
         self._caches: list[str] = []
         self._ranks: dict[str, int] = {}
+        self._widths: dict[str, int | None] = {}
         self._names = 0
         self._indices = _some(dice, ["window"] * 3 + ["split", "shift", "shift", "slice", "other"])
         self._index_odds, self._concatenation_odds = dice.pick([3, 2, 5]), dice.pick([8, 3])
@@ -73,12 +75,14 @@ class _Writer:
         kept = self._kept(most=2) or [self._new_rank("n")]
         at, taps = dice.between(0, len(kept) - 1), self._new_rank("w", 3)
         stride, extent = dice.between(1, self._ranks[taps]), self._ranks[kept[at]]
+        is_dense = dice.one_in(3)
+        stride = self._ranks[taps] if is_dense else stride
         index = Index.of(kept[at]) * stride + Index.of(taps)
         size = stride * (extent - 1) + self._ranks[taps]
-        if dice.one_in(4):
+        if not is_dense and dice.one_in(4):
             index = index * -1 + (size - 1)
-        crop = dice.between(0, min(2, size - 1))
-        size -= crop + dice.between(0, min(2, size - crop - 1))
+        crop = 0 if is_dense else dice.between(0, min(2, size - 1))
+        size -= 0 if is_dense else crop + dice.between(0, min(2, size - crop - 1))
         if dice.one_in(4):
             value = self._value(first)
         else:
@@ -95,14 +99,51 @@ class _Writer:
             self._write(value, kept)
             return kept, []
         axes = dice.shuffled(kept)[: 1 + dice.one_in(4)]
-        if dice.one_in(3):
-            value = f"where({axes[0]} < {dice.pick(kept)}, {value}, -inf)"
+        if dice.one_in(2):
+            value = f"where({self._band(axes[0], dice.pick(kept))}, {value}, -inf)"
         self._write(f"softmax({value}, {', '.join(axes)})", kept)
         return kept, axes
 
     def attention(self) -> None:
         """A softmax, and a product that sums over its axes."""
-        ranks, axes = self.softmax()
+        self._summed_over(*self.softmax())
+
+    def masked_product(self) -> None:
+        """A product of which one operand is 0 outside a band."""
+        value = self._value(self._first_read())
+        kept = self._kept(everything=True) or [self._new_rank("n")]
+        first, *others = self._dice.shuffled(kept)
+        self._write(
+            f"where({self._band(first, self._dice.pick(others or kept))}, {value}, 0)", kept
+        )
+        self._summed_over(kept, others[:1] if others and self._dice.one_in(2) else [first])
+
+    def _band(self, column: str, row: str) -> str:
+        """Causal, its mirror image, or a window. Some rows may lie wholly outside it."""
+        dice = self._dice
+        edge = Index.of(row) * dice.pick([1, 1, 1, 2]) + dice.between(-2, 2)
+        before = f"{column} <= index({edge})"
+        after = f"{column} > index({edge + -dice.between(1, 3)})"
+        return dice.pick([before, after, f"logical_and({before}, {after})"])
+
+    def cache(self) -> None:
+        """Rows that an op makes go into a longer tensor in place, and later ops may read that."""
+        dice = self._dice
+        self.elementwise()
+        if not (shape := self._builder.shape(rows := self.made[-1])):
+            return
+        axis, spare = dice.between(0, len(shape) - 1), dice.between(0, self._max_extent)
+        sizes = [size + spare * (at == axis) for at, size in enumerate(shape)]
+        past = self._builder.input(self._name("X"), sizes, bits=self._widths[rows])
+        position = self._builder.input(self._name("X"), ())
+        ranks = [*_MAIN_RANKS[: len(shape)]]
+        places = [*ranks]
+        places[axis] = f"floor(abs({position}[()]) * 5) % {spare + 1} + {ranks[axis]}"
+        einsum = f"{self._name('K')}[{', '.join(places)}] = {rows}[{', '.join(ranks)}]"
+        self._readable += [self._builder.write(einsum, past)] * 3
+
+    def _summed_over(self, ranks: list[str], axes: list[str]) -> None:
+        """A product with what was just made."""
         self._ranks = {rank: self._ranks[rank] for rank in ranks}
         weights = Access(self.made[-1], tuple(map(Index.of, ranks)))
         if not self._dice.one_in(6):
@@ -116,14 +157,16 @@ class _Writer:
         if tables and dice.one_in(3):
             table = dice.pick(tables)
         else:
-            table = self._source([self._extent() for _ in range(dice.between(1, 2))], "weight")
-        rows, *others = self._builder.shape(table)
-        # The offset keeps round values, such as a softmax's 1, away from the steps of `floor`.
-        picks = [f"floor(abs({ids}) * 5 + 0.37) % {rows}"]
+            table = self._source([self._extent() for _ in range(dice.between(1, 3))], "weight")
+        others = [*self._builder.shape(table)]
+        rows = others.pop(axis := dice.between(0, len(others) - 1))
+        picks = []
         for rank, size in zip("nw", others, strict=False):
             if len(self._ranks) < _MOST_AXES:
                 self._ranks[rank] = size
             picks.append(rank if rank in self._ranks else "0")
+        # The offset keeps round values, such as a softmax's 1, away from the steps of `floor`.
+        picks.insert(axis, f"floor(abs({ids}) * 5 + 0.37) % {rows}")
         self._write(f"{table}[{', '.join(picks)}]", self._kept(everything=True))
 
     def finished(self, max_ops: int) -> Workload:
@@ -261,6 +304,7 @@ class _Writer:
 
     def _add(self, indices: list[Index], rest: str, shape: Sequence[int] | None = None) -> None:
         output = Access(self._name("Y"), tuple(indices))
-        self._builder.op(f"{output} {rest}", self._ranks, shape=shape, bits=self._bits())
+        bits = self._widths[output.tensor] = self._bits()
+        self._builder.op(f"{output} {rest}", self._ranks, shape=shape, bits=bits)
         self.made.append(output.tensor)
         self._readable.append(output.tensor)
