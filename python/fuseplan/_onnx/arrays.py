@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -19,7 +20,7 @@ from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath
 from fuseplan._core.values import brief
 from fuseplan._core.wording import shown
-from fuseplan._onnx.comparing import PLAIN, Comparison
+from fuseplan._onnx.comparing import PLAIN, Comparison, shared_buffers
 from fuseplan._onnx.facts import element_of
 from fuseplan._onnx.graph.terms import Array, Source
 from fuseplan._onnx.lowering import ModelGraph
@@ -40,16 +41,18 @@ class ModelArrays:
         self, model: StrPath | onnx.ModelProto, workload: Workload, given: Mapping[str, Array]
     ) -> None:
         used = InputShapes(read_model(model).graph, workload.dims).used
+        self._read = partial(
+            ModelGraph,
+            model,
+            # A stored workload may have sizes that its model never needed.
+            {name: workload.dims[name] for name in used},
+            constants=workload.constants,
+            drop_outputs=workload.dropped_outputs,
+        )
         try:
-            self._graph = ModelGraph(
-                model,
-                # A stored workload may have sizes that its model never needed.
-                {name: workload.dims[name] for name in used},
-                constants=workload.constants,
-                drop_outputs=workload.dropped_outputs,
-            )
+            self._graph = self._read()
             self.network, self._workload = self._graph.network, workload
-            own = self._graph.imported(Widths()).workload
+            own = self._own = self._graph.imported(Widths()).workload
         except ProblemError as error:
             raise _another_model(str(error)) from None
         if reason := self._other_tensor() or _other_work(workload, own):
@@ -66,6 +69,20 @@ class ModelArrays:
                 name: computed.get(name, np.zeros(facts[name].shape)).astype(self._dtype(name))
                 for name in self.network.outputs
             }
+
+    def padding(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Which elements of the outputs come of padding tokens that may attend to nothing.
+
+        With a finite filling the model spreads such a token over all keys, and we over its band.
+        """
+        plain = self._read(skips=False).imported(Widths()).workload
+        if _work(plain) == _work(self._own) or any(op.approximates for op in plain.ops):
+            return {}
+        a, b = (
+            self.outputs(_op_by_op(x, self._weights(x, {}) | dict(inputs)))
+            for x in (self._own, plain)
+        )
+        return {name: ~np.isclose(a[name], b[name], 1e-6, 1e-9, equal_nan=True) for name in a}
 
     def typed_inputs(self, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Each of the model's inputs, in its type. One that is empty or unread may be left out."""
@@ -124,8 +141,12 @@ class ModelArrays:
         for node in {node.origin for node in self.network.nodes}:
             if node.op_type.endswith(("RNN", "GRU", "LSTM")) and node.has(4):
                 lengths[node.inputs[4]] = node.fact(0).shape[node.attribute("layout", 0)]
+            elif node.op_type == "TensorScatter" and node.has(2):
+                axis = node.axis(-2)
+                lengths[node.inputs[2]] = node.fact(0).shape[axis] - node.fact(1).shape[axis]
             elif node.op_type == "GroupQueryAttention":
-                total = node.fact(0).shape[1] + (node.fact(3).shape[2] if node.has(3) else 0)
+                total = node.fact(3).shape[2] if node.has(3) else 0
+                total += 0 if shared_buffers(node) else node.fact(0).shape[1]
                 lengths |= {node.inputs[5]: total - 1, node.inputs[6]: total}
         return lengths
 
@@ -217,7 +238,7 @@ def _another_model(reason: str) -> ProblemError:
 def _work(workload: Workload) -> tuple[object, ...]:
     """All that decides a workload's values."""
     ops = [(op.einsum, op.ranks, workload.tensors[op.output.tensor].shape) for op in workload.ops]
-    return *ops, *workload.outputs
+    return *ops, *workload.outputs, *(x.write for x in workload.tensors.values() if x.write)
 
 
 def _other_work(mapped: Workload, own: Workload) -> str | None:

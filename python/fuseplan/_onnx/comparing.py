@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import onnx
 
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.values import brief
+from fuseplan._core.wording import counted
 from fuseplan._onnx.facts import element_of
 from fuseplan._onnx.graph.terms import Array
 from fuseplan._onnx.reader import Network, Node
@@ -78,9 +79,17 @@ class Comparison(NamedTuple):
 
 
 def compared(
-    path: str, network: Network, inputs: _Arrays, outputs: _Arrays, tolerance: float | None
+    path: str,
+    network: Network,
+    inputs: _Arrays,
+    outputs: _Arrays,
+    tolerance: float | None,
+    padding: Callable[[_Arrays], _Arrays] | None = None,
 ) -> Comparison:
-    """Raises `ProblemError` if there is nobody to judge the outputs."""
+    """Raises `ProblemError` if there is nobody to judge the outputs.
+
+    `padding` says, for some inputs, which elements of the outputs mean nothing.
+    """
     tolerance = _default_tolerance(network) if tolerance is None else tolerance
     try:
         expected = _runtime_outputs(path, network, inputs)
@@ -92,7 +101,29 @@ def compared(
             if not (second := Comparison.of(outputs, dict(made), tolerance, judge)).is_off:
                 return second
         raise ProblemError(f"the mapping ran, but cannot be checked: {error}") from None
-    return Comparison.of(outputs, expected, tolerance, "ONNX Runtime")
+    result = Comparison.of(outputs, expected, tolerance, "ONNX Runtime")
+    idle = (
+        {x: y for x, y in padding(inputs).items() if y.any()} if padding and result.is_off else {}
+    )
+    if not idle or any(x.all() for x in idle.values()):
+        return result
+    kept = [
+        {x: y[~idle[x]] if x in idle else y for x, y in side.items()}
+        for side in (outputs, expected)
+    ]
+    count = counted(sum(int(x.sum()) for x in idle.values()), "value")
+    judge = f"ONNX Runtime (but for {count} of padding tokens that attend to nothing)"
+    return Comparison.of(kept[0], kept[1], tolerance, judge)
+
+
+def shared_buffers(node: Node) -> dict[str, str]:
+    """For a GroupQueryAttention that writes its caches in place, the past of each present."""
+    pairs = zip(node.outputs[1:3], node.inputs[3:5], strict=False)
+    shapes = {
+        name: node.facts[name].shape for name in (*node.inputs, *node.outputs) if name in node.facts
+    }
+    is_attention = node.op_type == "GroupQueryAttention"
+    return {a: b for a, b in pairs if is_attention and a in shapes and shapes[a] == shapes.get(b)}
 
 
 def _difference(found: Array, expected: Array) -> Difference:
@@ -161,7 +192,7 @@ def _runtime_outputs(path: str, network: Network, inputs: _Arrays) -> dict[str, 
         with contextlib.suppress(Exception):
             opened = session("ORT_ENABLE_EXTENDED")
     try:
-        arrays = (opened or session("ORT_DISABLE_ALL")).run(network.outputs, feeds)
+        arrays = _run(opened or session("ORT_DISABLE_ALL"), network, feeds)
     except Exception as error:  # Its errors share no other base.
         cause = str(error).strip().partition("\n")[0]
         raise ProblemError(f"ONNX Runtime cannot run it: {cause}") from None
@@ -172,6 +203,27 @@ def _runtime_outputs(path: str, network: Network, inputs: _Arrays) -> dict[str, 
                 f"ONNX Runtime gives {name!r} the shape {list(array.shape)}, not {list(fact.shape)}"
             )
     return {name: array.reshape(network.facts[name].shape) for name, array in made.items()}
+
+
+def _run(session: Any, network: Network, feeds: _Arrays) -> list[Array]:
+    """A cache that shares its past's buffer is given that, or the rows after its end are lost."""
+    from onnxruntime import OrtValue
+
+    nodes = {node.origin for node in network.nodes}
+    pasts = {a: b for node in nodes for a, b in shared_buffers(node).items() if b in feeds}
+    if not pasts:
+        return list(session.run(network.outputs, feeds))
+    binding = session.io_binding()
+    values = {name: OrtValue.ortvalue_from_numpy(np.array(x)) for name, x in feeds.items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    for name in network.outputs:
+        if name in pasts:
+            binding.bind_ortvalue_output(name, values[pasts[name]])
+        else:
+            binding.bind_output(name)
+    session.run_with_iobinding(binding)
+    return list(binding.copy_outputs_to_cpu())
 
 
 def _feeds(graph: onnx.GraphProto, network: Network, inputs: _Arrays) -> dict[str, Array]:

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from fuseplan._core.chip.experts import UNIFORM
 from fuseplan._core.errors import ProblemError
 from fuseplan._core.files import StrPath
-from fuseplan._onnx import reader, treatments
+from fuseplan._onnx import reader, skipping, treatments
 from fuseplan._onnx.folding import Folding
-from fuseplan._onnx.graph import views
+from fuseplan._onnx.graph import idioms, masks, views
 from fuseplan._onnx.graph.products import made_apart
-from fuseplan._onnx.graph.terms import Lookup, Number, Source, Term, View
+from fuseplan._onnx.graph.terms import Lookup, Number, Softmax, Source, Term, View
 from fuseplan._onnx.node import Operator
 from fuseplan._onnx.ops.workload import Widths, workload_of
 from fuseplan._onnx.reader.network import data_inputs
@@ -31,7 +31,10 @@ _CUTTING = ("Slice", "Split")
 
 
 class ModelGraph:
-    """`tensors` has a value for everything that the model's outputs need."""
+    """`tensors` has a value for everything that the model's outputs need.
+
+    Unless it `skips`, masks are plain arithmetic and a scatter makes a whole new tensor.
+    """
 
     def __init__(
         self,
@@ -40,6 +43,7 @@ class ModelGraph:
         *,
         constants: Mapping[str, ArrayLike] | None = None,
         drop_outputs: Iterable[str] = (),
+        skips: bool = True,
     ) -> None:
         self.network = network = reader.read(
             source,
@@ -54,6 +58,9 @@ class ModelGraph:
         self.treated: dict[reader.Node, Treatment] = {}
         self.origins: dict[str, reader.Node] = {}
         self._wanted = set(network.outputs).union(*map(data_inputs, folding.nodes))
+        self._skips = skips
+        self._in_place = skipping.scatters_in_place(folding.nodes, network) if skips else set()
+        self.tensors.update([*skipping.stored_masks(folding.nodes, self.tensors)] if skips else [])
         cuts = _Cuts(folding.nodes, network)
         for first in folding.nodes:
             if first in self.treated:
@@ -93,7 +100,8 @@ class ModelGraph:
             raise ProblemError(UNSUPPORTED)
         if not (is_constant := node.is_constant):
             self._make_afresh(node)
-        given = (seen := Operator(node, self.tensors)).results()
+        seen = Operator(node, self.tensors, skips=self._skips, is_in_place=node in self._in_place)
+        given = seen.results()
         # A lookup moves as much as its stored result would.
         is_lookup = is_constant and isinstance(views.beneath(given[next(iter(facts))]), Lookup)
         if is_lookup or (is_constant and seen.treatment == treatments.OPAQUE):
@@ -106,7 +114,7 @@ class ModelGraph:
                     f"its inputs give {name!r} the shape {list(value.shape)}, "
                     f"not {list(fact.shape)}"
                 )
-            core = views.beneath(value)
+            core = views.beneath(value := _banded(value) if self._skips else value)
             if is_constant and isinstance(core, Number):
                 value = self.tensors.filled(name, core.number)
             elif core.origin is None and not isinstance(core, Source | View):
@@ -122,6 +130,16 @@ class ModelGraph:
             value = self.tensors.get(name)
             if value and value.constant and value.inputs and (is_product or is_cheap(value)):
                 self.tensors[name] = cloned(value)
+            elif value and self._skips and node.op_type in ("Einsum", "MatMul"):
+                self.tensors[name] = masks.banded_operand(value)
+
+
+def _banded(value: Term) -> Term:
+    """A softmax that has just been made, however it was written, with its mask as a band."""
+    old = views.beneath(value)
+    if not isinstance(old, Softmax) or (scores := masks.banded_scores(old.x, old.axes)) is old.x:
+        return value
+    return views.like(value)(idioms.softmax(scores, old.axes, guarded=old.is_guarded))
 
 
 class _Cuts:

@@ -25,11 +25,16 @@ from fuseplan._onnx.treatments import RuleTable
 
 
 class Operator(reader.Node):
-    """`node[i]` is the value of input `i`. A rule may replace `treatment` with a truer one."""
+    """`node[i]` is the value of input `i`. A rule may replace `treatment` with a truer one.
 
-    def __init__(self, node: reader.Node, tensors: Tensors) -> None:
+    If it `skips`, masks become bands. If it `is_in_place`, it may overwrite its first input.
+    """
+
+    def __init__(
+        self, node: reader.Node, tensors: Tensors, *, skips: bool = False, is_in_place: bool = False
+    ) -> None:
         super().__init__(**vars(node))
-        self._tensors = tensors
+        self._tensors, self.skips, self.is_in_place = tensors, skips, is_in_place
         self.treatment = RULES[node.op_type][1]
 
     def __getitem__(self, at: int) -> Term:

@@ -12,13 +12,14 @@ Treatment = tuple[str, str]
 """Which list of the report a node goes in, and under which heading."""
 
 CONTRACTION = ("exact", "a contraction, with any bias or scale as a vector op after it")
-ATTENTION = ("exact", "contraction, softmax and contraction; masked scores are computed too")
+ATTENTION = ("exact", "contraction, softmax and contraction")
 ELEMENTWISE = ("exact", "part of a vector op, merged with its neighbours where no work is repeated")
 REDUCTION = ("exact", "reductions, and vector ops on their results")
 SOFTMAX = ("exact", "a softmax op where one contraction sums over it, and otherwise reductions")
 QUANTIZED = ("exact", "a vector op between floats and a tensor that keeps its narrow width")
 RECURRENT = ("exact", "a contraction for all the inputs, then a contraction and vector ops a step")
 LOOKUP = ("exact", "a lookup, which reads only the elements that it picks")
+IN_PLACE = ("exact", "a cache that is written in place, of which only the new rows are stored")
 VIEW = ("exact", "an index of its readers")
 OPAQUE = ("approximated", "reads its inputs and writes its outputs once, but cannot be run")
 EXPERTS = ("approximated", "tokens are grouped by expert, and routing is taken to be uniform")

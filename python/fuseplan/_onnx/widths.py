@@ -15,7 +15,7 @@ from fuseplan._onnx.reader import Network
 _LACKS = {
     "weight": "no weight of floats, and no input whose name ends in .weight or .bias",
     "activation": "no activation of floats",
-    "cache": "no cache, which is an output that is an input with rows appended",
+    "cache": "no cache, which is an output that is an input with rows appended or written into it",
 }
 _TESTS = ("equal", "greater", "isinf", "isnan", "less", "logical", "not_equal")
 

@@ -73,7 +73,9 @@ def run(args: argparse.Namespace) -> int:
     if args.outputs is not None:
         write_atomically(args.outputs, _archive(outputs))
     with in_file(args.model):
-        result = compared(args.model, model.network, inputs, outputs, tolerance)
+        # Masks that are drawn have no padding.
+        padding = None if args.inputs is None else model.padding
+        result = compared(args.model, model.network, inputs, outputs, tolerance, padding)
     if args.json:
         print_json(_as_json(result, outputs))
     else:

@@ -126,7 +126,7 @@ def from_onnx(
     spec = hardware if isinstance(hardware, HardwareSpec) else profile.spec
     with in_file(path):
         dims = {} if dims is None else dims
-        model = ModelGraph(path, dims, constants=constants, drop_outputs=drop_outputs)
+        model = ModelGraph(path, dims, constants=constants, drop_outputs=drop_outputs, skips=False)
         workload = model.imported(Widths()).workload
         on_vector_unit = {
             op.name

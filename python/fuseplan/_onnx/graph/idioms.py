@@ -116,7 +116,7 @@ def softmax(x: Term, axes: Iterable[int], *, guarded: bool = False) -> Term:
     pieces = apply("div", Map(x.shape, "exp", (shifted,)), total)
     if guarded:
         pieces = apply("where", apply("isnan", pieces), 0.0, pieces)
-    return named("softmax", Softmax(x.shape, x, axes, named("softmax", pieces)))
+    return named("softmax", Softmax(x.shape, x, axes, named("softmax", pieces), guarded))
 
 
 def _is_spread(y: Argument, row: Term, shape: tuple[int, ...]) -> bool:

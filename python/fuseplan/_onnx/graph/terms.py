@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from fuseplan._core.chip.bands import COMPARISONS
 from fuseplan._core.chip.expressions import Index
 from fuseplan._onnx.graph.indices import Shape
 from fuseplan._onnx.reader import Node
@@ -29,7 +30,8 @@ class Term:
     """`serial` is greater than that of any value that this one is made from.
 
     `bits` is None for a float. `origin` is the model's node that first needed the value, and
-    `role` a word for its name.
+    `role` a word for its name. Views and elementwise steps make one that `is_formula` from
+    positions and numbers alone, and one that `is_masked` from a comparison of such values.
     """
 
     shape: Shape
@@ -41,6 +43,12 @@ class Term:
         self.role: str | None = None
         self.constant: bool = all(x.constant for x in self.inputs)
         self._made: dict[Hashable, Term] = {}
+        self.is_formula: bool = isinstance(self, Number | Position)
+        self.is_masked: bool = False
+        if isinstance(self, Map | View):
+            self.is_formula = all(x.is_formula or _is_uniform(x) for x in self.inputs)
+            is_test = self.is_formula and isinstance(self, Map) and self.function in COMPARISONS
+            self.is_masked = is_test or any(x.is_masked for x in self.inputs)
 
     @property
     def inputs(self) -> Sequence[Term]:
@@ -74,6 +82,23 @@ class Source(Term):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.bits, self.constant = self.width, self.kind == "weight"
+
+
+def _is_uniform(x: Term) -> bool:
+    return isinstance(x, Source) and x.uniform is not None
+
+
+@dataclass(eq=False, repr=False)
+class Written(Source):
+    """The input `past`, with each element of `rows` put in at its `places`, one for each axis."""
+
+    past: Source = field(kw_only=True)
+    rows: Term = field(kw_only=True)
+    places: tuple[Term | Index, ...] = field(kw_only=True)
+
+    @property
+    def inputs(self) -> Sequence[Term]:
+        return self.past, self.rows
 
 
 @dataclass(eq=False, repr=False)
@@ -187,6 +212,7 @@ class Softmax(Term):
     x: Term
     axes: tuple[int, ...]
     pieces: Term
+    is_guarded: bool
 
     @property
     def inputs(self) -> Sequence[Term]:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
 from fuseplan._core.chip.functions import LOOKUP
 from fuseplan._core.chip.op_checks import MAX_RANKS
-from fuseplan._core.chip.ops import Op, Output
+from fuseplan._core.chip.ops import Op, Output, Write
 from fuseplan._core.errors import ProblemError
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.indices import Shape, composed, digits, every_axis
@@ -21,9 +21,10 @@ from fuseplan._onnx.graph.terms import (
     Reduce,
     Softmax,
     Term,
+    Written,
 )
 from fuseplan._onnx.ops.plan import StoragePlan
-from fuseplan._onnx.ops.reading import Finer, Reader, Space, Stored, Unfit
+from fuseplan._onnx.ops.reading import Finer, Reader, Space, Stored, Unfit, tensor_of
 
 _T = TypeVar("_T")
 
@@ -43,17 +44,21 @@ class Draft:
 
 
 class Drafts:
-    """`made` is by tensor, in an order in which they can run. Some may be read by nothing."""
+    """`made` is by tensor, in an order in which they can run. Some may be read by nothing.
+
+    `writes` has each cache that is written in place, by the tensor of its rows.
+    """
 
     def __init__(self, plan: StoragePlan) -> None:
         self.made: dict[str, Draft] = {}
+        self.writes: dict[str, Write] = {}
         self._plan = plan
         self._stored: dict[Term, Stored] = {}
         self._read: set[str] = set()
         self._copying: set[Term] = set()
         for value in plan.stored:
             with blame(value):
-                self._store(value)
+                self._write(value) if isinstance(value, Written) else self._store(value)
 
     def output(self, name: str, value: Term) -> Output:
         shape = value.shape
@@ -86,6 +91,20 @@ class Drafts:
         layout = [[(size, True)] if size > 1 else [] for size in value.shape]
         indices = [index for index in reader.space.point if index.terms]
         self._add(value, reader, expression, layout, indices, reader.space.extents)
+
+    def _write(self, cache: Written) -> None:
+        def read(reader: Reader) -> Write:
+            at = reader.space.point
+            places = (
+                composed(x, at) if isinstance(x, Index) else reader.expression(x, at)
+                for x in cache.places
+            )
+            names = tensor_of(cache), tensor_of(cache.past)
+            rows = reader.operand(cache.rows, at)
+            return Write(*names, reader.space.extents, rows, tuple(places))
+
+        _, write = self._fitted(_whole(cache.rows.shape), read)
+        self.writes[write.value.parts[0].tensor] = write
 
     def _fitted(
         self, factors: Sequence[Sequence[int]], read: Callable[[Reader], _T]

@@ -20,6 +20,7 @@ from fuseplan._onnx.graph.terms import (
     Source,
     Term,
     View,
+    Written,
 )
 from fuseplan._onnx.ops.reading import Finer, Reader, Space, Stored, Unfit
 
@@ -91,6 +92,8 @@ class StoragePlan:
             use = _Use(value, may_merge=not isinstance(value, Product | Lookup))
         elif isinstance(value, Source):
             self.sources.append(value)
+            self.stored += [value] * isinstance(value, Written)
+            use = _SHARED
         return ((source, use) for source in inputs)
 
     def _is_merged(self, value: Map, use: _Use) -> bool:

@@ -1,7 +1,7 @@
 """Puts the drafts together as a workload, with their names and widths."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from fuseplan._core.chip.assembly import Assembly
 from fuseplan._core.chip.experts import group_experts
 from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand
 from fuseplan._core.chip.functions import OPAQUE
-from fuseplan._core.chip.ops import Op, Output, Tensor, is_weight
+from fuseplan._core.chip.ops import Op, Output, Tensor, Write, is_weight
 from fuseplan._core.chip.outputs import cached_tensors
 from fuseplan._core.chip.products import contracted_if_matrices
 from fuseplan._core.chip.scales import dequantised
@@ -19,7 +19,7 @@ from fuseplan._core.chip.workload import Workload, finished
 from fuseplan._onnx.facts import element_of
 from fuseplan._onnx.graph import views
 from fuseplan._onnx.graph.indices import ZERO
-from fuseplan._onnx.graph.terms import COPY, Map, Product, Term, View
+from fuseplan._onnx.graph.terms import COPY, Map, Product, Term, View, Written
 from fuseplan._onnx.ops.drafts import Draft, Drafts, blame
 from fuseplan._onnx.ops.letters import rank_names
 from fuseplan._onnx.ops.names import op_names
@@ -52,11 +52,12 @@ def workload_of(
     _name_attention(plan)
     made = Drafts(plan)
     outputs = [made.output(name, value) for name, value in results.items()]
-    drafts = _in_order(made.made, outputs)
+    drafts = _in_order(made.made, outputs, made.writes)
 
     read = [part for draft in drafts for x in draft.op.operands for part in x.parts]
     read += [part for output in outputs for part in output.value.parts]
     needed = {part.tensor for part in read} | {draft.op.table for draft in drafts}
+    needed |= {name for x in made.writes.values() for name in (x.name, x.past)}
     sources = {tensor_of(x): x for x in plan.sources if tensor_of(x) in needed}
     labels = op_names(drafts, network, (source.name for source in sources.values()))
     names = {tensor: source.name for tensor, source in sources.items()}
@@ -72,6 +73,8 @@ def workload_of(
 
     assembly = Assembly()
     for source in sources.values():
+        if isinstance(source, Written):
+            continue
         default = widths.weight if is_weight(source.name, source.kind) else widths.activation
         assembly.add_source(
             source.name, source.shape, source.kind, bits(source.name, source.bits, default)
@@ -106,6 +109,11 @@ def workload_of(
         width = bits(name, views.beneath(draft.value).bits, widths.activation)
         with blame(draft.value):
             assembly.add_op(final, shape, width, partial(settled, is_reduction))
+            if write := made.writes.get(op.name):
+                if write.ranks != op.ranks:
+                    ranks = {rank: f"i{at}" for at, rank in enumerate(write.ranks)}
+                assembly.add_write(_Renaming(names, axis_counts, ranks).write(write))
+                bits(names[write.name], draft.value.bits, None)
     for output in outputs:
         ranks = {rank: f"i{at}" for at, rank in enumerate(output.ranks)}
         operand = _Renaming(names, axis_counts, ranks).operand(output.value)
@@ -178,9 +186,12 @@ def _rename(product: Product, role: str, letters: str) -> None:
         product.letters = [*(["h"] if len(batch) == 1 else batch), "m", *letters]
 
 
-def _in_order(drafts: Mapping[str, Draft], outputs: Sequence[Output]) -> list[Draft]:
+def _in_order(
+    drafts: Mapping[str, Draft], outputs: Sequence[Output], rows: Iterable[str]
+) -> list[Draft]:
     """Those that are needed. An op on weights alone stands just before its first reader."""
     first_read = {part.tensor: len(drafts) for output in outputs for part in output.value.parts}
+    first_read |= dict.fromkeys(rows, len(drafts))
     placed = []
     for at, (tensor, draft) in reversed(list(enumerate(drafts.items()))):
         # A runtime does all of a contraction, even if none of it is read.
@@ -220,6 +231,12 @@ class _Renaming(NamedTuple):
         if isinstance(part, Operand):
             return self.operand(part)
         return self.place(part) if isinstance(part, Index) else part
+
+    def write(self, write: Write) -> Write:
+        ranks = {self.ranks[rank]: extent for rank, extent in write.ranks.items()}
+        places = tuple(map(self.expression, write.places))
+        name, past = self.tensors[write.name], self.tensors[write.past]
+        return Write(name, past, ranks, self.operand(write.value), places)
 
     def operand(self, operand: Operand) -> Operand:
         return Operand(tuple(map(self.access, operand.parts)), operand.fill)

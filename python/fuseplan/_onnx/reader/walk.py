@@ -28,6 +28,7 @@ from fuseplan._onnx.reader.inference import SHAPED_BY_VALUES, Inference
 from fuseplan._onnx.reader.model import InputShapes, dropped_outputs, fixed_inputs, read_model
 from fuseplan._onnx.reader.network import Network, needed
 from fuseplan._onnx.reader.node import MALFORMED, STANDARD, Node
+from fuseplan._onnx.runtime_ops.attention import SHARES_BUFFER
 
 UNSUPPORTED = "this op cannot be mapped: it is not supported"
 
@@ -56,7 +57,7 @@ def read(
     shapes.check_all_used()
     fixed = fixed_inputs(model.graph, shapes, constants)
     dropped = dropped_outputs(model.graph, drop_outputs)
-    reader = _Reader(model, folder, has_rule)
+    reader = _Reader(model, folder, has_rule, dims)
     reader.walk(model.graph, shapes, fixed)
     outputs = [name for info in model.graph.output if (name := str(info.name)) not in dropped]
     reader.check(outputs, shapes)
@@ -98,8 +99,14 @@ _Body = Iterator[tuple[NodeProto, _Scope]]
 
 class _Reader:
     def __init__(
-        self, model: onnx.ModelProto, folder: str | None, has_rule: Callable[[Node], bool]
+        self,
+        model: onnx.ModelProto,
+        folder: str | None,
+        has_rule: Callable[[Node], bool],
+        dims: Mapping[str, int],
     ) -> None:
+        self._dims = dims
+        self._declared = {x.name: x.type.tensor_type.shape.dim for x in model.graph.output}
         self.inference = Inference(folder)
         self.facts: dict[str, Fact] = {}
         self.faults: dict[str, ProblemError] = {}
@@ -253,12 +260,27 @@ class _Reader:
 
     def _runtime_op(self, node: Node) -> _Body:
         inputs = [self.facts.get(name) for name in node.inputs]
-        parts = runtime_ops.expansion(node.standalone(), inputs, self._fresh)
+        proto = node.standalone()
+        if node.op_type == "GroupQueryAttention" and self._shares_buffer(node):
+            proto.attribute.append(onnx.helper.make_attribute(SHARES_BUFFER, 1))
+        parts = runtime_ops.expansion(proto, inputs, self._fresh)
         if parts is None and node.proto.domain in STANDARD:
             raise ProblemError(f"opset {node.opset} has no such op, in onnx {onnx.__version__}")
         if parts is None:
             raise ProblemError(f"{UNSUPPORTED}, and is of the domain {node.proto.domain!r}")
         return self._body(node, parts, node.outputs, _Scope(runtime_ops.OPSET, own=False))
+
+    def _shares_buffer(self, node: Node) -> bool:
+        """Whether the present is declared as long as the past, or all the tokens fit in that."""
+        if not node.has(3) or len(shape := node.fact(3).shape) != 4:
+            return False
+        total = node.constant(6) if node.has(6) else None
+        declared = self._declared.get(node.outputs[1]) if node.outputs[1:] else None
+        if declared and len(declared) == 4 and (declared[2].dim_value or declared[2].dim_param):
+            length = declared[2].dim_value or self._dims.get(declared[2].dim_param)
+            if length is not None:
+                return bool(length == shape[2])
+        return bool(total and total[0] <= shape[2])
 
     def _branch(self, node: Node, scope: _Scope) -> _Body | None:
         if node.op_type != "If":

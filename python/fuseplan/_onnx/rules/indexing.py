@@ -1,18 +1,18 @@
-"""Ops that read or write at places that a tensor gives. A write moves all of its data."""
+"""Ops that read or write at places that a tensor gives. Only a cache is written in place."""
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from fuseplan._core.chip.expressions import Index
 from fuseplan._onnx import treatments
-from fuseplan._onnx.graph import views
+from fuseplan._onnx.graph import masks, views
 from fuseplan._onnx.graph.arithmetic import apply, formula, inside, position
 from fuseplan._onnx.graph.indices import ZERO, along, every_axis, replaced
 from fuseplan._onnx.graph.products import lookup
-from fuseplan._onnx.graph.terms import Array, Term
+from fuseplan._onnx.graph.terms import COPY, Array, Map, Source, Term, Written
 from fuseplan._onnx.node import Operator, rule
 
 # The values of codes of 1 to 4 bits.
@@ -126,13 +126,55 @@ def one_hot(node: Operator) -> Term:
 def write_rows(node: Operator) -> Term:
     past, rows, axis = node[0], node[1], node.axis(-2)
     start = views.on_axis(node[2], 0, past.rank) if node.has(2) else 0.0
+    if node.is_in_place:
+        places: list[Term | Index] = [*every_axis(past.rank)]
+        row = views.broadcast(position(rows.shape, along(axis)), rows.shape)
+        row = apply("add", row, start)
+        is_circular = node.attribute("mode") == "circular"
+        places[axis] = apply("mod", row, float(past.shape[axis])) if is_circular else row
+        if cache := _in_place(node, rows, places, [start] if isinstance(start, Term) else []):
+            return cache
     along_axis = [size if at == axis else 1 for at, size in enumerate(past.shape)]
     row = apply("sub", position(along_axis, along(axis)), start)
     if node.attribute("mode") == "circular":
         row = apply("mod", row, float(past.shape[axis]))
-    nearest, places = apply("clip", row, 0.0, rows.shape[axis] - 1.0), every_axis(past.rank)
-    new = lookup(rows, past.shape, [*places[:axis], nearest, *places[axis + 1 :]])
+    nearest, axes = apply("clip", row, 0.0, rows.shape[axis] - 1.0), every_axis(past.rank)
+    new = lookup(rows, past.shape, [*axes[:axis], nearest, *axes[axis + 1 :]])
     return apply("where", apply("equal", row, nearest), new, past)
+
+
+def _in_place(
+    node: Operator, rows: Term, places: Sequence[Term | Index], positions: Sequence[Term]
+) -> Term | None:
+    """The first input with `rows` put in at `places`, which are made of `positions`."""
+    past, indices = views.as_affine(node[0])
+    is_plain = node.is_in_place and node.attribute("reduction", "none") == "none"
+    if not is_plain or not isinstance(past, Source) or past.rank != len(places):
+        return None
+    fixed = [_fixed(x, size, rows.shape) for x, size in zip(places, node.shape, strict=True)]
+    # The op that makes the rows loads their positions.
+    read = [views.broadcast(x, rows.shape) for x in positions if masks.index_of(x) is None]
+    arguments = (functools.reduce(functools.partial(apply, "add"), read), rows) if read else ()
+    own = Map(rows.shape, "where" if read else COPY, (*arguments, rows))
+    own.bits, own.role, own.constant = past.bits, "rows", False
+    ordered = tuple(fixed[int(index.rank)] if index.rank else ZERO for index in indices)
+    cache = Written(
+        past.shape, node.outputs[0], "input", past.bits, past=past, rows=own, places=ordered
+    )
+    node.treatment = treatments.IN_PLACE
+    return views.like(node[0])(cache)
+
+
+def _fixed(place: Term | Index, size: int, shape: Sequence[int]) -> Term | Index:
+    """A place on an axis of `size`, as an index if it is one."""
+    if isinstance(place, Term) and (index := masks.index_of(place)) is not None:
+        span = index.span({str(axis): range(n) for axis, n in enumerate(shape)})
+        if span.start < -size or span.stop > size:
+            raise ValueError(f"it writes {span.start} to {span.stop - 1} of an axis of {size}")
+        if span.start >= 0 or span.stop <= 0:
+            return index + size * (span.start < 0)
+        return apply("mod", position(shape, index), float(size))
+    return place
 
 
 @rule("Scatter ScatterElements", treatments.ELEMENTWISE)
@@ -140,6 +182,9 @@ def scatter_elements(node: Operator) -> Term:
     if not node.has(2):
         return node[0]
     axis, picks, updates = node.axis(0), node[1], node[2]
+    places = every_axis(picks.rank)
+    if cache := _in_place(node, updates, [*places[:axis], picks, *places[axis + 1 :]], [picks]):
+        return cache
     count = picks.shape[axis]
     is_aligned = picks.shape == replaced(node.shape, axis, count)
     if count > _MOST_UPDATES or not is_aligned or _is_unusual(node):
@@ -154,7 +199,18 @@ def scatter_points(node: Operator) -> Term:
         return node[0]
     if _is_unusual(node):
         return _priced(node)
-    depth, known = node[1].shape[-1], node.known(1)
+    *outer, depth = node[1].shape
+    shape = (*outer, *[1] * (len(node.shape) - depth))
+    columns = [
+        views.reshape(views.sliced(node[1], len(outer), at, 1), shape) for at in range(depth)
+    ]
+    places = [views.broadcast(x, node[2].shape) for x in columns]
+    rest = every_axis(node[2].rank)[len(outer) :]
+    if cache := _in_place(node, node[2], [*places, *rest], columns):
+        return cache
+    if node.skips and (block := _counted_block(node, [*map(masks.index_of, places), *rest])):
+        return block
+    known = node.known(1)
     count = node[1].size // depth
     updates = views.reshape(node[2], (count, *node.shape[depth:]))
     if known is not None and (block := _block(node, known.reshape(count, depth), updates)):
@@ -203,6 +259,24 @@ def _block(node: Operator, points: Array, updates: Term) -> Term | None:
     box = views.affine(updates, (*sizes, *x.shape[depth:]), [index, *every_axis(x.rank)[depth:]])
     widths = {axis: (starts[axis], x.shape[axis] - ends[axis]) for axis in range(depth)}
     return _merged(node, inside(x.shape, widths), x, views.padded(box, widths))
+
+
+def _counted_block(node: Operator, places: Sequence[Index | None]) -> Term | None:
+    """As `_block`, for points that ranges make. Those of a mask are too many to work out."""
+    x, updates = node[0], node[2]
+    reads, sizes, widths = [ZERO] * updates.rank, [], {}
+    for axis, place in enumerate(places):
+        if place is None or place.offset < 0 or [n for _, n in place.terms] not in ([], [1]):
+            return None
+        sizes.append(1)
+        for own, _ in place.terms:
+            reads[int(own)], sizes[-1] = along(axis), updates.shape[int(own)]
+        widths[axis] = place.offset, x.shape[axis] - place.offset - sizes[-1]
+    is_once = all(index.terms or n == 1 for index, n in zip(reads, updates.shape, strict=True))
+    if not is_once or math.prod(sizes) != updates.size or min(x for _, x in widths.values()) < 0:
+        return None
+    box = views.padded(views.affine(updates, sizes, reads), widths)
+    return _merged(node, inside(x.shape, widths), x, box)
 
 
 def _is_unusual(node: Operator) -> bool:

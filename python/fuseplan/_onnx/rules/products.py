@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fuseplan._core.errors import ProblemError
 from fuseplan._onnx import treatments
-from fuseplan._onnx.graph import idioms, views
+from fuseplan._onnx.graph import idioms, masks, views
 from fuseplan._onnx.graph.arithmetic import apply, formula, named, position, reduce
 from fuseplan._onnx.graph.indices import along, every_axis
 from fuseplan._onnx.graph.products import contraction, lookup, matmul
@@ -118,7 +118,8 @@ def attention(node: Operator) -> Sequence[Term]:
     cap = node.attribute("softcap", 0.0)
     capped = formula("tanh(x / cap) * cap", x=scores, cap=cap) if cap > 0 else scores
     masked = _masked(node, capped, node.fact(4).shape[2] if node.has(4) else 0)
-    weights = idioms.softmax(masked, [3], guarded=True)
+    banded = masks.banded_scores(masked, [3]) if node.skips else masked
+    weights = idioms.softmax(banded, [3], guarded=True)
     stage = [scores, capped, masked, weights][node.attribute("qk_matmul_output_mode", 0)]
     return _as_given(matmul(weights, shared(value)), node.shape), key, value, stage
 
@@ -136,6 +137,9 @@ def _masked(node: Operator, scores: Term, past: int) -> Term:
     if node.has(6):
         lengths = views.on_axis(node[6], 0, 4)
         scores = formula("where(t < n, x, -inf)", t=position(shape, along(3)), n=lengths, x=scores)
+        if node.skips and node.attribute("is_causal"):
+            # No sequence is longer than the keys, which bounds the band.
+            scores = formula("where(lead <= n, x, -inf)", lead=lead, n=float(keys), x=scores)
         lead = apply("sub", lead, lengths)
     ahead = 0 if node.attribute("is_causal") else node.attribute("right_window_size", -1)
     if ahead >= 0 and (node.has(6) or keys - 1 - past > ahead):

@@ -13,6 +13,8 @@ from fuseplan._onnx.runtime_ops.quantized import dequantized
 # Values of the standard op's `qk_matmul_output_mode`.
 _BEFORE_SOFTMAX, _AFTER_SOFTMAX = 2, 3
 _LEAST_HALF = -65504.0
+SHARES_BUFFER = "past_present_share_buffer"
+"""An attribute of other ops. A GroupQueryAttention says it by its shapes, and is then given it."""
 
 
 @rule("Attention")
@@ -85,7 +87,10 @@ def multi_head(op: Expansion, q: str, *inputs: str) -> Sequence[str]:
 
 @rule("GroupQueryAttention")
 def grouped(op: Expansion, q: str, *inputs: str) -> Sequence[str]:
-    """It takes every sequence to be unpadded, so that the new rows follow the whole past."""
+    """It takes every sequence to be unpadded, so that the new rows follow the whole past.
+
+    If the present shares the past's buffer, they go where the sequences' lengths say.
+    """
     k, v, past_k, past_v, last, length, cos, sin, places, added, *rest = (*inputs, *[""] * 15)
     sink, k_scale, v_scale, q_gamma, k_gamma, *unknown = rest
     schemes = {op.take(f"{side}_quant_type", b"NONE") for side in "kv"}
@@ -100,7 +105,11 @@ def grouped(op: Expansion, q: str, *inputs: str) -> Sequence[str]:
     (batch, tokens, width), like = op.shape(q, 3), q
     heads, kv_heads = op.count("num_heads"), op.count("kv_num_heads")
     start = op.shape(past_k, 4)[2] if past_k else 0
-    _check_appends(op, start, tokens, last, length)
+    is_shared = bool(op.take(SHARES_BUFFER, 0))
+    if is_shared and tokens > start:
+        raise ProblemError(f"{tokens:,} new tokens do not fit a cache of {start:,}")
+    if not is_shared:
+        _check_appends(op, start, tokens, last, length)
     features = width // (heads if k else heads + 2 * kv_heads)
     if not k:
         sizes = [features * count for count in (heads, kv_heads, kv_heads)]
@@ -109,22 +118,44 @@ def grouped(op: Expansion, q: str, *inputs: str) -> Sequence[str]:
     epsilon, interleaved = op.take("qk_norm_epsilon", 1e-6), op.take("rotary_interleaved", 0)
     q = _normed(op, q, q_gamma, features, op.take("q_norm_epsilon", epsilon))
     k = _normed(op, k, k_gamma, features, op.take("k_norm_epsilon", epsilon))
-    rows = op("Range", start, start + tokens, 1)
+    total = start if is_shared else start + tokens
+    # With a shared buffer these are the latest places that the rows can have.
+    rows = latest = op("Range", total - tokens, total, 1)
+    if is_shared:
+        ends = op("Reshape", op("Cast", last, to=TensorProto.INT64), [-1, 1])
+        rows = op("Add", op("Max", op("Sub", ends, tokens - 1), 0), op("Range", 0, tokens, 1))
     if op.take("do_rotary", 0):
-        if places and not start:
+        if places and total == tokens:
             # Of a prompt's positions, ONNX Runtime reads only the first.
             places = op("Add", op.first(op("Reshape", places, [-1]), 1, 0), rows)
         places = op("Expand", places or rows, [batch, tokens])
         q = _rotated(op, q, cos, sin, places, heads, interleaved)
         k = _rotated(op, k, cos, sin, places, kv_heads, interleaved)
-    if 0 < (window := op.take("local_window_size", -1)) < start + tokens:
-        age = op("Sub", op("Unsqueeze", rows, [1]), op("Range", 0, start + tokens, 1))
-        inside, outside = added or op.scalar(0, like), op.scalar(-np.inf, like)
-        added = op("Where", op("Less", age, window), inside, outside)
-    options = op.passed("softcap") | {"is_causal": op.take("causal", 1) and tokens > 1}
+
+    keys, is_causal = op("Range", 0, total, 1), op.take("causal", 1) and tokens > 1
+    own = op("Reshape", rows, [-1, 1, tokens, 1] if is_shared else [tokens, 1])
+    tests = []
+    if 0 < (window := op.take("local_window_size", -1)) < total:
+        tests.append(op("Less", op("Sub", own, keys), window))
+    if is_shared:
+        newest = own if is_causal else op("Slice", own, [-1], [tokens], [2])
+        tests.append(op("LessOrEqual", keys, newest))
+        tests += [op("LessOrEqual", keys, op("Unsqueeze", latest, [1]))] * is_causal
+    for test in tests:
+        added = op("Where", test, added or op.scalar(0, like), op.scalar(-np.inf, like))
+    options = op.passed("softcap")
     if op.take("qk_output", 0) == 2:
         options["qk_matmul_output_mode"] = _AFTER_SOFTMAX
-    return _attend(op, [q, k, v], heads, kv_heads, added, [past_k, past_v], **options)
+    if not is_shared:
+        options["is_causal"] = is_causal
+        return _attend(op, [q, k, v], heads, kv_heads, added, [past_k, past_v], **options)
+    at = op("Expand", own, [batch, kv_heads, tokens, features])
+    k, v = (
+        op("ScatterElements", past, at, _by_head(op, new, kv_heads), axis=2)
+        for past, new in ((past_k, k), (past_v, v))
+    )
+    y, *rest = _attend(op, [_by_head(op, q, heads), k, v], 0, 0, added, ["", ""], **options)
+    return op("Reshape", op("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1]), *rest
 
 
 def _check_appends(op: Expansion, start: int, tokens: int, last: str, length: str) -> None:
