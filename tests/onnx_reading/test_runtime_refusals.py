@@ -42,7 +42,7 @@ REFUSED = {
     "a quantised cache": grouped(k_quant_type="PER_TENSOR"),
     "its attribute sliding_window_cache cannot": grouped(sliding_window_cache=1),
     "its output 'y3' cannot": grouped(outputs=(1,) * 4, qk_output=1),
-    r"'x6' is \[4\], and 4 past and 3 new tokens make it 7": grouped(total=4),
+    r"'x6' is \[5\], and 4 past and 3 new tokens make it 7": grouped(total=5),
     r"'x5' is \[5\], and 4 past and 3 new tokens make it 6": grouped(last=5),
     "written in place": Case("MultiHeadAttention", X, X, X, *[None] * 5, int32(0), num_heads=2),
     "'x0' packs 4 tensors": Case("MultiHeadAttention", floats(1, 3, 2, 4, 4), num_heads=2),

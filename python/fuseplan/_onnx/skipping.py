@@ -79,7 +79,10 @@ def _stored_before(nodes: Sequence[Node], op_types: Container[str]) -> list[str]
 
 
 def scatters_in_place(nodes: Sequence[Node], network: Network) -> set[Node]:
-    """Those that turn an input, which nothing else reads, into an output."""
+    """Those that turn an input, which nothing else reads, into an output.
+
+    An assignment to fixed places that nothing goes on to read is taken for no cache.
+    """
     if not (scatters := [x for x in nodes if x.op_type in _SCATTERS and not x.is_constant]):
         return set()
     makers = {name: node for node in nodes for name in node.outputs}
@@ -95,10 +98,12 @@ def scatters_in_place(nodes: Sequence[Node], network: Network) -> set[Node]:
             name = makers[name].inputs[0]
         return False
 
-    def is_shown(name: str) -> bool:
-        names = [name]
+    def makes_a_cache(node: Node) -> bool:
+        names = [node.outputs[0]]
         for passed in names:
             names += (x.outputs[0] for x in readers[passed] if x.op_type in _PASSING)
-        return not {*names}.isdisjoint(network.outputs)
+        is_read = any(x.op_type not in _PASSING for name in names for x in readers[name])
+        moves = node.op_type == "TensorScatter" or not node.fact(1).constant
+        return (is_read or moves) and not {*names}.isdisjoint(network.outputs)
 
-    return {x for x in scatters if is_own_input(x.inputs[0]) and is_shown(x.outputs[0])}
+    return {x for x in scatters if is_own_input(x.inputs[0]) and makes_a_cache(x)}

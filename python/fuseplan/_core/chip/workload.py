@@ -7,10 +7,10 @@ from typing import Any
 
 from fuseplan._core.chip import edits
 from fuseplan._core.chip.assembly import Assembly, given_write
-from fuseplan._core.chip.bands import bands_of
 from fuseplan._core.chip.errors import WorkloadError
 from fuseplan._core.chip.experts import group_experts
 from fuseplan._core.chip.expressions import Index, quoted
+from fuseplan._core.chip.masked_products import bands_of
 from fuseplan._core.chip.ops import Op, Output, Tensor, Write
 from fuseplan._core.chip.outputs import cached_tensors
 from fuseplan._core.chip.products import as_contraction, contracted, hidden_product
