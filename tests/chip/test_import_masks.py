@@ -8,7 +8,10 @@ from onnx import TensorProto
 import fuseplan.chip as fc
 from chip.importing import Net
 from chip.mappings import op_by_op
+from fuseplan._onnx.lowering import ModelGraph
+from fuseplan._onnx.ops.workload import Widths
 from onnx_reading import onnx_models
+from onnx_reading.runtime_cases import Case, floats
 from support import run_cli, shared
 
 HEADS, TOKENS, PAST, FEATURES = 2, 6, 3, 4
@@ -171,6 +174,38 @@ def test_run_passes_with_padding_tokens_that_attend_to_nothing(tmp_path, fill):
     done = run_cli("run", mapping, model, "--inputs", tmp_path / "in.npz")
     assert done.status == 0, done.stderr
     assert ("but for 16 values of padding tokens" in done.stdout) == (fill == LEAST)
+
+
+def test_a_mapping_whose_mask_is_the_models_own_still_runs():
+    m, y = attention(lambda m, x: m.Where(m.Less(*places(m)), LEAST, x))
+    stored = ModelGraph(model := m.done(y), {}, skips=False).imported(Widths()).workload
+    banded = fc.from_onnx(model).workload
+    assert stored != banded
+    found, expected = (fc.run(op_by_op(x), m.feeds, model)[y] for x in (stored, banded))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(
+            "Attention",
+            *[floats(1, 5, 8)] * 3,
+            domain="",
+            q_num_heads=2,
+            kv_num_heads=2,
+            is_causal=1,
+        ),
+        Case("MultiHeadAttention", *[floats(1, 5, 8)] * 3, num_heads=2, unidirectional=1),
+        Case(
+            "Attention", floats(1, 5, 8), floats(8, 24), floats(24), num_heads=2, unidirectional=1
+        ),
+    ],
+)
+def test_an_attribute_makes_a_band(case):
+    model = case.model()
+    model.opset_import[0].version = 23
+    assert bands(fc.from_onnx(model).workload) == [["m-t"]]
 
 
 @pytest.mark.parametrize("opset", [onnx_models.OLD, onnx_models.CURRENT])

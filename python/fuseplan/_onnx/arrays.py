@@ -52,7 +52,11 @@ class ModelArrays:
         try:
             self._graph = self._read()
             self.network, self._workload = self._graph.network, workload
-            own = self._own = self._graph.imported(Widths()).workload
+            own = self._graph.imported(Widths()).workload
+            # A stored mapping may have its masks as the model writes them.
+            if _other_work(workload, own) and not _other_work(workload, plain := self._plain()):
+                own = plain
+            self._own = own
         except ProblemError as error:
             raise _another_model(str(error)) from None
         if reason := self._other_tensor() or _other_work(workload, own):
@@ -75,7 +79,7 @@ class ModelArrays:
 
         With a finite filling the model spreads such a token over all keys, and we over its band.
         """
-        plain = self._read(skips=False).imported(Widths()).workload
+        plain = self._plain()
         if _work(plain) == _work(self._own) or any(op.approximates for op in plain.ops):
             return {}
         a, b = (
@@ -83,6 +87,9 @@ class ModelArrays:
             for x in (self._own, plain)
         )
         return {name: ~np.isclose(a[name], b[name], 1e-6, 1e-9, equal_nan=True) for name in a}
+
+    def _plain(self) -> Workload:
+        return self._read(skips=False).imported(Widths()).workload
 
     def typed_inputs(self, given: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Each of the model's inputs, in its type. One that is empty or unread may be left out."""

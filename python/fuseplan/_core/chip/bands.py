@@ -223,6 +223,8 @@ def _simplified(call: Call) -> Expression:
     match call.function, call.arguments:
         case "where", (float(test), a, b):
             return a if test else b
+        case "where", (Call("logical_and", (1.0, test) | (test, 1.0)), a, b):
+            return _simplified(Call("where", (test, a, b)))
         case "where", (_, float(a), float(b)) if a == b:
             return a
         case ("add", (0.0, x) | (x, 0.0)) | ("sub", (x, 0.0)) | ("mul", (1.0, x) | (x, 1.0)):

@@ -128,8 +128,10 @@ def write_rows(node: Operator) -> Term:
     start = views.on_axis(node[2], 0, past.rank) if node.has(2) else 0.0
     if node.is_in_place:
         places: list[Term | Index] = [*every_axis(past.rank)]
-        row = views.broadcast(position(rows.shape, along(axis)), rows.shape)
-        row = apply("add", row, start)
+        row = position(rows.shape, along(axis))
+        if isinstance(start, Term):
+            row = apply("add", row, start) if rows.shape[axis] > 1 else start
+            row = views.broadcast(row, rows.shape)
         is_circular = node.attribute("mode") == "circular"
         places[axis] = apply("mod", row, float(past.shape[axis])) if is_circular else row
         if cache := _in_place(node, rows, places, [start] if isinstance(start, Term) else []):
