@@ -259,9 +259,22 @@ def test_a_small_kernel_is_traced_event_by_event():
         "arrays": [],
         "vector unit": ["t1", "t2"],
     }
-    played = [x["args"]["played_us"] for x in tracks["kernels"]]
-    assert played == pytest.approx(fc.reference.timed_latencies_us(explanation.mapping))
+    # The kernel's overhead, a load of 101.92 cycles, and 5 cycles on the lanes.
+    assert [x["ts"] for x in tracks["DMA"][:2]] == pytest.approx([0.5, 0.607])
+    last = tracks["DMA"][-1]
+    assert last["ts"] + last["dur"] == pytest.approx(explanation.cost.latency_us, abs=1e-3)
     assert sum(x["dur"] for x in tracks["DMA"]) == pytest.approx(4 * 0.10192, abs=0.004)
+
+
+def test_the_page_shows_when_in_a_kernel_each_unit_works():
+    explanation = fc.explain(product())
+    arrays, lanes, dma = timeline.drawn(explanation.kernels, {}).tracks
+    working = [span for span in arrays.spans if span.busy]
+    # After the kernel's overhead and two loads, for 256 cycles.
+    assert (working[0].start, working[-1].end) == pytest.approx((1.523, 1.779), abs=0.005)
+    assert sum(span.busy for span in working) == pytest.approx(0.256)
+    assert sum(span.overhead for span in dma.spans) == pytest.approx(0.06)
+    assert not lanes.spans
 
 
 def test_a_kernel_of_many_tiles_is_traced_by_its_busy_times():

@@ -71,8 +71,8 @@ class Explanation(MappingRecord):
     def to_trace(self, *, time_limit: float | None = None) -> dict[str, Any]:
         """Chrome Trace Event JSON, for Perfetto.
 
-        Small kernels show each event, as many as can be played in `time_limit` seconds, and at
-        most 20,000 instructions. The others show how long each unit is busy.
+        Kernels show each event of their programs, up to 20,000 in one and 40,000 in all, and as
+        many as `time_limit` seconds allow. The others show how long each unit is busy.
         """
         return as_trace(traced(self, _deadline(time_limit)))
 

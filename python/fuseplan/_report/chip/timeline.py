@@ -2,26 +2,25 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, takewhile
-from typing import NamedTuple
+from itertools import accumulate, pairwise
 
-from fuseplan._core.wording import shown
+import numpy as np
+
+from fuseplan._core.wording import listed, shown
 from fuseplan._report.blocks import Memory, Span, Stretch, Timeline, Track, runs
 from fuseplan._report.chip.approximated import notice
 from fuseplan._report.chip.folding import Kernels, kernel_folds
 from fuseplan._report.chip.nest import kernel_names, short_names
-from fuseplan._report.chip.records import KernelRecord, MappingRecord, op_named, touched
+from fuseplan._report.chip.records import KernelRecord, MappingRecord, op_named
 from fuseplan._report.chip.wording import room, what_binds
 from fuseplan._report.text import duration, time_unit
-from fuseplan.chip.reference._rules import checked_kernels
-from fuseplan.chip.reference._timing import played
-from fuseplan.chip.reference._unroll import forecast
 
 # What keeps a picture and a trace small and quick, whatever the mapping.
-_MOST_DRAWN, MOST_TRACED, MOST_EVENTS = 600, 4000, 40_000
-_MOST_PLAYED, _MOST_PLAYED_IN_KERNEL = 20_000, 4000
-# A kernel's play cannot be stopped, so none starts that would not end in time at this speed.
-_PLAYED_IN_SECOND = 8000
+_MOST_DRAWN, MOST_TRACED, MOST_EVENTS, _MOST_IN_KERNEL = 600, 4000, 40_000, 20_000
+# With more events than this in each slice of a picture, a kernel would look even anyway.
+_IN_SLICE = 200
+# Writing the events out takes longer than playing them.
+_SHARE_FOR_PLAYING = 0.25
 
 # Each unit's track, and its kind.
 _UNITS = {
@@ -31,22 +30,14 @@ _UNITS = {
 }
 
 _Spans = Iterator[tuple[str, Span]]
-
-
-class _Event(NamedTuple):
-    """In cycles from the kernel's first."""
-
-    unit: str
-    label: int
-    """Its place in `_labels`, which equal kernels share."""
-    start: float
-    end: float
+# An action with its tensor's or op's number, a unit, and the cycles of its start, end and result.
+_Event = tuple[tuple[str, int], str, float, float, float]
 
 
 def drawn(kernels: Kernels, links: Mapping[int, str]) -> Timeline:
-    """`kernels` end to end, whether or not they run so."""
-    stretches, spans = [], list[tuple[str, Span]]()
-    for run, start, end in _runs(kernels, _MOST_DRAWN):
+    """`kernels` end to end, whether or not they run so. Wide ones are played, and cut in slices."""
+    stretches, spans, parts = [], list[tuple[str, Span]](), list(_runs(kernels, _MOST_DRAWN))
+    for run, start, end in parts:
         main = max(run, key=lambda kernel: kernel.cost.latency_us)
         names = shown(main.name), short_names([main.name])[main.name]
         about = [f"#{main.index} {names[0]}", what_binds(main)]
@@ -60,30 +51,21 @@ def drawn(kernels: Kernels, links: Mapping[int, str]) -> Timeline:
             links.get(main.index, links.get(main.same_as)),
         )
         stretches.append(Stretch(span, _room(run), main.binds, names[1], about, link))
-        spans += _busy_times(run, start, end)
+        slices = int(_MOST_DRAWN * (end - start) / parts[-1][2]) if len(run) == 1 else 0
+        events = _events(main, min(_IN_SLICE * slices, _MOST_IN_KERNEL)) if slices > 3 else None
+        spans += (
+            _slices(main, events, start, end, slices) if events else _busy_times(run, start, end)
+        )
     return _timeline(kernels, stretches, spans)
 
 
 def traced(explanation: MappingRecord, deadline: float) -> Timeline:
     parts = list(_runs(explanation.kernels, MOST_TRACED))
-    alone = [run[0] for run, *_ in parts if len(run) == 1]
-    plays, is_cut = _played(explanation, alone, deadline)
-    detailed, left = {}, MOST_EVENTS
-    # The first of each kind gets its events first.
-    for kernel in (*(first for first, _ in plays.values()), *alone):
-        events = plays[kernel.same_as][1] if kernel.same_as in plays else ()
-        if 0 < len(events) <= left and kernel.index not in detailed:
-            detailed[kernel.index], left = events, left - len(events)
+    played, is_cut = _played([run[0] for run, *_ in parts if len(run) == 1], deadline)
     stretches, spans = [], list[tuple[str, Span]]()
     for run, start, end in parts:
         first, args = run[0], _about(run[0]) if len(run) == 1 else {}
-        if own := detailed.get(first.index):
-            chip = first.mapping.chip
-            cycles = chip.kernel_overhead_cycles + max(event.end for event in own)
-            args["played_us"] = cycles / chip.clock_hz * 1e6
-            spans += _event_spans(first, own, cycles)
-        else:
-            spans += _busy_times(run, start, end)
+        spans += played.get(first.index) or _busy_times(run, start, end)
         name = shown(first.name) if len(run) == 1 else f"kernels {first.index}-{run[-1].index}"
         span = Span(name, start, end, "kernel", colour=first.same_as, args=args)
         stretches.append(Stretch(span, _room(run)))
@@ -120,6 +102,8 @@ def _room(run: Kernels) -> dict[str, int]:
 def _about(kernel: KernelRecord) -> dict[str, object]:
     ops = [op_named(kernel.mapping.workload, name) for name in kernel.ops]
     about = {"index": kernel.index, "ops": [shown(op.name) for op in ops[:16]]}
+    if nodes := [shown(node) for op in ops for node in op.nodes]:
+        about["nodes"] = nodes[:64]
     if assumed := [shown(op.name) for op in ops if op.approximates]:
         about["approximated_ops"] = assumed
     return about | {"binds": kernel.binds, **kernel.traffic}
@@ -136,58 +120,64 @@ def _busy_times(run: Kernels, start: float, end: float) -> _Spans:
         yield unit, Span("busy in all", start, end, "summary", busy, sum(args.values()), args=args)
 
 
-def _event_spans(kernel: KernelRecord, events: Sequence[_Event], cycles: float) -> _Spans:
-    """If their `cycles` exceed the closed form's, the events are squeezed to fit."""
-    labels, overhead = _labels(kernel), kernel.mapping.chip.kernel_overhead_cycles
-    scale = kernel.cost.latency_us / max(cycles, kernel.cost.latency_cycles)
-    for unit, label, *ends in events:
-        start, end = (min(kernel.start_us + (overhead + x) * scale, kernel.end_us) for x in ends)
-        yield unit, Span(labels[label][1], start, end, "event")
+def _events(kernel: KernelRecord, most: int) -> list[_Event] | None:
+    """Those of its program, which needs no addresses for them. None if there are over `most`."""
+    return kernel.mapping._native.events(kernel.index, most)
 
 
-def _played(
-    explanation: MappingRecord, kernels: Kernels, deadline: float
-) -> tuple[dict[int, tuple[KernelRecord, list[_Event]]], bool]:
-    """By `same_as`, the kinds of kernel that were played; and whether the time left any out."""
-    mapping, budget, chosen = explanation.mapping, _MOST_PLAYED, []
-    # Playing checks every kernel once more, so this may take only half of the time.
-    halfway = (time.perf_counter() + deadline) / 2
-    in_time = takewhile(lambda _: time.perf_counter() < halfway, mapping.kernels)
-    tops = [top for _, top in zip(in_time, checked_kernels(mapping), strict=False)]
-    if len(tops) < len(mapping.kernels):
-        return {}, True
-    timely, is_cut = (deadline - time.perf_counter()) * _PLAYED_IN_SECOND, False
-    for fold in sorted(kernel_folds(kernels), key=lambda fold: -fold.total_us):
-        if time.perf_counter() > deadline:
-            return {}, True
-        if (count := forecast(tops[fold.first.index])) <= min(budget, _MOST_PLAYED_IN_KERNEL):
-            is_cut |= count > timely
-            if count <= timely:
-                budget, timely = budget - count, timely - count
-                chosen.append(fold.first)
-    plays = {}
-    for kernel, events in zip(chosen, played(mapping, [x.index for x in chosen]), strict=False):
-        places = {label: at for at, (label, _) in enumerate(_labels(kernel))}
-        own = [
-            _Event(x.unit, places[x.label], x.start, x.start + x.cycles) for x in events if x.unit
-        ]
-        plays[kernel.same_as] = kernel, own
-        if time.perf_counter() > deadline:
-            break
-    return plays, is_cut or len(plays) < len(chosen)
+def _slices(
+    kernel: KernelRecord, events: Sequence[_Event], start: float, end: float, count: int
+) -> _Spans:
+    """For how long each unit is busy, in each of `count` equal slices of the kernel."""
+    chip, edges = kernel.mapping.chip, np.linspace(start, end, count + 1)
+    cycle = 1e6 / chip.clock_hz
+
+    def within(starts: Sequence[float], lengths: Sequence[float]) -> list[float]:
+        times = np.column_stack([starts, np.add(starts, lengths)]).ravel()
+        done = np.repeat(np.cumsum([0.0, *lengths]), 2)[1:-1]
+        at = (edges - start) / cycle - chip.kernel_overhead_cycles
+        return list(map(float, np.diff(np.interp(at, times, done)) * cycle))
+
+    for unit in _UNITS:
+        if own := [event for event in events if event[1] == unit]:
+            starts, wait = [x[2] for x in own], chip.transfer_overhead_cycles * (unit == "dma")
+            busy, waits = (
+                within(starts, [x[3] - x[2] for x in own]),
+                within(starts, [wait] * len(own)),
+            )
+            for ends, *times in zip(pairwise(edges.tolist()), busy, waits, strict=True):
+                yield unit, Span("", ends[0], ends[1], "slice", times[0], times[1])
 
 
-def _labels(kernel: KernelRecord) -> list[tuple[str, str]]:
-    """Each that its events can have, as played and with the names of the loop nest."""
-    names, ops = kernel_names(kernel), [op_named(kernel.mapping.workload, x) for x in kernel.ops]
-    # A kernel also loads a tensor that it only holds for the next.
-    fetched = (x for x in kernel.cost.loaded if x not in touched(ops))
-    tensors = [*touched(ops), *fetched]
-    return [
-        *(
-            (f"{verb} {x}", f"{verb} {names[x]}")
-            for x in tensors
-            for verb in ("load", "store", "rescale")
-        ),
-        *((op.name, names[op.output.tensor]) for op in ops),
-    ]
+def _played(kernels: Kernels, deadline: float) -> tuple[dict[int, list[tuple[str, Span]]], bool]:
+    """The events of as many kernels as fit, by their index; and whether the time left any out."""
+    now, played, left = time.perf_counter(), dict[int, list[tuple[str, Span]]](), MOST_EVENTS
+    stop = now + (deadline - now) * _SHARE_FOR_PLAYING
+    folds = sorted(kernel_folds(kernels), key=lambda fold: -fold.total_us)
+    firsts = {fold.first.index: fold.first for fold in folds}
+    # The first of each kind gets its events first.
+    for kernel in (*firsts.values(), *(x for x in kernels if x.index not in firsts)):
+        if time.perf_counter() >= stop:
+            return played, True
+        if events := _events(kernel, min(left, _MOST_IN_KERNEL)):
+            played[kernel.index], left = list(_event_spans(kernel, events)), left - len(events)
+    return played, False
+
+
+def _event_spans(kernel: KernelRecord, events: Sequence[_Event]) -> _Spans:
+    workload, chip, names = kernel.mapping.workload, kernel.mapping.chip, kernel_names(kernel)
+    cycle = 1e6 / chip.clock_hz
+    first = kernel.start_us + chip.kernel_overhead_cycles * cycle
+    labels: dict[tuple[str, int], tuple[str, dict[str, object]]] = {}
+    for action, number in {event[0] for event in events}:
+        if action in ("load", "store"):
+            labels[action, number] = f"{action} {names[workload._tensor_names[number]]}", {}
+        else:
+            op, verb = workload.ops[number], "rescale " * (action == "rescale")
+            nodes: dict[str, object] = {"nodes": listed(op.nodes, len(op.nodes))}
+            labels[action, number] = verb + names[op.output.tensor], nodes if op.nodes else {}
+    for action, unit, start, end, _ in events:
+        name, args = labels[action]
+        # Rounding may carry the last a hair past the kernel's end.
+        start, end = (min(first + x * cycle, kernel.end_us) for x in (start, end))
+        yield unit, Span(name, start, end, "event", args=args)
