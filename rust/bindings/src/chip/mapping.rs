@@ -117,13 +117,15 @@ impl NativeMapping {
         cost(py, only.map_or_else(|| totals.fields(py), Ok)?, kernels)
     }
 
-    /// For each op of the workload, its cycles on the arrays and on the vector unit.
-    fn op_cycles(&self) -> PyResult<Vec<(f64, f64)>> {
-        let mut cycles = vec![(0.0, 0.0); self.workload.get().workload.ops.len()];
+    /// For each op of the workload, its cycles on the arrays and on the vector unit, and the points
+    /// that it runs.
+    fn op_cycles(&self) -> PyResult<Vec<(f64, f64, f64)>> {
+        let mut cycles = vec![(0.0, 0.0, 0.0); self.workload.get().workload.ops.len()];
         for priced in self.plan.priced(&self.tiles) {
             let (plan, pricer, _) = priced.map_err(mapping_error)?;
             for (at, compute) in plan.computes.iter().enumerate() {
-                cycles[compute.op] = pricer.busy_cycles(plan, at);
+                let (matrix, vector) = pricer.busy_cycles(plan, at);
+                cycles[compute.op] = (matrix, vector, pricer.counts.computes[at].points);
             }
         }
         Ok(cycles)

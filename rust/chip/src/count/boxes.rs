@@ -94,7 +94,7 @@ impl<'a> Tile<'a> {
         self.axes(view).iter().map(|axis| length(self.range(axis))).product()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn size(self, view: &View, bits: u64) -> Size {
         let axes = self.axes(view).iter().map(|axis| (length(self.range(axis)), axis.stride));
         size(&self.plan.chip, bits, axes)

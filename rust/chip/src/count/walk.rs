@@ -135,7 +135,7 @@ impl Walker<'_> {
     }
 
     /// Gives every compute under a loop its part of the tile from `start`.
-    #[inline]
+    #[inline(always)]
     fn cut(
         &self,
         at: usize,
@@ -234,7 +234,7 @@ impl Walker<'_> {
         self.note_box(at, size.elements, bursts, false, visit.times);
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_box(
         &mut self,
         at: usize,

@@ -44,6 +44,18 @@ pub enum Trips {
 }
 
 impl Trips {
+    /// `None` if the sum has no such form.
+    pub(super) fn plus(self, other: Self) -> Option<Self> {
+        match (self, other) {
+            (Self::Fixed(one), Self::Fixed(other)) => one.checked_add(other).map(Self::Fixed),
+            (Self::Fixed(count), Self::Of { run, less })
+            | (Self::Of { run, less }, Self::Fixed(count)) => {
+                Some(Self::Of { run, less: less.checked_sub(count)? })
+            }
+            (Self::Of { .. }, Self::Of { .. }) => None,
+        }
+    }
+
     #[inline]
     pub fn value(self, trips: &[u64]) -> u64 {
         match self {

@@ -18,6 +18,8 @@ use crate::plan::Plan;
 
 /// How many instructions one pass may handle.
 const MOST_EFFORT: usize = 1 << 24;
+/// How far back an equal block is looked for.
+const NEAR: usize = 16;
 
 impl Program {
     /// `None` if it is too large to order.
@@ -79,6 +81,15 @@ impl Pass<'_> {
         self.new.len() - 1
     }
 
+    /// Trips that carry different things often still come out alike.
+    fn shared_block(&mut self, items: Vec<Item>) -> usize {
+        let new = self.add_block(items);
+        let alike =
+            (new.saturating_sub(NEAR)..new).rfind(|&other| self.new[other] == self.new[new]);
+        self.new.truncate(new + usize::from(alike.is_none()));
+        alike.unwrap_or(new)
+    }
+
     /// The new block, and whether it carries out what it carried in.
     fn block(&mut self, old: usize, carried: &mut Carried) -> Option<(usize, bool)> {
         if let Some((before, new, after)) = self.seen[old].iter().find(|x| x.0 == *carried) {
@@ -88,7 +99,7 @@ impl Pass<'_> {
         self.effort += self.seen[old].len();
         let before = carried.clone();
         let items = self.items(old, carried)?;
-        let (new, is_steady) = (self.add_block(items), before == *carried);
+        let (new, is_steady) = (self.shared_block(items), before == *carried);
         self.seen[old].push((before, new, carried.clone()));
         Some((new, is_steady))
     }
@@ -126,11 +137,7 @@ impl Pass<'_> {
     ) -> Option<()> {
         while trips.value(self.trips) > 0 {
             let (block, is_steady) = self.block(old, carried)?;
-            out.push(Item::Repeat {
-                body,
-                trips: if is_steady { trips } else { Trips::Fixed(1) },
-                block,
-            });
+            append(out, body, if is_steady { trips } else { Trips::Fixed(1) }, block);
             if is_steady {
                 return Some(());
             }
@@ -201,5 +208,17 @@ impl Pass<'_> {
         }
         out.extend(carried.drain(..end).map(Item::Instruction));
         Some(())
+    }
+}
+
+/// Joins a repeat to the one before it, if that has the same block.
+fn append(out: &mut Vec<Item>, body: usize, trips: Trips, block: usize) {
+    if let Some(Item::Repeat { body: own, trips: before, block: same }) = out.last_mut()
+        && (*own, *same) == (body, block)
+        && let Some(both) = before.plus(trips)
+    {
+        *before = both;
+    } else {
+        out.push(Item::Repeat { body, trips, block });
     }
 }

@@ -69,6 +69,9 @@ pub struct Clocks {
     durations: Vec<i64>,
     /// A stack of the clocks after the latest trips of each repeat that is under way.
     seen: Vec<i64>,
+    /// For each block that has been steady: its gain a trip, and where `steady_clocks` has its clocks.
+    steady: Vec<Option<(i64, usize)>>,
+    steady_clocks: Vec<i64>,
     /// The work of the last timing, in steps.
     pub effort: usize,
 }
@@ -111,9 +114,35 @@ impl Timer {
         clocks.durations.extend([0, fill]);
         clocks.durations.extend(durations);
         clocks.seen.clear();
+        clocks.steady.clear();
+        clocks.steady.resize(self.blocks.len(), None);
+        clocks.steady_clocks.clear();
         clocks.effort = 0;
         Timing { timer: self, trips, clocks }.run(self.blocks.last()?)?;
         clocks.now.iter().copied().max()
+    }
+}
+
+impl Clocks {
+    /// Takes the steps up to the first repeat, and returns the rest.
+    #[inline]
+    fn advance<'a>(&mut self, mut steps: &'a [Step]) -> &'a [Step] {
+        // Masking with a length that is a power of two spares the bounds checks.
+        let mask = self.now.len() - 1;
+        let (now, durations) = (&mut self.now[..=mask], &self.durations[..]);
+        while let [Step::Time { waits: [a, b, c], duration, unit, ends }, later @ ..] = steps {
+            let at = |clock: u32| clock as usize & mask;
+            let end = now[at(*a)].max(now[at(*b)]).max(now[at(*c)]) + durations[*duration as usize];
+            now[at(*unit)] = end;
+            let mut newer = std::mem::replace(&mut now[at(ends.start)], end);
+            let mut age = 1;
+            while age < ends.len {
+                newer = std::mem::replace(&mut now[at(ends.start + age)], newer);
+                age += 1;
+            }
+            steps = later;
+        }
+        steps
     }
 }
 
@@ -159,7 +188,7 @@ impl Maker<'_> {
             series.start = if series.len == 0 { UNREAD } else { next };
             next += series.len;
         }
-        self.timer.clock_count = next as usize;
+        self.timer.clock_count = (next as usize).next_power_of_two();
     }
 
     fn add_block(&mut self, items: &[Item]) {
@@ -265,52 +294,62 @@ impl Timing<'_> {
         if self.clocks.effort > MOST_EFFORT {
             return None;
         }
-        for step in &self.timer.steps[block.steps.clone()] {
-            match *step {
-                Step::Time { waits, duration, unit, ends } => {
-                    let Clocks { now, durations, .. } = self.clocks;
-                    let [a, b, c] = waits.map(|clock| now[clock as usize]);
-                    let end = a.max(b).max(c) + durations[duration as usize];
-                    now[unit as usize] = end;
-                    let mut newer = std::mem::replace(&mut now[ends.start as usize], end);
-                    for age in 1..ends.len {
-                        newer = std::mem::replace(&mut now[(ends.start + age) as usize], newer);
-                    }
-                }
-                Step::Repeat { trips, block } => {
-                    self.repeat(&self.timer.blocks[block as usize], trips.value(self.trips))?;
-                }
-            }
+        let mut steps = &self.timer.steps[block.steps.clone()];
+        while let [Step::Repeat { trips, block }, later @ ..] = self.clocks.advance(steps) {
+            self.repeat(*block as usize, trips.value(self.trips))?;
+            steps = later;
         }
         Some(())
     }
 
-    fn repeat(&mut self, block: &Block, mut left: u64) -> Option<()> {
+    fn repeat(&mut self, at: usize, mut left: u64) -> Option<()> {
+        let block = &self.timer.blocks[at];
         let (base, width) = (self.clocks.seen.len(), block.clocks.len());
-        // A jump needs two trips to go by, and saves nothing on fewer than two more.
-        while left > 3 || (left > 0 && self.clocks.seen.len() > base) {
+        while left > 0 {
             self.run(block)?;
             left -= 1;
+            if left == 0 || block.clocks.is_empty() {
+                continue;
+            }
+            if let Some(gain) = self.known_gain(at) {
+                self.shift(block, gain * left as i64);
+                break;
+            }
             let Clocks { now, seen, .. } = self.clocks;
             if seen.len() - base == width * (2 * LONGEST_PERIOD + 1) {
                 seen.drain(base..base + width);
             }
             seen.extend(block.clocks.iter().map(|&clock| now[clock as usize]));
-            if let Some(trips) = self.jump(block, base, left)? {
+            if let Some(trips) = self.jump(at, base, left)? {
                 left -= trips;
                 self.clocks.seen.truncate(base);
             }
         }
         self.clocks.seen.truncate(base);
-        (0..left).try_for_each(|_| self.run(block))
+        Some(())
+    }
+
+    /// That of a block whose clocks stand to each other as they did when it was last steady.
+    #[inline]
+    fn known_gain(&self, at: usize) -> Option<i64> {
+        let (Clocks { now, steady, steady_clocks, .. }, own) =
+            (&*self.clocks, &self.timer.blocks[at].clocks);
+        let (gain, start) = steady[at]?;
+        let mut shifts =
+            own.iter().zip(&steady_clocks[start..]).map(|(&x, then)| now[x as usize] - then);
+        let first = shifts.next()?;
+        shifts.all(|shift| shift == first).then_some(gain)
+    }
+
+    #[inline]
+    fn shift(&mut self, block: &Block, ticks: i64) {
+        block.clocks.iter().for_each(|&clock| self.clocks.now[clock as usize] += ticks);
     }
 
     /// The trips jumped over, if the latest ones show a steady state.
-    fn jump(&mut self, block: &Block, base: usize, left: u64) -> Option<Option<u64>> {
+    fn jump(&mut self, at: usize, base: usize, left: u64) -> Option<Option<u64>> {
+        let block = &self.timer.blocks[at];
         let width = block.clocks.len();
-        if width == 0 {
-            return Some(Some(left));
-        }
         let count = (self.clocks.seen.len() - base) / width;
         for period in 1..=(count / 2).min(left as usize) {
             let after = |back: usize| {
@@ -320,8 +359,12 @@ impl Timing<'_> {
                 |back: usize| after(back).iter().zip(after(back + 1)).map(|(new, old)| new - old);
             let (first, most) = (after(0)[0] - after(1)[0], left / period as u64);
             if gains(0).all(|gain| gain == first) {
-                let now = &mut self.clocks.now;
-                block.clocks.iter().for_each(|&clock| now[clock as usize] += first * most as i64);
+                if period == 1 && self.clocks.steady[at].is_none() {
+                    let Clocks { seen, steady, steady_clocks, .. } = self.clocks;
+                    steady[at] = Some((first, steady_clocks.len()));
+                    steady_clocks.extend_from_slice(&seen[seen.len() - width..]);
+                }
+                self.shift(block, first * most as i64);
                 return Some(Some(most * period as u64));
             }
             if most > 4 && count > 2 * period && gains(0).eq(gains(1)) {
