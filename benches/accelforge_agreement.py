@@ -30,6 +30,8 @@ Traffic = dict[tuple[str, str], float]
 Trips = Callable[[int, list[int]], float]
 
 EQUAL, AVERAGED, UNEXPLAINED = "equal", "differs by averaged trips", "UNEXPLAINED"
+BYTEWISE = dataclasses.replace(fc.Chip.load("edge"), dram_burst_bytes=1)
+"""accelforge has no bursts."""
 
 
 def our_traffic(mapping: fc.Mapping) -> Traffic:
@@ -154,7 +156,7 @@ def least_difference(ask: Ask) -> int:
     builder.weight("w", [2, 3], bits=8)
     builder.op("y[m,n] += x[m,k] * w[k,n]", bits=8)
     inner = fc.Loop("n", 1, [*map(fc.Buffer, "xwy"), fc.Compute("y")])
-    mapping = fc.Mapping(builder.build(), "edge", fc.Kernel(fc.Loop("n", 2, inner)))
+    mapping = fc.Mapping(builder.build(), BYTEWISE, fc.Kernel(fc.Loop("n", 2, inner)))
     verdict, answer = compare(ask, mapping)
     ours, theirs = our_traffic(mapping)["read", "x"], their_traffic(answer)["read", "x"]
     print(f"With n = 3, cut by 2 and then by 1, the traffic {verdict}:")
@@ -187,7 +189,7 @@ def solved_mappings(ask: Ask) -> int:
     """Beyond GEMMs. Too little room must be refused, or its acceptance would say nothing."""
     print("\nOur mapper's least traffic on a scratchpad of 2 KiB:\n")
     chip = dataclasses.replace(
-        fc.Chip.load("edge"), name="{{ 1/0 }}", scratchpad_bytes=2048, accumulator_bits=8
+        BYTEWISE, name="{{ 1/0 }}", scratchpad_bytes=2048, accumulator_bits=8
     )
     faults = 0
     for name, workload in other_workloads():

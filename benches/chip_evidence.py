@@ -1,10 +1,11 @@
 """The chip model against measurements
 
 `fc.calibrate` starts from the datasheet of the TPU v6e, and makes its trial fit on every second
-GEMM of PyTorchSim's timings. The shipped `tpu-v6e` has such a fit. Its errors are mean absolute
-errors of `fc.solve`, with default settings, on the rows that the fit never saw. The roofline has an
-overhead and two efficiencies, fitted on the same rows. The last table has the error of a plain
-roofline on the two simulators that the tests hold the model to.
+GEMM of PyTorchSim's timings. The shipped `tpu-v6e` has such a fit, in which a transfer's overhead
+is [given](chip/evidence.md#a-real-chip-tpu-v6e). Its errors are mean absolute errors of `fc.solve`
+on the rows that the fit never saw. The roofline has an overhead and two efficiencies, fitted on the
+same rows. The last table has the error of a plain roofline on the two simulators that the tests
+hold the model to.
 """
 
 import argparse
@@ -18,14 +19,27 @@ from statistics import fmean
 import fuseplan.chip as fc
 from common import ROOT, scaled, shared, shared_rows, table
 from fuseplan._studies.calibrate.fit import Roofline
-from fuseplan._studies.calibrate.measurements import read_measurements
+from fuseplan._studies.calibrate.measurements import Measurement, read_measurements
 
-DATASHEET = {
-    "kernel_overhead_cycles": 0,
-    "transfer_overhead_cycles": 0,
-    "matrix_efficiency": 1,
-    "dram_efficiency": 1,
-}
+DATASHEET = {"kernel_overhead_cycles": 0, "matrix_efficiency": 1, "dram_efficiency": 1}
+ITERATIONS_AN_OP = 10_000
+
+
+def decoder_layer(row: dict[str, str]) -> Measurement:
+    """Two norms, attention, a gated MLP and the two residuals. A prefill is causal."""
+    sizes = {key: int(x) for key, x in row.items() if x.isdigit()}
+    builder, cached = fc.WorkloadBuilder(), sizes["keys"] - sizes["queries"] or None
+    x = builder.input("x", (sizes["queries"], sizes["width"]))
+    heads = {"kv_heads": sizes["kv_heads"], "head_size": sizes["head_dim"], "cached": cached}
+    y = fc.blocks.attention(builder, fc.blocks.rms_norm(builder, x), sizes["heads"], **heads)
+    x = builder.op(f"attended[m,n] = {x}[m,n] + {y}[m,n]")
+    y = fc.blocks.gated_mlp(builder, fc.blocks.rms_norm(builder, x, name="norm2"), sizes["hidden"])
+    builder.op(f"y[m,n] = {x}[m,n] + {y}[m,n]")
+    return Measurement(row["model"], row["op"], builder.build(), float(row["latency_us"]))
+
+
+def latency_us(workload: fc.Workload, chip: fc.Chip) -> float:
+    return fc.solve(workload, chip, iterations=ITERATIONS_AN_OP * len(workload.ops)).value
 
 
 def write_numbers(path: Path, chip: fc.Chip) -> None:
@@ -70,7 +84,14 @@ def main() -> None:
     timings = [(row.workload, row.latency_us) for row in measured]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        fit = fc.calibrate(timings, datasheet, hold_out=gemms[1::2] + ffns, threads=1)
+        fit = fc.calibrate(
+            timings,
+            datasheet,
+            fit=DATASHEET,
+            hold_out=gemms[1::2] + ffns,
+            iterations=ITERATIONS_AN_OP,
+            threads=1,
+        )
     seconds = time.process_time() - started
     print(f"Both fits of {len(measured)} rows take {seconds:.0f} s of CPU.\n")
     if write:
@@ -80,22 +101,37 @@ def main() -> None:
     numbers = ([f"`{key}`", *(f"{getattr(x, key):g}" for x in chips)] for key in DATASHEET)
     print(table(["number", "shipped", "trial fit", "fit on all rows"], numbers))
 
-    rows = [
-        replace(row, predicted_us=fc.solve(x.workload, shipped).value) if row.held_out else row
-        for row, x in zip(fit.rows, measured, strict=True)
-    ]
-    at_peak_us, lines = Roofline(measured, datasheet).at_peak_us, []
-    for label, chosen in ("GEMMs", gemms[1::2]), ("feed-forward blocks", ffns):
-        errors = [rows[at].error for at in chosen]
-        roofline = fmean(abs(rows[at].roofline_error) for at in chosen)
-        unfitted = fmean(abs(at_peak_us[at] / rows[at].measured_us - 1) for at in chosen)
+    layers = list(
+        map(decoder_layer, shared_rows("measured", "tpu-v6e-layers.csv")[:: scaled(1, 30)])
+    )
+    every = [*measured, *layers]
+    roofline = Roofline(every, datasheet)
+    fitted_us = roofline.latencies_us(roofline.fit(gemms[::2]))
+    groups = {"GEMMs": gemms[1::2], "feed-forward blocks": ffns}
+    groups["decoder layers"] = list(range(len(measured), len(every)))
+    predicted_us = {
+        at: latency_us(every[at].workload, shipped) for x in groups.values() for at in x
+    }
+    for step in "prefill", "decode":
+        groups[f"of those, {step}"] = [at for at, row in enumerate(every) if row.name == step]
+    lines = []
+    for label, chosen in groups.items():
+        errors, *baselines = (
+            [us[at] / every[at].latency_us - 1 for at in chosen]
+            for us in (predicted_us, fitted_us, roofline.at_peak_us)
+        )
         ours = f"{fmean(map(abs, errors)):.1%}", f"{fmean(errors):+.1%}"
         extremes = f"{min(errors):+.0%} to {max(errors):+.0%}"
-        lines.append([label, len(chosen), *ours, extremes, f"{roofline:.1%}", f"{unfitted:.1%}"])
+        theirs = (f"{fmean(map(abs, x)):.1%}" for x in baselines)
+        lines.append([label, len(chosen), *ours, extremes, *theirs])
     headers = ["rows", "fuseplan", "its bias", "its range", "fitted roofline", "datasheet roofline"]
     print(table(["held out", *headers], lines))
     print(simulator_baselines())
     if write:
+        rows = (
+            replace(row, predicted_us=predicted_us.get(at, row.predicted_us))
+            for at, row in enumerate(fit.rows)
+        )
         replace(fit, rows=tuple(rows)).plot(ROOT / "docs" / "chip" / "evidence.png")
 
 

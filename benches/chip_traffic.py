@@ -10,6 +10,7 @@ here; [its mapper beside ours](#its-mapper-beside-ours) measures both. The other
 little above moving each input and output once.
 """
 
+import dataclasses
 import math
 import statistics
 import time
@@ -50,7 +51,9 @@ def first_to_reach(workload: fc.Workload, chip: fc.Chip, goal: int, seed: int) -
 def cases() -> Iterator[tuple[dict[str, str], fc.Workload, fc.Chip]]:
     for row in shared_rows("workloads", "targets.csv")[: scaled(None, 2)]:
         workload = fc.from_onnx(shared("workloads", f"{row['workload']}.onnx")).workload
-        yield row, workload, fc.Chip.load(shared("chips", f"{row['chip']}.json"))
+        chip = fc.Chip.load(shared("chips", f"{row['chip']}.json"))
+        # accelforge has no bursts.
+        yield row, workload, dataclasses.replace(chip, dram_burst_bytes=1)
 
 
 def compare(results: Iterable[tuple[str, fc.Workload, fc.Chip, Timed]]) -> None:

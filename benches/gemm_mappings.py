@@ -17,6 +17,7 @@ def random_mapping(rng: random.Random) -> fc.Mapping:
         dram_bytes_per_second=1e11,
         array=(64, 64),
         vector_lanes=64,
+        dram_burst_bytes=1,
         accumulator_bits=rng.choice([8, 8, 8, 16, 32]),
     )
     while True:

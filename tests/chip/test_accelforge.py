@@ -166,6 +166,23 @@ def convolution(tile):
     return fc.Mapping(ops, CHIP, Kernel(Loop("p", tile, [*buffers("vwy"), Compute("y")])))
 
 
+def masked(tile):
+    ops = workload(
+        "t[m,k] = where(k <= m, x[m,k], 0)", "y[m,n] += t[m,k] * d[k,n]", x=[8, 8], d=[8, 2]
+    )
+    inner = Loop("k", tile, [*buffers("xtd"), *map(Compute, "ty")])
+    return fc.Mapping(ops, CHIP, Kernel(Loop("m", 4, [Buffer("y"), inner])))
+
+
+def written_in_place():
+    builder = fc.WorkloadBuilder()
+    for name, shape in {"past": [8], "at": [], "v": [2]}.items():
+        builder.input(name, shape)
+    builder.op("a[m] = exp(v[m])")
+    builder.write("cache[at[()] + m] = a[m]", "past")
+    return fc.Mapping(builder.build(), CHIP, Kernel([*buffers("va"), Compute("a")]))
+
+
 def siblings(*kernels):
     return fc.Mapping(workload("a[m] = exp(v[m])", "b[m] = log(v[m])", v=[4]), CHIP, kernels)
 
@@ -174,6 +191,8 @@ def siblings(*kernels):
     ("feature", "mapping"),
     [
         ("recomputation", fused("n", 5)),
+        ("tiles that a mask skips", masked(4)),
+        ("a cache written in place", written_in_place()),
         ("a tensor that is both stored and kept", fused(outputs="ty")),
         ("spilled sums wider than their tensor", spilled(32)),
         ("a ragged tile of a rank in a sum", convolution(4)),
@@ -192,7 +211,14 @@ def test_mappings_are_refused_by_name(feature, mapping):
     assert caught.value.feature == feature
 
 
+def test_the_file_says_what_it_leaves_out_of_the_chip():
+    bytewise = dataclasses.replace(CHIP, dram_burst_bytes=1)
+    assert "dram_burst_bytes is left out" in to_yaml(fused())
+    assert "left out" not in to_yaml(fused(), bytewise)
+
+
 def test_their_near_misses_are_exported():
+    assert "Temporal m 4" in tree(masked(8))
     assert tree(spilled(16))[1:3] == ["Temporal k 2", "Storage Scratchpad x u t"]
     assert "{P: p+r}" in to_yaml(convolution(3))
 

@@ -190,6 +190,70 @@ def test_the_block(shape, options):
     assert not is_grouped or lookups == 2 + (picks.size % EXPERTS > 0)
 
 
+def by_einsum(m, x, ids, w):
+    return m.Einsum(x, m.Gather(w, ids), equation="btk,btjkn->btjn")
+
+
+def as_columns(m, x, ids, w):
+    """As PyTorch's batched form: the tokens are repeated, and the picks are one axis."""
+    rows = m.Gather(m.Reshape(x, [10, 64]), np.arange(10).repeat(2))
+    picked = m.Gather(m.Transpose(w, perm=[0, 2, 1]), m.Reshape(ids, [-1]))
+    return m.MatMul(picked, m.Unsqueeze(rows, [2]))
+
+
+def from_flat_rows(m, x, ids, w):
+    picked = m.Reshape(m.Gather(m.Reshape(w, [EXPERTS, -1]), ids), [2, 5, 2, 64, 24])
+    return m.MatMul(m.Unsqueeze(x, [2, 3]), picked)
+
+
+def from_codes(m, x, ids, _):
+    codes = m.weight(values=m.random.integers(-9, 9, (EXPERTS, 64, 24), np.int8))
+    w = m.DequantizeLinear(codes, m.weight(24), axis=2)
+    return m.MatMul(m.Unsqueeze(x, [2, 3]), m.Gather(w, ids))
+
+
+def twice(m, x, ids, w):
+    hidden = m.Relu(m.Reshape(by_einsum(m, x, ids, w), [20, 1, 24]))
+    return m.MatMul(hidden, m.Gather(m.weight(EXPERTS, 24, 32), m.Reshape(ids, [20])))
+
+
+@pytest.mark.parametrize(
+    ("spelling", "bits"),
+    [(x, None) for x in (by_einsum, as_columns, from_flat_rows, from_codes, twice)]
+    + [(by_einsum, 4), (as_columns, 8), (twice, 4)],
+)
+def test_however_a_model_gathers_its_experts(spelling, bits):
+    m, picks = Net(), even_picks(2, 5, 2)
+    x, ids = m.input("x", 2, 5, 64), m.input("ids", values=picks)
+    model = m.done(spelling(m, x, ids, m.weight(EXPERTS, 64, 24)))
+    workload = fc.from_onnx(model, weight_bits=bits).workload
+    found = ran_in_groups(workload, picks, m.feeds | weights_of(model))
+    np.testing.assert_allclose(*found.values(), *run_in_runtime(model, m.feeds), atol=1e-3)
+    assert workload.macs == fp.from_onnx(model).matmul_macs
+    tables = {workload.tensors[op.table].kind for op in workload.ops if op.table}
+    assert "weight" not in tables
+
+
+def weights_of(model):
+    return ModelArrays(model, ModelGraph(model, {}).imported(Widths()).workload, {}).weights
+
+
+@pytest.mark.parametrize("fusion", [None, 0, 2])
+def test_the_gates_that_onnx_runtimes_cpu_kernel_lacks(fusion):
+    m = Net()
+    x, scores = m.floats(2, 8), m.floats(2, EXPERTS)
+    gate, up, down = m.floats(EXPERTS, 6, 8), m.floats(EXPERTS, 6, 8), m.floats(EXPERTS, 8, 6)
+    arrays = [np.concatenate([gate, up], 1), down] if fusion else [gate, down, up]
+    inputs = [m.input("x", values=x), m.input("scores", values=scores)]
+    inputs += [name for array in arrays for name in (m.weight(values=array), "")]
+    kind = {"activation_type": "silu" if fusion is None else "swiglu", "swiglu_fusion": fusion or 0}
+    y = m.MoE(*inputs, domain="com.microsoft", **kind)
+    best = scores.argmax(1)
+    g, u = (np.einsum("tk,thk->th", x, w[best]) for w in (gate, up))
+    expected = np.einsum("th,tnh->tn", g / (1 + np.exp(-g)) * u, down[best])
+    m.check(y, expected=[expected * softmax(scores).max(1, keepdims=True)])
+
+
 def runtime_experts(op_type, tokens, doubled=False, bias=False, block=0, zeros=False, **attributes):
     m, width, hidden, bits = Net(), 32, 64, attributes.get("expert_weight_bits", 4)
     scores = (
@@ -245,9 +309,7 @@ def test_onnx_runtimes_ops(op_type, options, tokens):
     assert workload.macs == 2 * tokens * 32 * 64 * (2 + options.get("doubled", 0))
     if picks.size > EXPERTS:
         assert "routing is taken to be uniform" in str(imported)
-        ungrouped = ModelGraph(model, {}).imported(Widths()).workload
-        weights = ModelArrays(model, ungrouped, {}).weights
-        found = ran_in_groups(workload, picks, feeds | weights)
+        found = ran_in_groups(workload, picks, feeds | weights_of(model))
         # Each part gathers its tokens once, and the last bias is added after they are put back.
         assert sum(op.kind == "lookup" for op in workload.ops) == 3 + options.get("bias", 0)
     else:

@@ -31,7 +31,7 @@ def test_matrix_cycles_are_scale_sims_plus_one():
 
 
 def two_gemms(row):
-    """For each run of rows, it loads those rows, and both weights in slabs."""
+    """For each run of rows, it loads those rows, and both weights in slabs. Stores overlap too."""
     builder = fc.WorkloadBuilder()
     builder.input("A", (row["M1"], row["K1"]))
     builder.weight("B", (row["K1"], row["N1"]))
@@ -40,8 +40,12 @@ def two_gemms(row):
     builder.op("E[m,n] += C[m,k] * D[k,n]")
     first = Loop("k", row["tK1"], [Buffer("A", 2), Buffer("B", 2), Compute("C")])
     second = Loop("k", row["tK2"], [Buffer("D", 2), Compute("E")])
-    tree = Loop("m", row["tM1"], [Buffer("C"), Buffer("E"), first, second])
-    return fc.Mapping(builder.build(), shared("chips", "tileflow-rtl.json"), Kernel(tree))
+    tree = Loop("m", row["tM1"], [Buffer("C"), Buffer("E", 2), first, second])
+    # The simulated memory moves single words.
+    chip = dataclasses.replace(
+        fc.Chip.load(shared("chips", "tileflow-rtl.json")), dram_burst_bytes=1
+    )
+    return fc.Mapping(builder.build(), chip, Kernel(tree))
 
 
 def test_tileflows_rtl_has_the_same_traffic_and_nearly_the_same_cycles():

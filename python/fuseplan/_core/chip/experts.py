@@ -322,7 +322,9 @@ class _Grouping:
         part, is_picked = picks.routing.parts[at], [int(any(x)) for x in digits]
         order = _element(self._sorted(picks.routing)[1][at], Index.of("e"), Index.of("c"))
         sizes = _others(self.tensors[access.tensor].shape, is_picked)
-        others = {f"i{axis}": size for axis, size in enumerate(sizes)}
+        others: dict[str, int] = {}
+        for index, size in zip(_others(access.indices, is_picked), sizes, strict=True):
+            others[unused(index.rank or "i", others, ("e", "c"))] = size
         rest = map(Index.of, others)
         places = tuple(
             _coordinate(_long(index, op), order, picks, op.ranks) if picked else next(rest)

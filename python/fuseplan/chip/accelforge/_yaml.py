@@ -24,6 +24,13 @@ from fuseplan.chip.accelforge._einsums import Einsum, ExportError, einsum_of, re
 from fuseplan.chip.accelforge._tree import Nest, OpRank, Sequential, Storage, Temporal, Tree
 
 _LONGEST = 60
+# Keys of a chip that the file has no form for, and the value at which each changes nothing.
+_LEFT_OUT = {
+    "dram_burst_bytes": 1,
+    "dram_capacity_bytes": None,
+    "matrix_speedup": None,
+    "units_overlap": True,
+}
 
 
 class _Tagged:
@@ -62,12 +69,14 @@ def to_yaml(source: Mapping | Workload, chip: ChipLike | None = None) -> str:
     for its mapper. With a mapping, `chip` takes the place of the mapping's own.
 
     Raises `ExportError` for what accelforge cannot express, and `MappingError` if the mapping is
-    not legal.
+    not legal. accelforge counts elements, so its traffic is ours with `dram_burst_bytes` of 1.
     """
     mapping = None
     if isinstance(source, Mapping):
         mapping = source if chip is None else source.with_chip(chip)
-        evaluate(mapping)
+        for at, kernel in enumerate(evaluate(mapping).kernels):
+            if kernel.skipped_macs:
+                raise ExportError("tiles that a mask skips", f"kernel {at} has some")
         workload, chip = mapping.workload, mapping.chip
         # It runs the einsums in the order in which they are listed.
         ops = [workload.ops[workload._op_ids[op]] for x in mapping.kernels for op in x.ops]
@@ -76,6 +85,8 @@ def to_yaml(source: Mapping | Workload, chip: ChipLike | None = None) -> str:
         if chip is None:
             raise TypeError("a workload needs a chip: to_yaml(workload, chip)")
         chip, ops = Chip.load(chip), list(workload.ops)
+    if caches := [name for name, tensor in workload.tensors.items() if tensor.rows]:
+        raise ExportError("a cache written in place", f"{brief(caches[0])} is one")
     einsums = {op.name: einsum_of(op, workload) for op in ops}
     tree = Tree(mapping, einsums) if mapping else None
     names = _Names(einsums, tree.loops if tree else ())
@@ -91,6 +102,9 @@ def to_yaml(source: Mapping | Workload, chip: ChipLike | None = None) -> str:
 
 def _legend(chip: Chip, ops: list[Op], names: _Names) -> Iterator[str]:
     yield f"The chip is {_inert(chip.name)}"
+    for key, neutral in _LEFT_OUT.items():
+        if getattr(chip, key) != neutral:
+            yield f"Its {key} is left out"
     for own, given in (*names.tensors.items(), *names.ops.items()):
         yield f"{given} is {_inert(own)}"
     for op in ops:
