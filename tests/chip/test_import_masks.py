@@ -7,11 +7,11 @@ from onnx import TensorProto
 
 import fuseplan.chip as fc
 from chip.importing import Net
-from chip.mappings import op_by_op
+from chip.mappings import ROOMY, op_by_op
 from fuseplan._onnx.lowering import ModelGraph
 from fuseplan._onnx.ops.workload import Widths
 from onnx_reading import onnx_models
-from onnx_reading.runtime_cases import Case, floats
+from onnx_reading.runtime_cases import Case, floats, run
 from support import run_cli, shared
 
 HEADS, TOKENS, PAST, FEATURES = 2, 6, 3, 4
@@ -110,6 +110,43 @@ def test_a_causal_mask_is_a_band_and_no_tensor(mask):
     assert len(squares(workload)) == 2
     (softmax,) = (op for op in workload.ops if op.kind == "softmax")
     assert softmax.operations == 14 + ("mask" in workload.tensors)
+
+
+def streamed(workload, **tiles):
+    """Attention in one kernel, cut along the tokens if they have a tile, and along the keys."""
+    at = next(at for at, op in enumerate(workload.ops) if op.kind == "softmax")
+    softmax, context = workload.ops[at : at + 2]
+    scores = next(op for op in workload.ops if op.kind == "contraction")
+    names = dict.fromkeys((*scores.inputs, *softmax.inputs, *context.inputs))
+    steps = (
+        fc.Compute(scores.name),
+        fc.Compute(softmax.name, streamed=True),
+        fc.Compute(context.name),
+    )
+    body = [fc.Buffer(context.name), fc.Loop("t", tiles["t"], [*map(fc.Buffer, names), *steps])]
+    body = [fc.Loop("m", tiles["m"], body)] if "m" in tiles else body
+    kernels = dict(zip(workload.ops, op_by_op(workload).kernels, strict=True))
+    del kernels[scores], kernels[softmax]
+    return fc.Mapping(workload, ROOMY, [*(kernels | {context: fc.Kernel(body)}).values()])
+
+
+def test_skipped_tiles_change_no_value():
+    m, y = attention(CAUSAL["with padding"])
+    mapping = streamed(fc.from_onnx(model := m.done(y)).workload, m=2, t=2)
+    # Of 3 by 4.5 tiles, the first row skips 1.5 and the second 0.5, in both products.
+    assert fc.evaluate(mapping).skipped_macs == 2 * 2 * 4 * (2 * HEADS * FEATURES)
+    np.testing.assert_allclose(
+        fc.run(mapping, m.feeds, model)[y], run(model, m.feeds)[0], atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("path", "least"),
+    [("chip/gqa_window512.onnx", 2**21), ("imports/window_reads_whole_cache.onnx", 8448)],
+)
+def test_a_window_loads_only_its_own_keys(path, least):
+    mapping = streamed(fc.from_onnx(shared("faults", path)).workload, t=64)
+    assert least <= fc.evaluate(mapping).dram_bytes < least * 1.15
 
 
 def test_a_stored_window_has_two_edges():
