@@ -16,6 +16,8 @@ pub struct Tensor {
     pub bits: Option<u32>,
     /// Whether it must reach DRAM: an output is a view of it, or it is a cache's new rows.
     pub is_result: bool,
+    /// Whether it is such rows and nothing else, so that it takes no DRAM for long.
+    pub is_only_rows: bool,
     /// A weight is laid out beforehand as the boxes in which it is loaded.
     pub is_weight: bool,
     /// For a cache that is written in place, the tensor of its new rows.

@@ -20,12 +20,12 @@ def native_workload(workload: Workload) -> NativeWorkload:
     """Made once for each workload."""
     if "_native" not in vars(workload):
         results = {part.tensor for output in workload.outputs for part in output.value.parts}
-        results |= {tensor.rows for tensor in workload.tensors.values() if tensor.rows}
+        rows = {tensor.rows for tensor in workload.tensors.values() if tensor.rows}
         ids: dict[Any, int] = workload._tensor_ids
-        tensors = [
-            (t.name, t.shape, t.bits, t.name in results, is_weight(t.name, t.kind), ids.get(t.rows))
-            for t in workload.tensors.values()
-        ]
+        tensors = []
+        for t in workload.tensors.values():
+            roles = t.name in results, t.name in rows, is_weight(t.name, t.kind)
+            tensors.append((t.name, t.shape, t.bits, roles, ids.get(t.rows)))
         ops = [_native_op(op, workload) for op in workload.ops]
         vars(workload)["_native"] = NativeWorkload(tensors, ops)
     native: NativeWorkload = vars(workload)["_native"]

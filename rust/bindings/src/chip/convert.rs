@@ -22,7 +22,7 @@ pub(super) struct NativeWorkload {
     pub names: Vec<Py<PyString>>,
 }
 
-type PlainTensor = (Py<PyString>, Vec<u64>, Option<u32>, bool, bool, Option<usize>);
+type PlainTensor = (Py<PyString>, Vec<u64>, Option<u32>, [bool; 3], Option<usize>);
 type PlainIndex = (Vec<(usize, i64)>, i64);
 type PlainAccess = (usize, Vec<PlainIndex>);
 
@@ -46,9 +46,10 @@ impl NativeWorkload {
     #[new]
     fn new(py: Python<'_>, tensors: Vec<PlainTensor>, ops: Vec<PlainOp>) -> Self {
         let names = tensors.iter().map(|tensor| tensor.0.clone_ref(py)).collect();
-        let tensor = |(name, shape, bits, is_result, is_weight, rows): PlainTensor| {
+        let tensor = |(name, shape, bits, [is_output, is_rows, is_weight], rows): PlainTensor| {
+            let (is_result, is_only_rows) = (is_output || is_rows, is_rows && !is_output);
             let name = name.to_string_lossy(py).into();
-            Tensor { name, shape: shape.into(), bits, is_result, is_weight, rows }
+            Tensor { name, shape: shape.into(), bits, is_result, is_only_rows, is_weight, rows }
         };
         let tensors = tensors.into_iter().map(tensor).collect();
         Self { workload: Workload::new(tensors, ops.into_iter().map(op).collect()), names }

@@ -108,10 +108,6 @@ impl Walker<'_> {
         let (mut start, mut before) = (first, None);
         while start < end {
             let mut cut = self.cut(at, outer, runs, around.busy, (start, tile));
-            if geometry.spills {
-                let before_last = (end - start - 1) / tile;
-                cut.alike = cut.alike.min(if start == first { 1 } else { before_last.max(1) });
-            }
             let mut trips = cut.alike.min(cut.alike_in_band);
             if cut.alike_in_band == 1 && self.care == Care::Hurried {
                 // An odd number keeps the samples out of step with a band's period.
@@ -152,6 +148,10 @@ impl Walker<'_> {
             runs[rank] = (start.max(low), (start + tile).min(high));
             busy |= Mask::from(runs[rank].0 < runs[rank].1) << compute;
             alike = alike.min(tiles_alike((start - low, start + tile - low), high - low, tile));
+            if geometry.spills && has(geometry.summing & busy, compute) {
+                let before_last = (high - start - 1) / tile;
+                alike = alike.min(if start <= low { 1 } else { before_last.max(1) });
+            }
         }
         let of = |edge: &Edge, run: Run| {
             tiles_alike(run, edge.axis.size, edge.speed.saturating_mul(tile))

@@ -74,10 +74,10 @@ fn check_dram(
     let mut lives: Vec<_> = (tensors.iter().zip(&workload.producer))
         .map(|(tensor, maker)| {
             let is_source = maker.is_none() && tensor.rows.is_none();
-            (is_source || maker.is_some() && tensor.is_result).then_some((0, plans.len() - 1))
+            (is_source || maker.is_some() && tensor.is_result && !tensor.is_only_rows)
+                .then_some((0, plans.len() - 1))
         })
         .collect();
-    tensors.iter().filter_map(|cache| cache.rows).for_each(|rows| lives[rows] = None);
     for (at, plan) in plans.iter().enumerate() {
         for &tensor in plan.moved.iter().filter(|&&tensor| tensors[tensor].rows.is_none()) {
             let (_, last) = lives[tensor].get_or_insert((at, at));

@@ -78,6 +78,7 @@ fn workload(shapes: &[&[u64]], ops: Vec<Op>) -> Workload {
         shape: (*shape).into(),
         bits: None,
         is_result: at + 1 == shapes.len(),
+        is_only_rows: false,
         is_weight: false,
         rows: None,
     };
