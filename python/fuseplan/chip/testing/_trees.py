@@ -96,7 +96,8 @@ class _Grower:
             if all(rank in x.ranks and rank not in x.axes for x in drivers)
         ]
         if ranks and len(path) < _MOST_DEPTH and dice.between(0, len(path) + 3) > len(path):
-            rank = dice.pick(ranks)
+            uncut = [x for x in ranks if (drivers[0].name, x) not in spans]
+            rank = dice.pick(ranks + 4 * [x for x in uncut if x in self._telling(drivers[0])])
             span = max(spans.get((op.name, rank), op.ranks[rank]) for op in drivers)
             least = -(-span // runs)
             tile = dice.between(least, max(least, dice.pick([span // 3, span // 2, span + 1])))
@@ -110,6 +111,12 @@ class _Grower:
             for op in ops:
                 self._paths[op.name] = [*path, (nest, len(nest.steps))]
                 nest.steps.append(op)
+
+    def _telling(self, op: Op) -> set[str]:
+        """The ranks that have rules of their own: those that share an axis, or cut a stream."""
+        if op.name in self._streams.values():
+            return {*op.ranks} - {index.rank for index in op.output.indices}
+        return {rank for index in op.output.indices if not index.rank for rank, _ in index.terms}
 
     def _drivers(self, ops: Sequence[Op]) -> list[Op]:
         """Empty if a loop around `ops` would part the readers of one."""

@@ -18,8 +18,8 @@ def random_workload(dice: Dice, max_ops: int, max_extent: int) -> Workload:
     writer = _Writer(dice, max_extent)
     count = dice.between(1, max_ops)
     recipes: list[Callable[[], object]] = [writer.elementwise, writer.stencil, writer.reduction]
-    recipes += [writer.contraction] * 2 + [writer.softmax, writer.lookup, writer.scatter]
-    pairs = [writer.attention, writer.attention, writer.masked_product]
+    recipes += [writer.contraction] * 2 + [writer.softmax] + [writer.lookup, writer.scatter] * 2
+    pairs = [*[writer.attention] * 4, writer.masked_product]
     recipes = _some(dice, [*recipes, writer.cache, *pairs])
     while len(writer.made) < count:
         recipe, has_room = dice.pick(recipes), len(writer.made) + 2 <= count
@@ -73,7 +73,7 @@ class _Writer:
         """An output index that overlaps, merges ranks, runs backwards or is cropped."""
         dice, first = self._dice, self._first_read()
         kept = self._kept(most=2) or [self._new_rank("n")]
-        at, taps = dice.between(0, len(kept) - 1), self._new_rank("w", 3)
+        at, taps = dice.between(0, len(kept) - 1), self._new_rank("w", 4)
         stride, extent = dice.between(1, self._ranks[taps]), self._ranks[kept[at]]
         is_dense = dice.one_in(3)
         stride = self._ranks[taps] if is_dense else stride
@@ -91,7 +91,7 @@ class _Writer:
         shape = [size if rank == kept[at] else self._ranks[rank] for rank in kept]
         self._add(indices, f"+= {value}", shape)
 
-    def softmax(self) -> tuple[list[str], list[str]]:
+    def softmax(self, masked_odds: int = 3) -> tuple[list[str], list[str]]:
         """Returns the output's ranks, and those that it is normalised over."""
         dice, value = self._dice, self._value(self._first_read())
         kept = self._kept(everything=True) or [self._new_rank("n")]
@@ -99,14 +99,15 @@ class _Writer:
             self._write(value, kept)
             return kept, []
         axes = dice.shuffled(kept)[: 1 + dice.one_in(4)]
-        if dice.one_in(2):
-            value = f"where({self._band(axes[0], dice.pick(kept))}, {value}, -inf)"
+        if dice.one_in(masked_odds):
+            row = dice.pick([rank for rank in kept if rank != axes[0]] or kept)
+            value = f"where({self._band(axes[0], row)}, {value}, -inf)"
         self._write(f"softmax({value}, {', '.join(axes)})", kept)
         return kept, axes
 
     def attention(self) -> None:
         """A softmax, and a product that sums over its axes."""
-        self._summed_over(*self.softmax())
+        self._summed_over(*self.softmax(masked_odds=self._dice.between(1, 2)))
 
     def masked_product(self) -> None:
         """A product of which one operand is 0 outside a band."""
@@ -157,9 +158,9 @@ class _Writer:
         if tables and dice.one_in(3):
             table = dice.pick(tables)
         else:
-            table = self._source([self._extent() for _ in range(dice.between(1, 3))], "weight")
+            table = self._source([self._extent() for _ in range(dice.pick([1, 2, 2, 3]))], "weight")
         others = [*self._builder.shape(table)]
-        rows = others.pop(axis := dice.between(0, len(others) - 1))
+        rows = others.pop(axis := dice.between(0, len(others) - 1) * dice.one_in(3))
         picks = []
         for rank, size in zip("nw", others, strict=False):
             if len(self._ranks) < _MOST_AXES:
