@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import dataclasses
 import itertools
 import json
 import math
@@ -187,8 +188,20 @@ def assert_computes_its_workload(mapping):
         np.testing.assert_allclose(found[name], values, 0, 1e-7 * scale, err_msg=name, strict=True)
 
 
+def assert_is_safe(mapping):
+    """Rust's own program reads only what is there, and no two live buffers overlap."""
+    roomy = mapping.with_chip(dataclasses.replace(mapping.chip, scratchpad_bytes=2**48))
+    assert roomy._native.unsafe_kernels(10**6) == []
+    # One that only just fits may have no addresses.
+    assert verdict(lambda x: x._native.unsafe_kernels(10**6) or None, mapping) in (
+        None,
+        *(("unplaced", at) for at in range(len(mapping.kernels))),
+    )
+
+
 def assert_plays_in_order(mapping):
     """Nothing is issued before what it waits for, and no unit does two things at once."""
+    assert_is_safe(mapping)
     for program in played(mapping):
         places = {instruction: at for at, instruction in enumerate(program)}
         for instruction in program:

@@ -82,6 +82,16 @@ def test_overlapping_sums_spill_only_where_they_overlap():
     assert (cost.loaded["Y"], cost.stored["Y"]) == (4, 9 * 2 + 4)
 
 
+def test_a_sum_is_finished_in_its_own_last_tile_though_the_loop_goes_on():
+    builder = fc.WorkloadBuilder()
+    builder.input("X", (3,))
+    builder.op("Y[()] += relu(X[a])")
+    builder.op("Z[a] = X[a]", {"a": 5})
+    tree = Loop("a", 1, [*buffers("XYZ"), Compute("Y"), Compute("Z")])
+    (cost,) = cost_of(mapped(builder.build(), tree, dram_burst_bytes=1)).kernels
+    assert cost.stored["Y"] == 4 + 4 + 2
+
+
 @pytest.mark.parametrize("cut", ["g", "k"])
 def test_a_dense_output_is_no_partial_sum(cut):
     grouped = workload("Y[4*g+k] += X[g,c] * W[g,k,c]", X=(2, 3), W=(2, 4, 3))
