@@ -26,7 +26,9 @@ from fuseplan.chip.testing._workloads import random_workload
 
 pytestmark = pytest.mark.invariants
 
-ROOMY = dataclasses.replace(fc.Chip.load("edge"), scratchpad_bytes=2**48)
+ROOMY = dataclasses.replace(
+    fc.Chip.load("edge"), scratchpad_bytes=2**48, dram_capacity_bytes=None, dram_burst_bytes=1
+)
 
 
 def one_op(einsum, ranks=None, bits=None, **shapes):

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 
 import numpy as np
+import pytest
 
 import fuseplan.chip as fc
 from fuseplan.chip import Buffer, Compute, Kernel, Loop
@@ -30,8 +31,8 @@ def test_matrix_cycles_are_scale_sims_plus_one():
         assert fc.evaluate(mapping).matrix_cycles == row["cycles"] + 1, row
 
 
-def two_gemms(row):
-    """For each run of rows, it loads those rows, and both weights in slabs. Stores overlap too."""
+def two_gemms(row, copies):
+    """For each run of rows, it loads those rows, and both weights in slabs."""
     builder = fc.WorkloadBuilder()
     builder.input("A", (row["M1"], row["K1"]))
     builder.weight("B", (row["K1"], row["N1"]))
@@ -40,7 +41,7 @@ def two_gemms(row):
     builder.op("E[m,n] += C[m,k] * D[k,n]")
     first = Loop("k", row["tK1"], [Buffer("A", 2), Buffer("B", 2), Compute("C")])
     second = Loop("k", row["tK2"], [Buffer("D", 2), Compute("E")])
-    tree = Loop("m", row["tM1"], [Buffer("C"), Buffer("E", 2), first, second])
+    tree = Loop("m", row["tM1"], [Buffer("C"), Buffer("E", copies), first, second])
     # The simulated memory moves single words.
     chip = dataclasses.replace(
         fc.Chip.load(shared("chips", "tileflow-rtl.json")), dram_burst_bytes=1
@@ -48,13 +49,15 @@ def two_gemms(row):
     return fc.Mapping(builder.build(), chip, Kernel(tree))
 
 
-def test_tileflows_rtl_has_the_same_traffic_and_nearly_the_same_cycles():
+# The rows do not say how many copies the output has. With one, its store waits behind early loads.
+@pytest.mark.parametrize(("copies", "most_error"), [(1, 0.13), (2, 0.05)])
+def test_tileflows_rtl_has_the_same_traffic_and_similar_cycles(copies, most_error):
     rows, errors = rows_of("tileflow-rtl.csv"), []
     assert len(rows) == 131
     for row in rows:
-        (cost,) = fc.evaluate(two_gemms(row)).kernels
+        (cost,) = fc.evaluate(two_gemms(row, copies)).kernels
         bits = [8 * sum(moved.values()) for moved in (cost.loaded, cost.stored)]
         assert bits == [row["mem_to_buf"], row["buf_to_mem"]], row
         errors.append(abs(cost.latency_cycles / row["rtl_cycles"] - 1))
     print(f"mean error {np.mean(errors):.2%}, largest {max(errors):.2%}")
-    assert np.mean(errors) < 0.05
+    assert np.mean(errors) < most_error

@@ -7,6 +7,7 @@ import math
 import multiprocessing
 import pickle
 import shutil
+import warnings
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import fields, replace
 from itertools import pairwise
@@ -265,7 +266,13 @@ def test_a_file_from_before_copies_and_contractions_resumes(name, tmp_path, sear
         workload.outputs[0].shape
     )
     assert point.cost.kernels[0].matrix_cycles == 0
-    assert fc.size(workload, "edge", 65536, iterations=50, resume=path)[0] == point
+    assert (point.chip.vector_matmul, point.mapping.chip.vector_matmul) == (
+        False,
+        name == "product",
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", fp.FuseplanWarning)
+        assert fc.size(workload, "edge", 65536, iterations=50, resume=path)[0] == point
     assert searches == []
 
 
@@ -342,6 +349,11 @@ OTHER_VALUES = {
     "kernel_overhead_cycles": 0,
     "matrix_efficiency": 0.5,
     "dram_efficiency": 0.5,
+    "dram_burst_bytes": 256,
+    "dram_capacity_bytes": None,
+    "matrix_speedup": {8: 3, 16: 2},
+    "vector_matmul": True,
+    "units_overlap": False,
     "energy_pj": {"mac": 9, "vector_op": 9, "scratchpad_byte": 9, "dram_byte": 9},
 }
 
@@ -358,7 +370,7 @@ def test_any_field_is_an_axis_and_resumes(key, tmp_path, searches):
     assert fc.size(FFN, EDGE, vary={"scratchpad_bytes": "2MiB", key: values}, **options) == found
     assert len(searches) == 2
     first, second = csv.DictReader(io.StringIO(found.to_csv()))
-    column = "energy_pj.mac" if key == "energy_pj" else key
+    column = {"energy_pj": "energy_pj.mac", "matrix_speedup": "matrix_speedup.8"}.get(key, key)
     assert first[column] != second[column]
 
 

@@ -22,7 +22,7 @@ class _Figures:
     """Each contraction once, on whichever unit it runs."""
     recomputed_macs: int
     """What halos and repeats add to `macs`."""
-    skipped_macs: int
+    skipped_macs: int = dataclasses.field(default=0, kw_only=True)
     """What masks save of `macs`."""
     peak_scratchpad_bytes: int
     """The most that lives in the scratchpad at once."""
