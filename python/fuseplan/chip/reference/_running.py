@@ -63,7 +63,7 @@ class Memory:
     def under(self, buffer: "Memory") -> tuple[Array, Array]:
         """Views of `values` and `present` of this whole tensor, where a buffer's box lies."""
         shape = [size for sizes in buffer.split for size in sizes]
-        part = (*(slice(run.start, run.stop, run.step) for run in buffer.box), ...)
+        part: Any = (*(slice(run.start, run.stop, run.step) for run in buffer.box), ...)
         return self.values.reshape(shape)[part], self.present.reshape(shape)[part]
 
     def take(self, buffer: "Memory") -> None:
