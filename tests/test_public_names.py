@@ -26,6 +26,7 @@ CHIP_NAMES = """
     FusionVerdict Kernel KernelCost Loop Mapping MappingError NoMappingError SizePoint
     SizeResult Solution Status TilingCosts Workload WorkloadBuilder WorkloadError WorkloadImport
     Access Call Index Op Operand Output Tensor Write
+    Event Instruction KernelProgram PlacedBuffer Program Repeat Site Wait program
     accelforge blocks calibrate evaluate evaluate_tilings explain from_onnx lower_bound
     reference run size solve why_not_fused
 """

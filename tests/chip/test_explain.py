@@ -14,8 +14,8 @@ from hypothesis import given, settings
 import fuseplan as fp
 import fuseplan.chip as fc
 from chip.explained import EDGE, chain, decoder, one_by_one, workload_of
+from fuseplan._core.chip.names import short_names
 from fuseplan._report.chip import timeline
-from fuseplan._report.chip.nest import short_names
 from fuseplan._report.chip.wording import amount, joules, room
 from fuseplan._report.text import duration
 from fuseplan.chip import testing
@@ -61,17 +61,20 @@ def product(weight="w"):
 
 def test_the_figures_of_one_product():
     explanation = fc.explain(product())
-    # 163,840 bytes at 100 a cycle in three transfers, one pass of 256 rows, and the overhead.
-    cycles = 1638.4 + 3 * 20 + 256 + 500
+    # 163,840 bytes at 100 a cycle in three transfers, one pass of 256 rows, its fill, and the
+    # overhead.
+    cycles = 1638.4 + 3 * 20 + 256 + 254 + 500
     assert explanation.cost.latency_us == pytest.approx(cycles / 1000)
     assert explanation.array_utilisation == pytest.approx(256 / cycles)
     assert explanation.traffic == {"weights": 32_768, "cache": 0, "activations": 131_072}
     assert explanation.binds == "dram"
-    assert explanation.lower_bound_us == fc.lower_bound(explanation.mapping.workload, EDGE)
+    bound = fc.lower_bound(explanation.mapping.workload, EDGE)
+    assert explanation.lower_bound_us == bound
+    ratio = cycles / 1000 / bound
     assert str(explanation).splitlines()[:4] == [
-        "Latency            2.454 µs (in 1 kernel)",
-        "Lower bound        2.138 µs (the latency is 1.15 times that)",
-        "Array utilisation  10% (3.42 TOPS of 32.8 TOPS; 4.19 MMAC)",
+        "Latency            2.708 µs (in 1 kernel)",
+        f"Lower bound        {bound:.4g} µs (the latency is {ratio:.2f} times that)",
+        "Array utilisation  9% (3.1 TOPS of 32.8 TOPS; 4.19 MMAC)",
         "Bound by           DRAM (DRAM 100% of the time)",
     ]
 
@@ -80,7 +83,7 @@ def test_the_figures_of_one_product():
     ("changes", "unit", "binds"),
     [
         ({"array": (4, 4)}, None, "arrays"),
-        ({}, "vector", "vector"),
+        ({"vector_matmul": True}, "vector", "vector"),
         ({"kernel_overhead_cycles": 1e6}, None, "overhead"),
         ({"transfer_overhead_cycles": 1000}, None, "transfer_overhead"),
         # The DMA engine takes longer than the start, but neither its bytes nor its waits do.
@@ -108,7 +111,8 @@ def test_traffic_is_split_into_weights_cache_and_activations():
     builder.op("new[m] = x[m] * unpacked[m] * 'proj.weight'[m]")
     builder.output(builder.concat("all", ["past", "new"], 0))
     builder.output(builder.op("y[m] = relu(all[m])"))
-    traffic = fc.explain(one_by_one(builder.build())).traffic
+    chip = dataclasses.replace(EDGE, dram_burst_bytes=1)
+    traffic = fc.explain(one_by_one(builder.build(), chip)).traffic
     assert traffic == {"weights": 10 + 3 * 20, "cache": 180 + 2 * 20, "activations": 20 + 200}
 
 

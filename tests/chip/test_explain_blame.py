@@ -39,8 +39,12 @@ def test_the_overhead_of_transfers_is_not_shown_as_dram_being_busy():
 
 
 def test_the_roofline_counts_two_operations_for_a_mac():
-    workload = workload_of({"x": (256, 128), "w": (128, 128)}, "y[m,n] += x[m,k] * w[k,n]")
-    ideal = {"dram_bytes_per_second": 1e15, "transfer_overhead_cycles": 0}
+    workload = workload_of({"x": (2**18, 128), "w": (128, 128)}, "y[m,n] += x[m,k] * w[k,n]")
+    ideal = {
+        "scratchpad_bytes": "1GiB",
+        "dram_bytes_per_second": 1e15,
+        "transfer_overhead_cycles": 0,
+    }
     page = all_in_one(
         workload, dataclasses.replace(EDGE, kernel_overhead_cycles=0, **ideal)
     ).to_html()

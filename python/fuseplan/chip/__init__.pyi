@@ -15,6 +15,13 @@ from fuseplan._core.chip.expressions import Access as Access
 from fuseplan._core.chip.expressions import Call as Call
 from fuseplan._core.chip.expressions import Index as Index
 from fuseplan._core.chip.expressions import Operand as Operand
+from fuseplan._core.chip.instructions import Event as Event
+from fuseplan._core.chip.instructions import Instruction as Instruction
+from fuseplan._core.chip.instructions import KernelProgram as KernelProgram
+from fuseplan._core.chip.instructions import PlacedBuffer as PlacedBuffer
+from fuseplan._core.chip.instructions import Repeat as Repeat
+from fuseplan._core.chip.instructions import Site as Site
+from fuseplan._core.chip.instructions import Wait as Wait
 from fuseplan._core.chip.mapping import Mapping as Mapping
 from fuseplan._core.chip.nodes import Buffer as Buffer
 from fuseplan._core.chip.nodes import Compute as Compute
@@ -24,6 +31,8 @@ from fuseplan._core.chip.ops import Op as Op
 from fuseplan._core.chip.ops import Output as Output
 from fuseplan._core.chip.ops import Tensor as Tensor
 from fuseplan._core.chip.ops import Write as Write
+from fuseplan._core.chip.program import Program as Program
+from fuseplan._core.chip.program import program as program
 from fuseplan._core.chip.solve import Solution as Solution
 from fuseplan._core.chip.solve import lower_bound as lower_bound
 from fuseplan._core.chip.solve import solve as solve

@@ -1,7 +1,7 @@
 """Show where the time and memory of a mapping, or of a problem's schedule, go.
 
 Prints a summary and the slowest kernel or subgraph in detail, or else the answer to --why-not or
---compare.
+--compare, or a mapping's --program.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from fuseplan._report.contest.dot import to_dot
 from fuseplan._report.contest.explanation import explain
 from fuseplan._report.contest.fusion import FusionVerdict, why_not_fused
 
-_ONLY_FOR_MAPPINGS = ("kernels", "objective", "time_limit")
+_ONLY_FOR_MAPPINGS = ("kernels", "objective", "time_limit", "program")
 _ONLY_FOR_SCHEDULES = ("subgraphs", "compare", "plan", "dot")
 
 
@@ -38,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input(parser, "schedule", nargs="?", help="the schedule's JSON file")
     about = "a mapping's kernels to show in full, also on the page: 3, 0,4-7 or all"
     parser.add_argument("--kernels", action=Once, metavar="LIST", type=_ranges, help=about)
+    about = "list a mapping's addresses and instructions, for all kernels or for --kernels"
+    parser.add_argument("--program", action="store_true", default=None, help=about)
     about = "by which a fusion in a mapping is judged (default: latency)"
     parser.add_argument("--objective", type=str.lower, choices=OBJECTIVES, help=about)
     about = "the subgraphs to show in full, also on the page: 3, 0,4-7 or all"
@@ -79,6 +81,7 @@ def _explain_mapping(args: argparse.Namespace) -> int:
     if args.kernels is not None:
         ranges = args.kernels or [range(len(mapping.kernels))]
         chosen = [kernel.index for kernel in explanation._chosen(chain(*ranges)) or ()]
+    program = fc.program(mapping) if args.program else None
     if args.why_not:
         seconds = time_left(args, started)
         verdict = fc.why_not_fused(mapping, *args.why_not, objective=objective, time_limit=seconds)
@@ -86,10 +89,15 @@ def _explain_mapping(args: argparse.Namespace) -> int:
 
     if args.json:
         extras = {"why_not": verdict.to_json()} if verdict else {}
+        extras |= {"program": program.to_json()} if program else {}
         print_json({"valid": True, **explanation.to_json(), **extras})
         return DONE
-    is_asked = chosen is not None or not verdict
-    report = explanation.to_text(kernels=chosen) if is_asked else notice(mapping.workload)
+    if program:
+        report = program.to_text(kernels=chosen)
+    elif chosen is not None or not verdict:
+        report = explanation.to_text(kernels=chosen)
+    else:
+        report = notice(mapping.workload)
     print("\n\n".join(filter(None, [report, str(verdict or "")])), file=args.text)
     return DONE
 

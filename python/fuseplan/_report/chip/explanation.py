@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from fuseplan._core.checks import index_below, shown, whole_number
+from fuseplan._core.checks import shown
 from fuseplan._core.chip.evaluate import evaluate
 from fuseplan._core.chip.mapping import Mapping
+from fuseplan._core.chip.program import kernel_indices
 from fuseplan._core.chip.solve import Objective, checked_objective, lower_bound
 from fuseplan._core.chip.workload import Workload
 from fuseplan._core.errors import FuseplanError
@@ -15,7 +16,7 @@ from fuseplan._core.files import StrPath, write_atomically
 from fuseplan._core.keys import near_miss
 from fuseplan._core.stopping import stop_rules
 from fuseplan._core.values import brief
-from fuseplan._report.chip.figures import kernel_records, tensor_kinds
+from fuseplan._report.chip.figures import kernel_records, placed_bytes, tensor_kinds
 from fuseplan._report.chip.fusion_search import verdicts
 from fuseplan._report.chip.nest import short_nest
 from fuseplan._report.chip.records import KernelRecord, MappingRecord
@@ -97,9 +98,7 @@ class Explanation(MappingRecord):
     def _chosen(self, indices: _Indices) -> list[KernelRecord] | None:
         if indices is None:
             return None
-        numbers = (whole_number(value, "a kernel's index") for value in indices)
-        chosen = {index_below(at, len(self.kernels), "kernel", "mapping") for at in numbers}
-        return [self.kernels[index] for index in sorted(chosen)]
+        return [self.kernels[index] for index in kernel_indices(self.mapping, indices)]
 
     def __str__(self) -> str:
         return self.to_text()
@@ -115,9 +114,10 @@ def explain(mapping: Mapping, *, objective: Objective = "latency") -> Explanatio
     """
     cost, kinds = evaluate(mapping), tensor_kinds(mapping.workload)
     goal = checked_objective(objective, mapping.chip)
-    kernels = tuple(kernel_records(ExplainedKernel, mapping, cost, kinds))
+    placed, unplaced = placed_bytes(mapping)
+    kernels = tuple(kernel_records(ExplainedKernel, mapping, cost, kinds, placed))
     bound = lower_bound(mapping.workload, mapping.chip)
-    return Explanation(mapping, goal, cost, bound, kernels, kinds)
+    return Explanation(mapping, goal, cost, bound, kernels, kinds, unplaced)
 
 
 def why_not_fused(

@@ -1,12 +1,15 @@
 """Works out each kernel's figures from the mapping and its cost, and which ops they are due to."""
 
+import dataclasses
 import re
-from collections import abc
+from collections import Counter, abc
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.cost import Cost, KernelCost
+from fuseplan._core.chip.errors import MappingError
+from fuseplan._core.chip.evaluate import evaluate
 from fuseplan._core.chip.mapping import Mapping
 from fuseplan._core.chip.nodes import Buffer, Compute, Loop, Node, walk
 from fuseplan._core.chip.ops import Op, is_weight
@@ -15,6 +18,7 @@ from fuseplan._report.chip.records import (
     TRAFFIC_KINDS,
     KernelRecord,
     busy_cycles,
+    idle_cycles,
     op_named,
     sources,
     tensor_bytes,
@@ -35,11 +39,44 @@ def tensor_kinds(workload: Workload) -> dict[str, str]:
     return kinds | dict.fromkeys(workload.caches, "cache")
 
 
+def placed_bytes(mapping: Mapping) -> tuple[Sequence[int | None], str | None]:
+    """What the addresses cover in each kernel, or else why there are none."""
+    try:
+        kernels = mapping._native.addresses()
+    except MappingError as error:
+        return [None] * len(mapping.kernels), str(error)
+    covered = []
+    for pieces in kernels:
+        total = reached = 0
+        for start, size in sorted((start, size * copies) for *_, start, size, copies in pieces):
+            end = max(start + size, reached)
+            total, reached = total + end - max(start, reached), end
+        covered.append(total)
+    return covered, None
+
+
+def _burst_losses(mapping: Mapping, cost: Cost) -> Iterator[dict[str, int]]:
+    """Against the same kernels on a chip that can move single bytes."""
+    try:
+        finest = evaluate(mapping.with_chip(dataclasses.replace(mapping.chip, dram_burst_bytes=1)))
+    except MappingError:
+        # Finer sizes make more kinds of tile, which may be too many to price.
+        finest = cost
+    for own, least in zip(cost.kernels, finest.kernels, strict=True):
+        moved = Counter(own.loaded) + Counter(own.stored)
+        yield dict(moved - Counter(least.loaded) - Counter(least.stored))
+
+
 def kernel_records(
-    record: type[_Record], mapping: Mapping, cost: Cost, kinds: abc.Mapping[str, str]
+    record: type[_Record],
+    mapping: Mapping,
+    cost: Cost,
+    kinds: abc.Mapping[str, str],
+    placed: Sequence[int | None],
 ) -> Iterator[_Record]:
     workload, chip, start = mapping.workload, mapping.chip, 0.0
     computing = dict(zip(workload._op_ids, mapping._native.op_cycles(), strict=True))
+    losses = _burst_losses(mapping, cost)
     firsts: dict[object, int] = {}
     resident: Sequence[str] = ()
     for at, (kernel, own) in enumerate(zip(mapping.kernels, cost.kernels, strict=True)):
@@ -48,7 +85,8 @@ def kernel_records(
         ops = [op_named(workload, node.op) for node in computes]
         traffic = dict.fromkeys(TRAFFIC_KINDS, 0)
         op_traffic = {op.name: dict.fromkeys(TRAFFIC_KINDS, 0.0) for op in ops}
-        payers, loads = _payers(ops, workload), {op.name: [*computing[op.name], 0.0] for op in ops}
+        payers = _payers(ops, workload)
+        loads = {op.name: [*computing[op.name][:2], 0.0] for op in ops}
         for name, size, cycles in _moves(own, chip):
             traffic[kinds[name]] += size
             # All share a tensor without payers, such as one that is fetched for the next kernel.
@@ -57,7 +95,13 @@ def kernel_records(
                 loads[payer][-1] += cycles / len(paying)
         op_us = dict(zip(loads, _shared_latency(own, list(loads.values())), strict=True))
         main = _main_op(ops, op_us)
-        on_arrays = (op for op, node in zip(ops, computes, strict=True) if node.unit != "vector")
+        # Points that masks skip do not count, and those that are made again count once.
+        points = {op.name: min(int(computing[op.name][2]), op.points) for op in ops}
+        array_macs = Counter[int]()
+        for op, node in zip(ops, computes, strict=True):
+            if op.kind == "contraction" and node.unit != "vector":
+                bits = max(workload.tensors[x].bits or chip.float_bits for x in op.inputs)
+                array_macs[bits] += points[op.name]
         yield record(
             mapping,
             index=at,
@@ -67,9 +111,11 @@ def kernel_records(
             cost=own,
             start_us=start,
             binds=_binding(own, chip),
-            array_macs=sum(op.points for op in on_arrays if op.kind == "contraction"),
-            operations=sum(op.points * op.operations for op in ops),
+            array_macs_by_bits=dict(array_macs),
+            operations=sum(points[op.name] * op.operations for op in ops),
             traffic=traffic,
+            burst_losses=next(losses),
+            placed_bytes=placed[at],
             held_bytes=sum(tensor_bytes(x, workload, chip) for x in {*resident, *kernel.hold}),
             same_as=firsts.setdefault((*_likeness(nodes, ops, own), *traffic.values()), at),
             op_us=op_us,
@@ -80,9 +126,11 @@ def kernel_records(
 
 def _binding(cost: KernelCost, chip: Chip) -> str:
     """The largest part of the busiest unit's time, unless starting the kernel takes longer."""
-    cycles = busy_cycles(cost, chip)
-    dma_binds = cost.dma_cycles > max(cost.matrix_cycles, cost.vector_cycles)
-    parts = ("dram", "transfer_overhead") if dma_binds else ("arrays", "vector")
+    idle, computing = idle_cycles(cost, chip), max(cost.matrix_cycles, cost.vector_cycles)
+    cycles = busy_cycles(cost, chip) | idle
+    parts = ("dram", "transfer_overhead") if cost.dma_cycles > computing else ("arrays", "vector")
+    if sum(idle.values()) > max(cost.dma_cycles, computing):
+        parts = "waiting", "fill"
     return max((*parts, "overhead"), key=cycles.__getitem__)
 
 
@@ -155,7 +203,7 @@ def _likeness(
 ) -> Iterator[object]:
     """All that two kernels must share to stand in one row. Other tensors may pass through them."""
     yield cost.latency_cycles, cost.dma_cycles, cost.matrix_cycles, cost.vector_cycles
-    yield cost.energy_uj, cost.macs, cost.recomputed_macs, cost.transfers
+    yield cost.energy_uj, cost.macs, cost.recomputed_macs, cost.skipped_macs, cost.transfers
     places = {name: at for at, name in enumerate(touched(ops))}
     for moved in cost.loaded, cost.stored:
         yield tuple(sorted((places.get(name, -1), size) for name, size in moved.items()))

@@ -12,7 +12,7 @@ from fuseplan._core.chip.workload import Workload
 from fuseplan._report.chip.approximated import as_json
 
 TRAFFIC_KINDS = ("weights", "cache", "activations")
-LIMITS = ("arrays", "vector", "dram", "transfer_overhead", "overhead")
+LIMITS = ("arrays", "vector", "dram", "transfer_overhead", "overhead", "waiting", "fill")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -29,12 +29,18 @@ class KernelRecord:
     start_us: float
     binds: str
     """What takes longest: `arrays`, `vector`, the bytes that pass through `dram`, the
-    `transfer_overhead` of moving them, or the `overhead` of starting the kernel."""
-    array_macs: int
+    `transfer_overhead` of moving them, or the `overhead` of starting the kernel. If even the
+    busiest unit is mostly idle, it is `waiting` for the others, or for the arrays' `fill`."""
+    array_macs_by_bits: abc.Mapping[int, int]
+    """Its `array_macs`, by the wider operand's width, which sets the arrays' peak rate."""
     operations: float
-    """MACs, each counted as one, and vector operations, without repeats."""
+    """MACs, each counted as one, and vector operations, without repeats and skipped ones."""
     traffic: abc.Mapping[str, int]
     """The DRAM bytes of `weights`, `cache` and `activations`."""
+    burst_losses: abc.Mapping[str, int]
+    """For each tensor that has any, the bytes that move only because bursts are whole."""
+    placed_bytes: int | None
+    """The scratchpad that its buffers' addresses cover. None if the mapping is `unplaced`."""
     held_bytes: int
     """The part of the peak that is held from the kernel before, or for the next."""
     same_as: int
@@ -49,14 +55,20 @@ class KernelRecord:
         return self.start_us + self.cost.latency_us
 
     @property
+    def array_macs(self) -> int:
+        """Those on the arrays, without recomputed and skipped ones."""
+        return sum(self.array_macs_by_bits.values())
+
+    @property
     def array_utilisation(self) -> float:
-        """Its `array_macs` over all that the arrays could do in its latency."""
-        return _utilisation(self.array_macs, self.cost, self.mapping.chip)
+        """Its `array_macs` over all that the arrays could do in its latency, at their widths."""
+        return least_array_cycles(self) / self.cost.latency_cycles if self.array_macs else 0.0
 
     def to_json(self) -> dict[str, Any]:
         keys = ("index", "name", "layer", "start_us", "binds", "array_macs", "array_utilisation")
         own = {key: getattr(self, key) for key in (*keys, "operations", "held_bytes", "same_as")}
         own |= {"ops": list(self.ops), "op_us": dict(self.op_us), "traffic": dict(self.traffic)}
+        own |= {"burst_losses": dict(self.burst_losses), "placed_bytes": self.placed_bytes}
         return own | self.cost.to_json()
 
 
@@ -73,11 +85,20 @@ class MappingRecord:
     kernels: tuple[KernelRecord, ...]
     tensor_kinds: abc.Mapping[str, str]
     """Each tensor's key in `traffic`. What is computed from weights alone is a weight."""
+    unplaced: str | None
+    """Why no addresses were found for its buffers, if none were."""
 
     @property
     def array_utilisation(self) -> float:
         """The MACs on the arrays, without repeats, over all that they could do in the latency."""
-        return _utilisation(sum(x.array_macs for x in self.kernels), self.cost, self.mapping.chip)
+        least = sum(map(least_array_cycles, self.kernels))
+        return least and least / self.cost.latency_cycles
+
+    @property
+    def array_peaks(self) -> dict[int, float]:
+        """The arrays' peak operations a second, at each width that they work in."""
+        widths = sorted({bits for kernel in self.kernels for bits in kernel.array_macs_by_bits})
+        return {bits: peak_operations(self.mapping.chip, bits) for bits in widths}
 
     @property
     def traffic(self) -> dict[str, int]:
@@ -118,24 +139,46 @@ class MappingRecord:
     def to_json(self) -> dict[str, Any]:
         """Every figure, as dicts and lists."""
         keys = ("lower_bound_us", "array_utilisation", "binds", "bound_us", "traffic", "bits")
-        own = {key: getattr(self, key) for key in keys} | as_json(self.mapping.workload)
+        own = {key: getattr(self, key) for key in (*keys, "unplaced")}
+        own |= {"array_peaks": {str(bits): rate for bits, rate in self.array_peaks.items()}}
+        own |= as_json(self.mapping.workload)
         return self.cost._figures() | own | {"kernels": [x.to_json() for x in self.kernels]}
 
 
-def array_cells(chip: Chip) -> int:
-    return chip.arrays * chip.array[0] * chip.array[1]
+def _macs_in_cycle(chip: Chip, bits: int) -> float:
+    speedups = {chip.float_bits: 1.0, **(chip.matrix_speedup or {})}
+    width = min((x for x in speedups if x >= bits), default=max(speedups))
+    return chip.arrays * chip.array[0] * chip.array[1] * speedups[width]
 
 
-def peak_operations(chip: Chip) -> float:
+def peak_operations(chip: Chip, bits: int) -> float:
     """Those of the arrays in a second. Datasheets count two for each MAC."""
-    return 2 * array_cells(chip) * chip.clock_hz
+    return 2 * _macs_in_cycle(chip, bits) * chip.clock_hz
+
+
+def least_array_cycles(kernel: KernelRecord) -> float:
+    """Those that its `array_macs` would take at the arrays' peak."""
+    chip, macs = kernel.mapping.chip, kernel.array_macs_by_bits
+    return sum((count / _macs_in_cycle(chip, bits) for bits, count in macs.items()), 0.0)
 
 
 def busy_cycles(cost: KernelCost, chip: Chip) -> dict[str, float]:
-    """By `LIMITS`. The DMA engine's time is that of `dram` and of `transfer_overhead`."""
+    """By the first five `LIMITS`. The DMA engine's are `dram` and `transfer_overhead`."""
     waits = cost.transfers * chip.transfer_overhead_cycles
     units = cost.matrix_cycles, cost.vector_cycles, cost.dma_cycles - waits
-    return dict(zip(LIMITS, (*units, waits, chip.kernel_overhead_cycles), strict=True))
+    return dict(zip(LIMITS, (*units, waits, chip.kernel_overhead_cycles), strict=False))
+
+
+def idle_cycles(cost: KernelCost, chip: Chip) -> dict[str, float]:
+    """Those of the busiest unit, by the last two `LIMITS`.
+
+    What the other units' work cannot account for is spent waiting for the arrays' results.
+    """
+    units = cost.matrix_cycles, cost.vector_cycles, cost.dma_cycles
+    span = cost.latency_cycles - chip.kernel_overhead_cycles
+    idle = span - (max(units) if chip.units_overlap else sum(units))
+    fill = max(span - sum(units), 0.0)
+    return {"waiting": idle - fill, "fill": fill}
 
 
 def sources(op: Op) -> list[str]:
@@ -156,7 +199,3 @@ def touched(ops: abc.Iterable[Op]) -> list[str]:
 def tensor_bytes(name: str, workload: Workload, chip: Chip) -> int:
     tensor = workload.tensors[name]
     return -(-tensor.size * (tensor.bits or chip.float_bits) // 8)
-
-
-def _utilisation(macs: int, cost: Cost | KernelCost, chip: Chip) -> float:
-    return macs / (array_cells(chip) * cost.latency_cycles) if macs else 0.0

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from fuseplan._core.chip.names import short_names
 from fuseplan._core.values import brief
 from fuseplan._core.wording import by, counted, listed, percent, shown
 from fuseplan._report import blocks as b
@@ -10,7 +11,7 @@ from fuseplan._report.chip import folding
 from fuseplan._report.chip.approximated import notice
 from fuseplan._report.chip.folding import Fold, Kernels
 from fuseplan._report.chip.fusion_search import verdicts
-from fuseplan._report.chip.nest import kernel_names, resident_in, short_names, short_nest
+from fuseplan._report.chip.nest import kernel_names, resident_in, short_nest
 from fuseplan._report.chip.records import (
     TRAFFIC_KINDS,
     KernelRecord,
@@ -23,7 +24,7 @@ from fuseplan._report.chip.records import (
 from fuseplan._report.chip.roofline import roofline
 from fuseplan._report.chip.timeline import drawn
 from fuseplan._report.chip.verdict import short_reason
-from fuseplan._report.chip.wording import LIMIT_NAMES, amount, findings, joules, room
+from fuseplan._report.chip.wording import LIMIT_NAMES, amount, burst_loss, findings, joules, room
 from fuseplan._report.text import duration, id_list
 
 # What keeps a report small and quick, whatever the mapping.
@@ -38,7 +39,8 @@ _Links = Mapping[int, str]
 def opening(e: MappingRecord, more: Sequence[b.Figure] = ()) -> Iterator[b.Block]:
     """The headline figures with `more` among them, and what they take on trust."""
     yield b.Figures([*_headlines(e), *more])
-    yield b.Text([notice(e.mapping.workload)], "warning")
+    unplaced = f"The mapping has no program, as it is {e.unplaced}." if e.unplaced else ""
+    yield b.Text([notice(e.mapping.workload), unplaced], "warning")
 
 
 def summary(e: MappingRecord, chosen: Kernels | None) -> Iterator[b.Block]:
@@ -78,9 +80,14 @@ def _headlines(e: MappingRecord) -> Iterator[b.Figure]:
     yield b.Figure("Latency", duration(cost.latency_us), f"in {counted(len(e.kernels), 'kernel')}")
     ratio = f"the latency is {cost.latency_us / bound:,.2f} times that" if bound else ""
     yield b.Figure("Lower bound", duration(bound), ratio)
-    rate, peak = (amount(x * peak_operations(chip), "OPS") for x in (e.array_utilisation, 1))
-    work = f"{rate} of {peak}; {amount(cost.macs, 'MAC')}"
-    if on_lanes := cost.macs - sum(kernel.array_macs for kernel in e.kernels):
+    on_arrays, used = sum(kernel.array_macs for kernel in e.kernels), e.array_utilisation
+    rate = on_arrays and 2e6 * on_arrays / cost.latency_us
+    # With several widths, this is the peak for their mix.
+    peak = rate / used if used else peak_operations(chip, chip.float_bits)
+    work = f"{amount(rate, 'OPS')} of {amount(peak, 'OPS')}; {amount(cost.macs, 'MAC')}"
+    if cost.skipped_macs:
+        work += f", {percent(cost.skipped_macs, cost.macs)} skipped"
+    if on_lanes := cost.macs - cost.skipped_macs - on_arrays:
         work += f", {percent(on_lanes, cost.macs)} on the vector unit"
     if cost.recomputed_macs:
         work += f", {percent(cost.recomputed_macs, cost.macs)} recomputed"
@@ -89,8 +96,13 @@ def _headlines(e: MappingRecord) -> Iterator[b.Figure]:
     shares = (f"{LIMIT_NAMES[x]} {percent(time, cost.latency_us)}" for x, time in times if time)
     yield b.Figure("Bound by", LIMIT_NAMES[e.binds], f"{', '.join(shares)} of the time")
     kinds = (f"{kind} {percent(n, cost.dram_bytes)}" for kind, n in e.traffic.items() if n)
-    yield b.Figure("DRAM traffic", amount(cost.dram_bytes), ", ".join(kinds))
+    lost = burst_loss(e.kernels)
+    remark = ", ".join(kinds) + (lost and f"; {lost} lost to bursts")
+    yield b.Figure("DRAM traffic", amount(cost.dram_bytes), remark)
     capacity = f"of {room(chip.scratchpad_bytes)}"
+    placed = max((kernel.placed_bytes or 0 for kernel in e.kernels), default=0)
+    if placed and room(placed) != room(cost.peak_scratchpad_bytes):
+        capacity += f"; {room(placed)} once placed"
     yield b.Figure("Peak scratchpad", room(cost.peak_scratchpad_bytes), capacity)
     if cost.energy_uj is not None and chip.energy_pj:
         dram = percent(chip.energy_pj["dram_byte"] * cost.dram_bytes / 1e6, cost.energy_uj)
@@ -122,7 +134,7 @@ def _roofline(e: MappingRecord, folds: Sequence[Fold], links: _Links) -> Iterato
     notes = ["Equal kernels share a dot, which grows with their time."]
     if min(chip.matrix_efficiency, chip.dram_efficiency) < 1:
         notes.append("The roofs are the chip's peaks times its efficiencies.")
-    if e.cost.macs > sum(kernel.array_macs for kernel in e.kernels):
+    if e.cost.macs - e.cost.skipped_macs > sum(kernel.array_macs for kernel in e.kernels):
         notes.append("MACs on the vector unit can reach twice its roof.")
     notes.append(b.left_out(len(dots), len(folds), "longest", "distinct kernels"))
     yield from (b.Heading("Roofline", keys), b.Drawing(roofline(e, dots, links)))
@@ -252,16 +264,22 @@ def _tensor_table(e: MappingRecord, kernel: KernelRecord) -> b.Table:
     workload, chip, names = e.mapping.workload, e.mapping.chip, kernel_names(kernel)
     loaded, stored = Counter(kernel.cost.loaded), Counter(kernel.cost.stored)
     held = {*resident_in(kernel), *e.mapping.kernels[kernel.index].hold}
+    # The new rows of a cache, too, are stored straight into it.
+    in_place = {x for own in workload.tensors.values() if own.rows for x in (own.name, own.rows)}
+    losses = Counter(kernel.burst_losses) if burst_loss([kernel]) else None
     rows = [
         {
             "name": names[name],
             "tensor": shown(name),
-            "kind": e.tensor_kinds[name].removesuffix("s") + ", held" * (name in held),
+            "kind": e.tensor_kinds[name].removesuffix("s")
+            + ", in place" * (name in in_place)
+            + ", held" * (name in held),
             "shape": by(workload.tensors[name].shape),
             "bits": workload.tensors[name].bits or chip.float_bits,
             "size": _bytes(tensor_bytes(name, workload, chip)),
             "loaded": _bytes(loaded[name]),
             "stored": _bytes(stored[name]),
+            **({"lost to bursts": _bytes(losses[name])} if losses else {}),
         }
         for name in b.largest(list(names), lambda x: loaded[x] + stored[x], _MOST_ROWS)
     ]

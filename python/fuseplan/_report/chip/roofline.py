@@ -45,10 +45,14 @@ class _Dot(NamedTuple):
 def roofline(explanation: MappingRecord, folds: Sequence[Fold], links: Mapping[int, str]) -> Markup:
     chip, total = explanation.mapping.chip, explanation.cost.latency_us
     bandwidth = chip.dram_bytes_per_second * chip.dram_efficiency
+    usual = peak_operations(chip, chip.float_bits)
+    # Widths with one rate share a roof, which goes by the widest.
+    widths = {rate: bits for bits, rate in explanation.array_peaks.items()} or {usual: 0}
     roofs = {
-        "arrays": peak_operations(chip) * chip.matrix_efficiency,
-        "vector": chip.vector_lanes * chip.clock_hz,
+        ("arrays", f" at {bits} bits" * (rate != usual)): rate * chip.matrix_efficiency
+        for rate, bits in widths.items()
     }
+    roofs["vector", ""] = chip.vector_lanes * chip.clock_hz
     points = [_point(fold) for fold in folds]
     intensities = [x for x, _ in points if 0 < x < math.inf]
     right = WIDTH - _STRIP * any(x == math.inf for x, _ in points)
@@ -79,7 +83,7 @@ def roofline(explanation: MappingRecord, folds: Sequence[Fold], links: Mapping[i
 
 def _point(fold: Fold) -> tuple[float, float]:
     cost = fold.first.cost
-    work = fold.first.operations + cost.macs
+    work = fold.first.operations + cost.macs - cost.skipped_macs
     if not work:
         return 0.0, 0.0
     return work / cost.dram_bytes if cost.dram_bytes else math.inf, work / cost.latency_us * 1e6
@@ -108,7 +112,7 @@ def _grid(across: _Decades, up: _Decades) -> Iterator[Markup]:
 
 
 def _roofs(
-    roofs: dict[str, float],
+    roofs: dict[tuple[str, str], float],
     bandwidth: float,
     across: _Decades,
     up: _Decades,
@@ -118,11 +122,11 @@ def _roofs(
     (x, y), end = ((across.at(rate / bandwidth), up.at(rate)) for rate in (foot, ridge))
     yield path(f"M{x:.1f} {y:.1f}L{end[0]:.1f} {end[1]:.1f}", "roof dram")
     names = [(end[0] - 40, end[1] - 1, f"DRAM {amount(bandwidth, 'B/s')}")]
-    for unit, rate in roofs.items():
+    for (unit, width), rate in roofs.items():
         start = f"M{across.at(rate / bandwidth):.1f} {up.at(rate):.1f}"
         yield path(f"{start}H{WIDTH}", f"roof {unit}")
         taken.append((across.at(rate / bandwidth), up.at(rate) - 1, WIDTH, up.at(rate) + 1))
-        names.append((across.end - 6, up.at(rate) - 6, f"{unit} {amount(rate, 'OPS')}"))
+        names.append((across.end - 6, up.at(rate) - 6, f"{unit} {amount(rate, 'OPS')}{width}"))
     for x, y, text in names:
         taken.append((x - _LETTER * 1.15 * len(text), y - 11, x, y + 3))
         yield label(x, y, text, "end strong")

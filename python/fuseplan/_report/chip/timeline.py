@@ -6,11 +6,12 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from fuseplan._core.chip.names import short_names
 from fuseplan._core.wording import listed, shown
 from fuseplan._report.blocks import Memory, Span, Stretch, Timeline, Track, runs
 from fuseplan._report.chip.approximated import notice
 from fuseplan._report.chip.folding import Kernels, kernel_folds
-from fuseplan._report.chip.nest import kernel_names, short_names
+from fuseplan._report.chip.nest import kernel_names
 from fuseplan._report.chip.records import KernelRecord, MappingRecord, op_named
 from fuseplan._report.chip.wording import room, what_binds
 from fuseplan._report.text import duration, time_unit
@@ -176,8 +177,8 @@ def _event_spans(kernel: KernelRecord, events: Sequence[_Event]) -> _Spans:
             op, verb = workload.ops[number], "rescale " * (action == "rescale")
             nodes: dict[str, object] = {"nodes": listed(op.nodes, len(op.nodes))}
             labels[action, number] = verb + names[op.output.tensor], nodes if op.nodes else {}
-    for action, unit, start, end, _ in events:
-        name, args = labels[action]
+    for what, unit, start, end, _ in events:
+        name, args = labels[what]
         # Rounding may carry the last a hair past the kernel's end.
         start, end = (min(first + x * cycle, kernel.end_us) for x in (start, end))
         yield unit, Span(name, start, end, "event", args=args)

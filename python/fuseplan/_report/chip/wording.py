@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from fuseplan._core.wording import counted, percent
-from fuseplan._report.chip.records import KernelRecord, array_cells, busy_cycles
+from fuseplan._core.wording import counted, percent, shown
+from fuseplan._report.chip.records import KernelRecord, busy_cycles, idle_cycles, least_array_cycles
 from fuseplan._report.text import duration
 
 LIMIT_NAMES = {
@@ -13,7 +13,11 @@ LIMIT_NAMES = {
     "dram": "DRAM",
     "transfer_overhead": "transfer overhead",
     "overhead": "kernel overhead",
+    "waiting": "waiting",
+    "fill": "array fill",
 }
+# A smaller share is not worth a sentence.
+NOTABLE = 0.05
 
 
 def amount(value: float, unit: str = "B") -> str:
@@ -46,14 +50,39 @@ def what_binds(kernel: KernelRecord) -> str:
 
 def findings(kernel: KernelRecord) -> list[str]:
     cost, chip, lines = kernel.cost, kernel.mapping.chip, [what_binds(kernel)]
+    causes = {"waiting": "the other units", "fill": "the arrays to fill"}
+    if waits := [
+        f"{percent(cycles, cost.latency_cycles)} of the time for {causes[cause]}"
+        for cause, cycles in idle_cycles(cost, chip).items()
+        if cycles > NOTABLE * cost.latency_cycles
+    ]:
+        lines.append(f"Its busiest unit waits {', and '.join(waits)}.")
     if kernel.array_macs:
-        useful = percent(kernel.array_macs, array_cells(chip) * cost.matrix_cycles)
+        useful = percent(least_array_cycles(kernel), cost.matrix_cycles)
         lines.append(f"While the arrays are busy, {useful} of their cells do useful work.")
     if cost.recomputed_macs:
         lines.append(f"Recomputing adds {percent(cost.recomputed_macs, cost.macs)} to the MACs.")
+    if cost.skipped_macs:
+        why = ", under a mask" * any(op in kernel.mapping.workload.bands for op in kernel.ops)
+        lines.append(f"It skips {percent(cost.skipped_macs, cost.macs)} of the MACs{why}.")
     held = f", of which {room(kernel.held_bytes)} is held" if kernel.held_bytes else ""
     lines.append(
         f"It moves {amount(cost.dram_bytes)} in {counted(cost.transfers, 'transfer')}, and takes "
         f"{room(cost.peak_scratchpad_bytes)} of room{held}."
     )
+    if (placed := kernel.placed_bytes or 0) > (1 + NOTABLE) * cost.peak_scratchpad_bytes:
+        lines.append(f"At fixed addresses, its buffers cover {room(placed)}.")
+    if lost := burst_loss([kernel]):
+        worst = max(kernel.burst_losses, key=kernel.burst_losses.__getitem__)
+        lines.append(
+            f"Its rows end inside bursts of {room(chip.dram_burst_bytes)}, which wastes {lost} of "
+            f"its traffic; {shown(worst)} wastes most."
+        )
     return lines
+
+
+def burst_loss(kernels: Sequence[KernelRecord]) -> str:
+    """The share of their traffic that only fills up bursts, or nothing if that is small."""
+    lost = sum(size for kernel in kernels for size in kernel.burst_losses.values())
+    moved = sum(kernel.cost.dram_bytes for kernel in kernels)
+    return percent(lost, moved) if lost > NOTABLE * moved else ""
