@@ -55,6 +55,7 @@ nav:
       - chip/mapper.md
       - chip/sizing.md
       - chip/mappings.md
+      - chip/programs.md
       - chip/rules.md
       - chip/evidence.md
   - The contest model:

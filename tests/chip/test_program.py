@@ -94,7 +94,7 @@ def test_the_listing_of_a_product():
         "load w dma 347.7 cycles 32,768 B after barrier",
         "load x dma 347.7 cycles 32,768 B after release x[-2]",
         "load x dma 347.7 cycles 32,768 B after release x",
-        "repeat 6 of m:",
+        "repeat 6 tiles of m:",
         "compute y matrix 128.0 cycles after barrier, release y[-2], load w, load x[-2]",
         "store y dma 347.7 cycles 32,768 B after result y",
         "release y after result y, store y",

@@ -48,7 +48,7 @@ def listing(mapping: Mapping, kernel: KernelProgram, cycles: float) -> str:
             elif item.trips == 1:
                 yield from rows(kernel.blocks[item.block], indent)
             else:
-                yield (f"{indent}repeat {item.trips:,} of {item.rank}:", "", "", "", "")
+                yield (f"{indent}repeat {item.trips:,} tiles of {item.rank}:", "", "", "", "")
                 yield from rows(kernel.blocks[item.block], indent + "    ")
 
     buffers = (
