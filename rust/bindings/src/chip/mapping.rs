@@ -15,7 +15,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::convert::{self, NativeWorkload, PlainChip, PlainKernel, mapping_error};
-use super::program::{self, PlainEvent, PlainPiece, PlainSite};
+use super::program::{self, PlainBlocks, PlainEvent, PlainPiece, PlainSite};
 use super::records::{Totals, cost, kernel_cost};
 use crate::arrays::{Array, Unshared, shared};
 use crate::signals::{is_long, metered};
@@ -132,11 +132,7 @@ impl NativeMapping {
     }
 
     /// A kernel's sites, and its blocks, of which the last is its top.
-    fn program(
-        &self,
-        py: Python<'_>,
-        kernel: usize,
-    ) -> PyResult<(Vec<PlainSite>, Vec<Vec<Py<PyAny>>>)> {
+    fn program(&self, py: Python<'_>, kernel: usize) -> PyResult<(Vec<PlainSite>, PlainBlocks)> {
         let (plan, pricer) = self.counted(kernel)?;
         let own = pricer.program(plan).expect("it has been timed");
         Ok((program::sites(plan, &own.sites), program::blocks(py, &pricer, &own)?))

@@ -15,6 +15,7 @@ type PlainAction = (&'static str, Option<usize>);
 pub(super) type PlainSite = (PlainAction, Option<&'static str>, Option<usize>, Option<PlainWait>);
 /// A site, an age, and whether it is for the result.
 type PlainWait = (u16, u8, bool);
+pub(super) type PlainBlocks = Vec<Vec<Py<PyAny>>>;
 pub(super) type PlainEvent = (PlainAction, &'static str, f64, f64, f64);
 /// A buffer's number and tensor; the piece's role, address, bytes for each copy, and copies.
 pub(super) type PlainPiece = (usize, usize, &'static str, u64, u64, u64);
@@ -57,11 +58,7 @@ pub(super) fn sites(plan: &Plan, sites: &Sites) -> Vec<PlainSite> {
 
 /// An instruction is its site, cycles, amount and waits. A repeat is its loop's number, its trips
 /// and its block's number.
-pub(super) fn blocks(
-    py: Python<'_>,
-    pricer: &Pricer,
-    program: &Program,
-) -> PyResult<Vec<Vec<Py<PyAny>>>> {
+pub(super) fn blocks(py: Python<'_>, pricer: &Pricer, program: &Program) -> PyResult<PlainBlocks> {
     let kinds = &pricer.counts.kinds;
     let plain = |item: &Item| match item {
         Item::Repeat { body, trips, block } => {

@@ -271,7 +271,7 @@ impl Walker<'_> {
             counts.kept += times * real(b * down * across);
             counts.drained += times * real(b * streamed * across * rows);
             let turns = real(parts(b * rows * columns, chip.arrays));
-            let cycles = turns * real(chip.pass_cycles(streamed)) / compute.rates.speedup;
+            let cycles = turns * real(chip.pass_cycles(streamed)) * compute.rates.slowness;
             (b * streamed * down * across, cycles)
         } else {
             let points = tile.points(at, bit(compute.ranks) - 1);

@@ -81,10 +81,10 @@ impl Demand {
 /// For each kernel, all that lives in it.
 pub fn addresses(kernels: &[Demand], capacity: u64) -> Result<Vec<Vec<Placed>>, Unplaced> {
     let mut stays = stays(kernels);
-    let orders: [fn(&Stay) -> (u64, u64); 3] = [
-        |stay| (stay.kernels.len() as u64, stay.piece.bytes),
-        |stay| (stay.piece.bytes, stay.kernels.len() as u64),
-        |stay| (stay.kernels.end as u64, stay.piece.bytes),
+    let orders: [fn(&Stay) -> [u64; 2]; 3] = [
+        |stay| [stay.kernels.len() as u64, stay.piece.bytes],
+        |stay| [stay.piece.bytes, stay.kernels.len() as u64],
+        |stay| [stay.kernels.end as u64, stay.piece.bytes],
     ];
     let mut furthest: Option<Unplaced> = None;
     for order in orders {

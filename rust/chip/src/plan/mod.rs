@@ -123,8 +123,8 @@ pub struct Rates {
     pub partial_bits: f64,
     /// Whether it has partial results even if no loop cuts its sums.
     pub is_always_partial: bool,
-    /// How much faster the arrays are at its widths.
-    pub speedup: f64,
+    /// The inverse of the arrays' speed-up at its widths.
+    pub slowness: f64,
     /// The table of a lookup from DRAM: its place in [`Plan::moved`], and its width.
     pub table: (usize, f64),
 }

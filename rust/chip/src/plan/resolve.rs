@@ -317,7 +317,7 @@ impl<'a> Resolver<'a> {
         let widest = if op.is_extremum { 0 } else { plan.chip.accumulator_bits };
         let rates = Rates {
             operations: if on_chip.is_some() { 1.0 } else { op.operations },
-            speedup: plan.chip.speedup(operand_bits[0].max(operand_bits[1]) as u32),
+            slowness: 1.0 / plan.chip.speedup(operand_bits[0].max(operand_bits[1]) as u32),
             macs: if op.kind == Kind::Contraction { op.points() } else { 0 },
             operand_bits,
             partial_bits: target.bits.max(widest.into()),

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::instructions::Program;
 use super::sites::outline;
-use super::timer::Timer;
+use super::steps::Timer;
 use crate::count::Kinds;
 use crate::plan::Plan;
 

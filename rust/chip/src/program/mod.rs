@@ -13,7 +13,8 @@
 //! nested repeats, and serves every tiling that has the same pattern of tiles.
 //!
 //! `sites` says what waits for what, `lower` writes the tree out in program order, `order` moves
-//! computes down and loads up, and `timer` finds when the last instruction ends. `events` plays a
+//! computes down and loads up, `steps` keeps only what the time depends on, and `timer` finds
+//! when the last instruction ends. `events` plays a
 //! program one instruction at a time, for traces and for `check`.
 
 mod cache;
@@ -22,8 +23,10 @@ mod instructions;
 mod lower;
 mod order;
 pub mod sites;
+mod steps;
 mod timer;
 
 pub use cache::Timers;
 pub use instructions::{Instruction, Item, Program, Trips};
-pub use timer::{Clocks, Timer};
+pub use steps::Timer;
+pub use timer::Clocks;

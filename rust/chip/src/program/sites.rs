@@ -64,6 +64,8 @@ pub struct Site {
 pub struct Sites {
     pub all: Vec<Site>,
     first_compute: usize,
+    /// For each buffer, whether no compute writes it.
+    only_loads: Vec<bool>,
     has_fill: bool,
 }
 
@@ -103,7 +105,9 @@ impl Sites {
                 site(Action::Compute(at), Some(compute.unit), own, true, compute.body),
             ]);
         }
-        let mut sites = Self { all, first_compute, has_fill: plan.chip.fill_cycles() > 0 };
+        let only_loads = plan.buffers.iter().map(|buffer| buffer.writer.is_none()).collect();
+        let mut sites =
+            Self { all, first_compute, only_loads, has_fill: plan.chip.fill_cycles() > 0 };
         (0..plan.buffers.len()).for_each(|buffer| sites.link_buffer(plan, buffer));
         (0..plan.computes.len()).for_each(|compute| sites.link_compute(plan, compute));
         sites
@@ -125,6 +129,10 @@ impl Sites {
     #[inline]
     pub fn get(&self, site: SiteId) -> &Site {
         &self.all[usize::from(site)]
+    }
+
+    pub fn only_loads(&self, buffer: usize) -> bool {
+        self.only_loads[buffer]
     }
 
     /// Those that stand after the loop of `body`.
