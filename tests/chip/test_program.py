@@ -33,6 +33,21 @@ def sibling_loops():
     return fc.Mapping(workload, EDGE, fc.Kernel(fc.Loop("m", 8, [fc.Buffer("h", 2), up, down])))
 
 
+def causal_attention():
+    """Its tiles meet the mask's edge at a different place in each row."""
+    workload = workload_of(
+        dict.fromkeys("qkv", (500, 64)),
+        "s[m,t] += q[m,d] * k[t,d]",
+        "p[m,t] = softmax(where(t <= m, s[m,t], -inf), t)",
+        "o[m,d] += p[m,t] * v[t,d]",
+    )
+    computes = fc.Compute("s"), fc.Compute("p", streamed=True), fc.Compute("o")
+    keys = fc.Loop("t", 50, [*(fc.Buffer(x, 2) for x in "kspv"), *computes])
+    return fc.Mapping(
+        workload, EDGE, fc.Kernel(fc.Loop("m", 96, [fc.Buffer("q", 2), fc.Buffer("o"), keys]))
+    )
+
+
 def played(kernel, chip):
     """The start and the end of each instruction with a unit, by the manual's one rule."""
     free, ends, times = Counter(), defaultdict(list), []
@@ -67,7 +82,7 @@ def assert_gives_the_price(mapping):
     json.dumps(program.to_json(), allow_nan=False)
 
 
-@pytest.mark.parametrize("make", [tiled_product, sibling_loops, decoder])
+@pytest.mark.parametrize("make", [tiled_product, sibling_loops, causal_attention, decoder])
 def test_the_instructions_give_the_price(make):
     assert_gives_the_price(make())
 

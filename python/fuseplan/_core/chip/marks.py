@@ -29,7 +29,8 @@ def resolved_blocks(mapping: Mapping, kernel: int, single: set[int]) -> tuple[Bl
 
 class _Resolver:
     def __init__(self, mapping: Mapping, kernel: int, single: set[int]) -> None:
-        sites, self.plain = mapping._native.program(kernel)
+        sites, blocks = mapping._native.program(kernel)
+        self.plain = _distinct(blocks)
         self.ranks = [loop.rank for loop in mapping.kernels[kernel].loops]
         self.burst_bytes = mapping.chip.dram_burst_bytes
         self.marked: dict[int, _PlainWait] = {at: x[3] for at, x in enumerate(sites) if x[3]}
@@ -117,6 +118,16 @@ class _Resolver:
         for mark, own in ages.items():
             if count := times * issued[self.marked[mark][0]]:
                 ages[mark] = tuple(age + count for age in own)
+
+
+def _distinct(blocks: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
+    """Along a mask's edge Rust has blocks for each outer tile, and most of them are equal."""
+    distinct: dict[tuple[Any, ...], int] = {}
+    numbers: list[int] = []
+    for block in blocks:
+        items = ((*x[:2], numbers[x[2]]) if len(x) == 3 else (*x[:3], tuple(x[3])) for x in block)
+        numbers.append(distinct.setdefault(tuple(items), len(distinct)))
+    return list(distinct)[: numbers[-1] + 1]
 
 
 def _site(mapping: Mapping, what: tuple[Any, Any], unit: Any, buffer: int | None) -> Site:
