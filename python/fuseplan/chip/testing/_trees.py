@@ -57,6 +57,8 @@ class _Grower:
             and not dice.one_in(4)
         }
         self._on_chip = [op for op in ops if op.table is not None and dice.one_in(2)]
+        # One single copy stops all overlap around it, so some kernels have none.
+        self._least_copies = 2 if dice.one_in(3) else 1
         self._paths: dict[str, list[tuple[_Nest, int]]] = {}
 
     def tree(self, held: Collection[str]) -> list[Node]:
@@ -75,7 +77,9 @@ class _Grower:
                 self._add_buffers(tensor)
         for op in (op for op in self._on_chip if op.table not in held):
             nest, step = self._place([op], is_made=False)
-            nest.buffers.append((step, Buffer(str(op.table), self._dice.between(1, 2))))
+            nest.buffers.append(
+                (step, Buffer(str(op.table), self._dice.between(self._least_copies, 2)))
+            )
         return self._nodes(top)
 
     def _grow(
@@ -146,7 +150,9 @@ class _Grower:
             nest, step = self._place(users, is_made=bool(makers))
             if sharing != "op" and self._dice.one_in(2):
                 step = 0
-            nest.buffers.append((step, Buffer(tensor, self._dice.between(1, 2), operand)))
+            nest.buffers.append(
+                (step, Buffer(tensor, self._dice.between(self._least_copies, 2), operand))
+            )
 
     def _place(self, users: Sequence[Op], is_made: bool) -> tuple[_Nest, int]:
         """A body above all of `users`, and the first one's step in it."""
