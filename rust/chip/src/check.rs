@@ -156,6 +156,10 @@ impl Checker<'_> {
         let Some(life) = self.boxes[buffer].last_mut().filter(|_| self.is_open[buffer]) else {
             return Ok(None);
         };
+        // Before anything has filled a box, a reader can only be touching its padding.
+        if life.start.is_infinite() && matches!(event.action, Action::Compute(_)) && needs_results {
+            return Ok(None);
+        }
         if event.start < life.written || (needs_results && event.start < life.computed) {
             return Err(format!("{event:?} reads buffer {buffer} before that is filled"));
         }
