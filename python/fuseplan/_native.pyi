@@ -54,8 +54,9 @@ __all__ = [
     "graph_extents",
     "map_workload",
     "mapping_lower_bound",
+    "meets_constraints",
     "schedule_spans",
-    "search_kernel",
+    "search_fusion",
     "solve_graph",
     "tile_list_json",
 ]
@@ -370,19 +371,21 @@ class NativeMapping:
 def map_workload(
     workload: NativeWorkload,
     chip: Chip,
-    goal: str,
+    goal: tuple[str, Any],
     rules: StopRules,
     initial: Sequence[Any],
     callback: Callable[[_solve.Found], object] | None,
 ) -> tuple[_solve.Found, BaseException | None]: ...
-def search_kernel(
+def meets_constraints(
+    workload: NativeWorkload, chip: Chip, asked: Any, mapping: Sequence[Any]
+) -> bool: ...
+def search_fusion(
     workload: NativeWorkload,
     chip: Chip,
     goal: str,
-    ops: Sequence[int],
-    tensors: Sequence[Sequence[int]],
-    room: int,
-    seconds: float | None = None,
-) -> tuple[tuple[list[Any], list[int]] | None, int | None]: ...
+    mapping: Sequence[Any],
+    pair: Sequence[int],
+    seconds: float | None,
+) -> tuple[str, list[int], list[int], NativeMapping | None]: ...
 def mapping_lower_bound(workload: NativeWorkload, chip: Chip, goal: str) -> float: ...
 def blank_json_comments(text: bytes) -> bytes: ...

@@ -189,14 +189,14 @@ def test_without_time_nothing_is_judged_or_played():
 
 @pytest.fixture
 def slow_searches(monkeypatch):
-    """Each search of a kernel takes 6 s of a false clock. Gives the limits that they were set."""
-    limits, search = [], fusion_search.search_kernel
+    """Each search of a fusion takes 6 s of a false clock. Gives the limits that they were set."""
+    limits, search = [], fusion_search.search_fusion
 
     def slow(*arguments):
         limits.append(arguments[-1])
-        return search(*arguments)
+        return search(*arguments[:-1], None if arguments[-1] >= 6 else 0)
 
-    monkeypatch.setattr(fusion_search, "search_kernel", slow)
+    monkeypatch.setattr(fusion_search, "search_fusion", slow)
     monkeypatch.setattr(time, "perf_counter", lambda: 6.0 * len(limits))
     return limits
 

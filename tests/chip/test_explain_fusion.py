@@ -101,10 +101,18 @@ def test_rules_that_forbid_a_fusion():
 
 
 def test_what_the_rules_allow_but_is_not_searched_says_so():
-    siblings = "x[m] = relu(a[m])", "y[m] = abs(a[m])"
-    unjoined = one_by_one(workload_of({"a": (4,)}, *siblings))
-    assert fc.why_not_fused(unjoined, "x", "y").reason == "not_searched"
+    ops = "x[m] = relu(a[m])", "y[m] = a[m] + b[m]", "z[m] = abs(b[m])"
+    unjoined = one_by_one(workload_of({"a": (4,), "b": (4,)}, *ops))
+    assert "they share no tensor" in fc.why_not_fused(unjoined, "x", "z").detail
     assert fc.why_not_fused(one_by_one(chain(64)), "t1", "t64").reason == "not_searched"
+
+
+def test_ops_that_share_an_input_are_searched():
+    siblings = "x[m] = relu(a[m])", "y[m] = abs(a[m])"
+    unjoined = one_by_one(workload_of({"a": (4096,)}, *siblings))
+    verdict = fc.why_not_fused(unjoined, "x", "y")
+    assert_is_true(verdict, unjoined)
+    assert (verdict.reason, verdict.cost.traffic["a"]) == ("better", 8192)
     joined = one_by_one(workload_of({"a": (4,)}, *siblings, "z[m] = x[m] + y[m]"))
     assert fc.why_not_fused(joined, "x", "y").fused_ops == ("x", "y", "z")
 

@@ -2,7 +2,7 @@
 
 OUT holds a legal mapping from the first moment and is replaced as better ones are found, so Ctrl-C
 or a kill keeps the best so far. A better mapping of the same model and chip that OUT already holds
-is kept.
+is kept, if it meets the constraints.
 
 --time-limit covers --html and --trace too, so with either the mapper gets four fifths of it.
 """
@@ -10,6 +10,7 @@ is kept.
 import argparse
 import dataclasses
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -26,9 +27,12 @@ from fuseplan._cli.chip_inputs import (
 from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
 from fuseplan._cli.search_options import search_options
+from fuseplan._core.chip.constraints import native_constraints
+from fuseplan._core.chip.native import native_workload
 from fuseplan._core.chip.solve import objective_value
 from fuseplan._core.errors import FuseplanError
-from fuseplan._core.values import printable
+from fuseplan._core.values import brief, printable
+from fuseplan._native import meets_constraints
 from fuseplan._report.blocks import Figure
 from fuseplan._report.chip import approximated
 from fuseplan._report.chip.report import opening
@@ -52,6 +56,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_mapper_options(parser)
     add_input(parser, "--initial", metavar="MAPPING", help="a mapping to start from")
     add_report_files(parser)
+    constraints = parser.add_argument_group(
+        "constraints", "each may be repeated; * stands for any text"
+    )
+    for flag, metavar, about in (
+        ("--tile-multiple", "[OP:]RANK=N", "cut this rank only into multiples of N"),
+        ("--unit", "OP=UNIT", "run this op on the matrix or vector unit, or a lookup by dma"),
+        ("--kernel", "OP,OP,...", "make exactly these ops one kernel; their names in full"),
+    ):
+        constraints.add_argument(flag, metavar=metavar, action="append", default=[], help=about)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -78,6 +91,15 @@ class _Search(AnytimeSearch[fc.Solution, _Priced]):
         self.chip, self.workload = fc.Chip.load(args.chip), read_workload(args)
         self.initial = None if args.initial is None else fc.Mapping.load(args.initial)
         self.options = search_options(args)
+        self.constraints: dict[str, Any] = {
+            "tile_multiples": {
+                key: int(value) if re.fullmatch("-?[0-9]{1,18}", value) else value
+                for key, value in _pairs("--tile-multiple", "RANK=N", args.tile_multiple)
+            },
+            "units": dict(_pairs("--unit", "OP=UNIT", args.unit)),
+            "kernels": [[op.strip() for op in ops.split(",")] for ops in args.kernel],
+        }
+        self.asked = native_constraints(self.workload, **self.constraints)
         super().__init__(args)
         is_foreign = self.initial is not None and self.initial.chip != self.chip
         replaces = self.out is not None and os.path.exists(self.out)
@@ -87,15 +109,19 @@ class _Search(AnytimeSearch[fc.Solution, _Priced]):
             )
 
     def solve(self, callback: Callable[[fc.Solution], None]) -> fc.Solution:
+        options = self.options | self.constraints
         return fc.solve(
-            self.workload, self.chip, initial=self.initial, callback=callback, **self.options
+            self.workload, self.chip, initial=self.initial, callback=callback, **options
         )
 
     def read(self, data: dict[str, Any]) -> _Priced:
         mapping = fc.Mapping._from_json(data)
         if (mapping.workload, mapping.chip) != (self.workload, self.chip):
             raise FuseplanError("it is for another workload or chip")
-        return mapping, fc.evaluate(mapping)
+        cost, kernels = fc.evaluate(mapping), mapping._native.kernels()
+        if not meets_constraints(native_workload(self.workload), self.chip, self.asked, kernels):
+            raise FuseplanError("it does not meet the constraints")
+        return mapping, cost
 
     def as_stored(self, solution: fc.Solution) -> _Priced:
         return solution.mapping, solution.cost
@@ -112,6 +138,14 @@ class _Search(AnytimeSearch[fc.Solution, _Priced]):
 
     def describe(self, solution: fc.Solution) -> str:
         return _SHOWN[solution.objective](solution.value)
+
+
+def _pairs(flag: str, form: str, words: list[str]) -> Iterator[tuple[str, str]]:
+    for word in words:
+        key, _, value = word.rpartition("=")
+        if not key.strip():
+            raise FuseplanError(f"{flag} is {brief(word)}; write it as {form}")
+        yield key.strip(), value.strip()
 
 
 def _search_lines(found: fc.Solution, lines: dict[str, str]) -> Iterator[Figure]:

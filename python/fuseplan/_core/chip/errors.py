@@ -56,13 +56,17 @@ class NoMappingError(FuseplanError):
     """No legal mapping was found.
 
     `op` names the op that needs the most room, and `scratchpad_bytes` is a size that would do, or
-    None if that op is too large to price.
+    None if that op is too large to price. If it is DRAM that is too small, `scratchpad_bytes` is
+    None too, and `dram_bytes` is a capacity that would do.
     """
 
-    def __init__(self, message: str, op: str, scratchpad_bytes: int | None) -> None:
+    def __init__(
+        self, message: str, op: str, scratchpad_bytes: int | None, dram_bytes: int | None = None
+    ) -> None:
         super().__init__(message)
         self.op = op
         self.scratchpad_bytes = scratchpad_bytes
+        self.dram_bytes = dram_bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (str(self), self.op, self.scratchpad_bytes), self.__dict__

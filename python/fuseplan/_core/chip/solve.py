@@ -1,13 +1,15 @@
 """`solve`: checks its arguments, and runs the mapper in Rust."""
 
 import time
-from collections.abc import Callable
+from collections import abc
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from fuseplan._core.checks import capped, one_of
 from fuseplan._core.chip.chip import Chip
+from fuseplan._core.chip.constraints import native_constraints
 from fuseplan._core.chip.cost import Cost
 from fuseplan._core.chip.errors import ChipError, NoMappingError
 from fuseplan._core.chip.evaluate import evaluate
@@ -57,7 +59,7 @@ class Solution:
 
 
 class _NoMappingFound(Exception):
-    """What Rust raises: an op's number, and the bytes that it needs."""
+    """What Rust raises: the cause, an op's number, and the figures of that cause."""
 
 
 def solve(
@@ -71,14 +73,22 @@ def solve(
     *,
     initial: Mapping | None = None,
     callback: Callable[[Solution], object] | None = None,
+    tile_multiples: abc.Mapping[str, int] | None = None,
+    units: abc.Mapping[str, str] | None = None,
+    kernels: Sequence[Sequence[str]] | None = None,
 ) -> Solution:
     """Searches for the best mapping, until a limit or the lower bound is met.
 
-    Ties go to less traffic, and then to fewer transfers. `time_limit` is in seconds and
-    `iterations` in tilings priced; with neither, the limit is 0.2 to 3 s, by the workload's size.
-    With `iterations` alone, a seed gives the same mapping at any thread count. The search starts
-    from the tiles of `initial`, which may be for another chip; if it is legal on this one, the
+    For latency it gives up a little time where that saves much traffic; the other objectives break
+    ties by latency. `time_limit` is in seconds and `iterations` in tilings priced; with neither,
+    the limit is 0.2 to 3 s, by the workload's size. With `iterations` alone, a seed gives the same
+    mapping at any thread count. The search starts from the tiles of `initial`, which may be for
+    another chip; if it is legal on this one, can be given addresses and meets the constraints, the
     result is never worse.
+
+    The constraints are `tile_multiples`, such as `{"m": 16, "conv*:k": 8}`; `units`, such as
+    `{"depthwise": "vector"}`; and `kernels`, lists of ops that must each be exactly one kernel.
+    In a key, `*` stands for any text.
 
     `callback` gets the first legal mapping, better ones as they come, and last the result. It can
     raise `StopIteration` to end the search. That, like Ctrl-C, returns the best so far with the
@@ -91,9 +101,10 @@ def solve(
     goal = checked_objective(objective, chip)
     if initial is not None and checked_mapping(initial).workload != workload:
         raise FuseplanError("initial is a mapping of another workload")
-    kernels = [native_kernel(kernel, workload) for kernel in initial.kernels] if initial else []
+    start = [native_kernel(kernel, workload) for kernel in initial.kernels] if initial else []
+    asked = native_constraints(workload, tile_multiples, units, kernels)
     rules = stop_rules(started, time_limit, iterations, seed, threads)
-    search = partial(map_workload, native, chip, goal, rules, kernels)
+    search = partial(map_workload, native, chip, (goal, asked), rules, start)
     try:
         return watched_search(search, partial(_solution, workload, chip, goal), callback)
     except _NoMappingFound as none:
@@ -131,14 +142,38 @@ def _solution(workload: Workload, chip: Chip, objective: str, found: Found) -> S
     )
 
 
-def _no_mapping(workload: Workload, chip: Chip, op: int, enough: Any) -> NoMappingError:
+def _no_mapping(
+    workload: Workload, chip: Chip, cause: str, op: int, figures: list[int]
+) -> FuseplanError:
     name = workload.ops[op].name
-    need = (
-        "is too large to price"
-        if enough is None
-        else f"needs the most room, and with {enough:,} bytes there is a mapping"
-    )
-    message = (
-        f"no mapping was found that fits {chip.scratchpad_bytes:,} bytes: {brief(name)} {need}"
-    )
-    return NoMappingError(message, name, enough)
+    if cause == "scratchpad":
+        enough = min(figures, default=None)
+        need = (
+            "is too large to price"
+            if enough is None
+            else f"needs the most room, and with {enough:,} bytes there is a mapping"
+        )
+        room = f"{chip.scratchpad_bytes:,} bytes"
+        return NoMappingError(
+            f"no mapping was found that fits {room}: {brief(name)} {need}", name, enough
+        )
+    if cause == "dram":
+        least, enough = figures
+        more = f", and {enough:,} would do with nothing fused" if enough > least else ""
+        message = (
+            f"no mapping was found that fits {chip.dram_capacity_bytes:,} bytes of DRAM: "
+            f"the inputs, weights and results take {least:,}{more}"
+        )
+        return NoMappingError(message, name, None, enough)
+    if cause == "unit":
+        return FuseplanError(
+            f"units: {brief(name)} multiplies two matrices, which the vector unit does only on a "
+            "chip with vector_matmul"
+        )
+    if cause == "unlinked":
+        fault = f"no chain of tensors in it links that to {brief(workload.ops[figures[0]].name)}"
+    elif cause == "awaits":
+        fault = f"an earlier kernel must make {brief(workload._tensor_names[figures[0]])}"
+    else:
+        fault = "it needs an op outside, which in turn needs that kernel"
+    return FuseplanError(f"kernels: the one with {brief(name)} cannot run: {fault}")

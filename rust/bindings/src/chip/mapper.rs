@@ -1,14 +1,15 @@
-//! `fuseplan.chip.solve` and the lower bound.
+//! `fuseplan.chip.solve`, the lower bound and `why_not_fused`.
 
-use std::time::Instant;
-
-use fuseplan_chip::mapper::{self, NoMapping, Objective, Options, Solution, Surroundings};
+use fuseplan_chip::mapper::{
+    self, Constraints, NoMapping, Objective, Options, Rule, Solution, Verdict,
+};
+use fuseplan_chip::plan::MappingPlan;
 use fuseplan_chip::tree::Kernel;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::convert::{self, NativeWorkload, PlainChip, PlainKernel};
+use super::convert::{self, NativeWorkload, PlainChip, PlainKernel, mapping_error};
 use super::mapping::NativeMapping;
 use crate::anytime::{budget, run_watched};
 
@@ -33,8 +34,31 @@ fn objective(name: &str) -> PyResult<Objective> {
     }
 }
 
+/// `fuseplan._core.chip.constraints.NativeConstraints`.
+type PlainConstraints = (Vec<(usize, Option<bool>, Vec<u64>)>, Vec<Vec<usize>>);
+
+/// The objective, and what else is asked of a mapping.
+type Goal = (String, PlainConstraints);
+
+fn constraints((rules, kernels): PlainConstraints) -> Constraints {
+    let rule = |(op, on_vector_unit, multiples)| (op, Rule { on_vector_unit, multiples });
+    Constraints::new(rules.into_iter().map(rule).collect(), kernels)
+}
+
+fn kernels(plain: Vec<PlainKernel<'_>>) -> PyResult<Vec<Kernel>> {
+    plain.into_iter().map(convert::kernel).collect()
+}
+
 fn no_mapping(none: NoMapping) -> PyErr {
-    _NoMappingFound::new_err((none.op, none.enough))
+    let (cause, op, figures) = match none {
+        NoMapping::Scratchpad { op, enough } => ("scratchpad", op, Vec::from_iter(enough)),
+        NoMapping::Dram { op, least, enough } => ("dram", op, vec![least, enough]),
+        NoMapping::Unlinked { ops } => ("unlinked", ops[0], vec![ops[1] as u64]),
+        NoMapping::Awaits { op, tensor } => ("awaits", op, vec![tensor as u64]),
+        NoMapping::Unit { op } => ("unit", op, Vec::new()),
+        NoMapping::Circular { op } => ("circular", op, Vec::new()),
+    };
+    _NoMappingFound::new_err((cause, op, figures))
 }
 
 /// The best mapping with the lower bound, the stop reason and the iterations; and the exception that
@@ -44,17 +68,18 @@ pub(super) fn map_workload(
     py: Python<'_>,
     workload: Py<NativeWorkload>,
     chip: PlainChip,
-    goal: &str,
+    goal: Goal,
     rules: StopRules,
     initial: Vec<PlainKernel<'_>>,
     callback: Option<Py<PyAny>>,
 ) -> PyResult<(Py<PyAny>, Option<PyErr>)> {
     let options = Options {
-        objective: objective(goal)?,
+        objective: objective(&goal.0)?,
+        constraints: constraints(goal.1),
         budget: budget(rules.time_limit, rules.iterations)?,
         seed: rules.seed,
         threads: rules.threads,
-        initial: initial.into_iter().map(convert::kernel).collect::<PyResult<_>>()?,
+        initial: kernels(initial)?,
     };
     let chip = chip.into();
     let found = |py: Python<'_>, solution: &Solution| {
@@ -76,29 +101,49 @@ pub(super) fn mapping_lower_bound(
     Ok(mapper::lower_bound(&workload.workload, &chip.into(), objective(goal)?))
 }
 
-/// One kernel of `ops`, or else `None` and the room that its smallest tiles take. `tensors` are
-/// those that are resident, held and needed.
+/// `mapping` is a legal one's kernels.
 #[pyfunction]
-#[pyo3(signature = (workload, chip, goal, ops, tensors, room, seconds=None))]
-pub(super) fn search_kernel(
+pub(super) fn meets_constraints(
+    workload: &NativeWorkload,
+    chip: PlainChip,
+    asked: PlainConstraints,
+    mapping: Vec<PlainKernel<'_>>,
+) -> PyResult<bool> {
+    let (workload, kernels) = (&workload.workload, kernels(mapping)?);
+    let plan = MappingPlan::new(workload, &chip.into(), &kernels);
+    Ok(constraints(asked).are_met(workload, &kernels, &plan.plans))
+}
+
+/// The kind of verdict, the ops that it names, its figures, and the mapping that was found.
+type PlainVerdict = (&'static str, Vec<usize>, Vec<u64>, Option<NativeMapping>);
+
+#[pyfunction]
+#[pyo3(signature = (workload, chip, goal, mapping, pair, seconds))]
+pub(super) fn search_fusion(
     workload: &Bound<'_, NativeWorkload>,
     chip: PlainChip,
     goal: &str,
-    ops: Vec<usize>,
-    tensors: [Vec<usize>; 3],
-    room: u64,
+    mapping: Vec<PlainKernel<'_>>,
+    pair: [usize; 2],
     seconds: Option<f64>,
-) -> PyResult<Py<PyAny>> {
-    let [resident, hold, needed] = tensors;
-    let around = Surroundings { ops, resident, hold, needed, room };
-    let (py, started) = (workload.py(), Instant::now());
-    let (workload, chip, goal) = (&workload.get().workload, chip.into(), objective(goal)?);
-    let has_time = || seconds.is_none_or(|limit| started.elapsed().as_secs_f64() < limit);
-    match py.detach(|| mapper::search_kernel(workload, &chip, goal, &around, &has_time)) {
-        Ok(body) => {
-            let kernel = convert::plain_kernel(py, &Kernel { body, hold: around.hold })?;
-            (kernel, py.None()).into_py_any(py)
+) -> PyResult<PlainVerdict> {
+    let (own, chip, goal) = (&workload.get().workload, chip.into(), objective(goal)?);
+    let (kernels, budget) = (kernels(mapping)?, budget(seconds, None)?);
+    let verdict =
+        workload.py().detach(|| mapper::why_not_fused(own, &chip, goal, &kernels, pair, budget));
+    let (kind, ops, figures) = match verdict.map_err(mapping_error)? {
+        Verdict::Unlinked => ("unlinked", vec![], vec![]),
+        Verdict::Awaits { op, tensor } => ("awaits", vec![op], vec![tensor as u64]),
+        Verdict::TooMany { ops } => ("too_many", vec![], vec![ops as u64]),
+        Verdict::Unrelated => ("unrelated", vec![], vec![]),
+        Verdict::TooLong { ops, limit } => ("too_long", vec![], vec![ops as u64, limit as u64]),
+        Verdict::MeetsLate { op } => ("meets_late", vec![op], vec![]),
+        Verdict::OutOfTime => ("out_of_time", vec![], vec![]),
+        Verdict::NoRoom { ops, enough } => ("no_room", ops, Vec::from_iter(enough)),
+        Verdict::Fused { ops, kernels } => {
+            let found = NativeMapping::of(workload.clone().unbind(), &chip, kernels.into());
+            return Ok(("fused", ops, vec![], Some(found)));
         }
-        Err(least) => (py.None(), least).into_py_any(py),
-    }
+    };
+    Ok((kind, ops, figures, None))
 }

@@ -6,11 +6,13 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::constraints::{Constraints, Rule};
 use super::kernel::{Found, Genome, Role, Space};
 use super::objective::{Score, Totals, Weights};
-use super::segment::Segment;
+use super::segment::{Segment, op_key};
 use crate::bound::Floor;
 use crate::chip::Chip;
+use crate::tree::Node;
 use crate::workload::{Kind, Workload};
 
 /// A search with this share of a query's room, or more, stands for a search of the query.
@@ -18,6 +20,8 @@ const ENOUGH_ROOM: f64 = 0.95;
 
 pub(super) struct Shape {
     pub workload: Workload,
+    /// For each op.
+    pub rules: Vec<Rule>,
     pub contractions: usize,
     /// Made when it is first searched.
     pub space: std::sync::OnceLock<Space>,
@@ -49,23 +53,52 @@ pub(super) struct Query {
     pub room: u64,
 }
 
-#[derive(Default)]
-pub(super) struct Catalog {
+pub(super) struct Catalog<'a> {
+    pub workload: &'a Workload,
+    pub chip: &'a Chip,
+    pub constraints: &'a Constraints,
     pub shapes: Vec<Shape>,
     pub problems: Vec<Problem>,
     pub queries: Vec<Query>,
+    /// Numbers the ops, so that equal ones under equal rules share a number.
+    op_shapes: Vec<u32>,
     shape_ids: FxHashMap<SmallVec<[u32; 64]>, usize>,
     problem_ids: FxHashMap<(usize, Roles), usize>,
     query_ids: FxHashMap<Query, u32>,
 }
 
-impl Catalog {
-    pub(super) fn shape_id(&mut self, segment: &Segment<'_>, op_shapes: &[u32]) -> usize {
-        *self.shape_ids.entry(segment.key(&|op| op_shapes[op])).or_insert_with(|| {
+impl<'a> Catalog<'a> {
+    pub(super) fn new(
+        workload: &'a Workload,
+        chip: &'a Chip,
+        constraints: &'a Constraints,
+    ) -> Self {
+        let mut ids = FxHashMap::default();
+        let number = |op| {
+            let next = ids.len() as u32;
+            *ids.entry((op_key(workload, op), constraints.rule(op))).or_insert(next)
+        };
+        Self {
+            workload,
+            chip,
+            constraints,
+            shapes: Vec::new(),
+            problems: Vec::new(),
+            queries: Vec::new(),
+            op_shapes: (0..workload.ops.len()).map(number).collect(),
+            shape_ids: FxHashMap::default(),
+            problem_ids: FxHashMap::default(),
+            query_ids: FxHashMap::default(),
+        }
+    }
+
+    pub(super) fn shape_id(&mut self, segment: &Segment<'_>) -> usize {
+        *self.shape_ids.entry(segment.key(&|op| self.op_shapes[op])).or_insert_with(|| {
             let workload = segment.extracted();
             let contractions =
                 workload.ops.iter().filter(|op| op.kind == Kind::Contraction).count();
             self.shapes.push(Shape {
+                rules: self.constraints.rules_within(segment.ops, &workload),
                 workload,
                 contractions,
                 space: Default::default(),
@@ -75,11 +108,11 @@ impl Catalog {
         })
     }
 
-    pub(super) fn query_id(&mut self, chip: &Chip, shape: usize, roles: Roles, room: u64) -> u32 {
+    pub(super) fn query_id(&mut self, shape: usize, roles: Roles, room: u64) -> u32 {
         let problem = *self.problem_ids.entry((shape, roles)).or_insert_with_key(|(_, roles)| {
             let workload = &self.shapes[shape].workload;
             let floor =
-                Floor::new(workload, chip, &|x| roles[x].is_resident, &|x| roles[x].is_needed)
+                Floor::new(workload, self.chip, &|x| roles[x].is_resident, &|x| roles[x].is_needed)
                     .into();
             let (found, searches) = (Vec::new(), Vec::new());
             self.problems.push(Problem { shape, roles: roles.clone(), floor, found, searches });
@@ -92,10 +125,29 @@ impl Catalog {
         })
     }
 
+    /// Its best kernel could not be given addresses, by `excess` bytes. From now on it has less room.
+    pub(super) fn tighten(&mut self, id: u32, weights: &Weights, excess: u64) {
+        let query = self.queries[id as usize];
+        let taken = self.best(query, weights).map_or(query.room, |(found, _)| found.bytes);
+        self.queries[id as usize].room = taken.saturating_sub(excess.max(1));
+    }
+
+    /// The body and the totals of the best kernel so far, over the ops of `segment`.
+    pub(super) fn kernel(
+        &self,
+        id: u32,
+        weights: &Weights,
+        segment: &Segment<'_>,
+    ) -> Option<(Vec<Node>, Totals)> {
+        let query = self.queries[id as usize];
+        let (found, _) = self.best(query, weights)?;
+        let shape = &self.shapes[self.problems[query.problem].shape];
+        Some((segment.adopted(&shape.workload, &found.tree), found.totals))
+    }
+
     /// The best kernel so far that fits.
     pub(super) fn best(&self, query: Query, weights: &Weights) -> Option<(&Found, Score)> {
-        let fitting =
-            self.problems[query.problem].found.iter().filter(|x| x.peak_bytes <= query.room);
+        let fitting = self.problems[query.problem].found.iter().filter(|x| x.bytes <= query.room);
         fitting.map(|x| (x, weights.score(x.totals))).reduce(|a, b| if b.1 < a.1 { b } else { a })
     }
 
@@ -104,7 +156,7 @@ impl Catalog {
         let problem = &self.problems[problem];
         let level = |search: &Searched| match search.best {
             None => (search.room >= room).then_some(u32::MAX),
-            Some(best) => (problem.found[best].peak_bytes <= room
+            Some(best) => (problem.found[best].bytes <= room
                 && search.room as f64 >= ENOUGH_ROOM * room as f64)
                 .then_some(search.level),
         };

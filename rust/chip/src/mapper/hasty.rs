@@ -5,8 +5,9 @@
 use fuseplan_common::parallel::for_each_task;
 use rustc_hash::FxHashMap;
 
+use super::constraints::Constraints;
 use super::kernel::{self, Role, Space, Task};
-use super::objective::{Totals, Weights};
+use super::objective::Weights;
 use super::segment::{Segment, op_key};
 use crate::chip::Chip;
 use crate::tree::Kernel;
@@ -19,30 +20,31 @@ const OPS_A_TASK: usize = 1024;
 pub(super) fn op_by_op(
     workload: &Workload,
     chip: &Chip,
+    constraints: &Constraints,
     weights: Weights,
     threads: usize,
-) -> Option<(Totals, Vec<Kernel>)> {
+) -> Option<Vec<Kernel>> {
     let ops: Vec<usize> = (0..workload.ops.len()).collect();
     let mut tasks: Vec<_> = ops.chunks(OPS_A_TASK).map(|ops| (ops, None)).collect();
     let work = |(): &mut (), (ops, found): &mut (&[usize], _)| {
-        *found = kernels_of(workload, chip, weights, ops);
+        *found = kernels_of(workload, chip, constraints, weights, ops);
     };
     for_each_task(&mut vec![(); threads], tasks.iter_mut(), work, &mut || true);
     let found = tasks.into_iter().map(|(_, found)| found).collect::<Option<Vec<_>>>()?;
-    let (totals, kernels): (Vec<_>, _) = found.into_iter().flatten().unzip();
-    Some((totals.into_iter().fold(Totals::default(), Totals::add), kernels))
+    Some(found.into_iter().flatten().collect())
 }
 
 fn kernels_of(
     workload: &Workload,
     chip: &Chip,
+    constraints: &Constraints,
     weights: Weights,
     ops: &[usize],
-) -> Option<Vec<(Totals, Kernel)>> {
+) -> Option<Vec<Kernel>> {
     let mut known = FxHashMap::default();
     let kernel = |op: &usize| {
         let segment = Segment::new(workload, std::slice::from_ref(op));
-        let key = (op_key(workload, *op), segment.key(&|_| 0));
+        let key = (op_key(workload, *op), segment.key(&|_| 0), constraints.rule(*op));
         let (shape, found) = known.entry(key).or_insert_with(|| {
             let shape = segment.extracted();
             let role =
@@ -50,7 +52,12 @@ fn kernels_of(
             let task = Task {
                 workload: &shape,
                 chip,
-                space: &Space::new(&shape, chip, weights.counts_time()),
+                space: &Space::new(
+                    &shape,
+                    chip,
+                    std::slice::from_ref(constraints.rule(*op)),
+                    false,
+                ),
                 roles: &shape.producer.iter().map(role).collect::<Vec<_>>(),
                 room: chip.scratchpad_bytes,
                 weights,
@@ -62,7 +69,7 @@ fn kernels_of(
             (shape, found)
         });
         let found = found.as_ref()?;
-        Some((found.totals, Kernel { body: segment.adopted(shape, &found.tree), hold: Vec::new() }))
+        Some(Kernel { body: segment.adopted(shape, &found.tree), hold: Vec::new() })
     };
     ops.iter().map(kernel).collect()
 }

@@ -3,18 +3,20 @@
 //! A *boundary* is a place in the order of ops: boundary `b` is just before the op at position `b`.
 //! A tensor is held from the kernel that first touches it to the one that last does, or not at all.
 
+use super::constraints::Constraints;
+use crate::bound::ON_LANES;
 use crate::chip::Chip;
-use crate::cost::whole_bytes;
-use crate::workload::Workload;
+use crate::workload::{Op, Tensor, Workload};
 
 /// How many tensors at one boundary the search decides on.
 pub(super) const SLOTS: usize = 5;
 /// A tensor of up to this share of the scratchpad is always held,
-const SMALL: u64 = 64;
+pub(super) const SMALL: u64 = 64;
 /// as long as all such at one boundary stay within this share.
 const ALL_SMALL: u64 = 8;
-/// With the slots, this keeps a kernel within the 256 held tensors that a mapping may have.
-const MOST_SMALL: usize = 256 - SLOTS;
+/// As Python's `Kernel` allows.
+pub(super) const MOST_HELD: usize = 256;
+const MOST_SMALL: usize = MOST_HELD - SLOTS;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Hold {
@@ -43,10 +45,18 @@ pub(super) struct Holds {
 }
 
 impl Holds {
-    pub(super) fn new(workload: &Workload, chip: &Chip, order: &[usize], holds_any: bool) -> Self {
-        let life = |tensor: &crate::workload::Tensor| {
-            let bits = tensor.elements() as f64 * f64::from(tensor.bits.unwrap_or(chip.float_bits));
-            Life { first: usize::MAX, last: 0, bytes: whole_bytes(bits), hold: Hold::Never }
+    pub(super) fn new(
+        workload: &Workload,
+        chip: &Chip,
+        constraints: &Constraints,
+        order: &[usize],
+        holds_any: bool,
+    ) -> Self {
+        let life = |tensor: &Tensor| Life {
+            first: usize::MAX,
+            last: 0,
+            bytes: tensor.bytes_on(chip),
+            hold: Hold::Never,
         };
         let mut lives: Vec<Life> = workload.tensors.iter().map(life).collect();
         let mut may_hold = vec![holds_any; lives.len()];
@@ -57,12 +67,16 @@ impl Holds {
                 (lives[tensor].first, lives[tensor].last) =
                     (lives[tensor].first.min(position), position);
             }
-            op.table().into_iter().for_each(|table| may_hold[table] = false);
+            if let Some(table) = op.table() {
+                may_hold[table] &= constraints.rule(order[position]).allows(ON_LANES);
+            }
             for read in &op.reads {
                 is_read_whole[read.access.tensor] |=
                     read.covered.count_ones() as usize == read.access.indices.len();
             }
         }
+        // Picking from a held table takes the vector unit's time, so it is no sure gain either.
+        workload.ops.iter().filter_map(Op::table).for_each(|table| is_read_whole[table] = false);
         let is_candidate = |&tensor: &usize| {
             let life = lives[tensor];
             may_hold[tensor] && life.first < life.last && life.bytes < chip.scratchpad_bytes

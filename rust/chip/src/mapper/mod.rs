@@ -2,9 +2,14 @@
 //!
 //! `order` puts the ops in a row, `network` has every way to cut that row into kernels and to hold
 //! tensors between them, `kernel` finds one kernel's tree, and `rounds` decides which to search.
+//! `fusion` then tries what that row leaves out, by way of `splice`.
 
-mod alone;
 mod catalog;
+mod checks;
+mod constraints;
+mod dram;
+mod fusion;
+mod graph;
 mod hasty;
 mod holds;
 mod kernel;
@@ -12,27 +17,34 @@ mod network;
 mod objective;
 mod order;
 mod rounds;
+mod searcher;
 mod segment;
+mod splice;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fuseplan_common::parallel::thread_count;
 use fuseplan_common::progress::{Watcher, watched};
 use fuseplan_common::stop::{Budget, StopReason, StopRule, meets_bound};
 
-pub use alone::{Surroundings, search_kernel};
+pub use checks::NoMapping;
+pub use constraints::{Constraints, Rule};
+pub use fusion::{Verdict, why_not_fused};
 pub use objective::Objective;
 
 use crate::bound::Floor;
 use crate::chip::Chip;
-use crate::plan::MappingPlan;
+use crate::place::Unplaced;
 use crate::tree::Kernel;
 use crate::workload::Workload;
 use catalog::Catalog;
+use checks::{Refusal, checked};
 use network::{Edge, Network};
 use objective::Totals;
 use rounds::Rounds;
+use searcher::Searcher;
+use splice::Spliced;
 
 /// The default time limit grows with the ops, between these.
 const LEAST_TIME: Duration = Duration::from_millis(200);
@@ -40,13 +52,20 @@ const MOST_TIME: Duration = Duration::from_secs(3);
 const TIME_AN_OP: Duration = Duration::from_millis(50);
 /// With more ops, even the first path can outlast a time limit, so a hasty mapping comes first.
 const MANY_OPS: usize = 4000;
+/// The share of the budget after which fusions that the network lacks are tried.
+const NETWORKS_SHARE: f64 = 0.8;
+/// To check a mapping takes time, so between two checks come so many iterations for each kernel.
+const ITERATIONS_A_CHECK: u64 = 1000;
+const TILTS: [f64; 5] = [1.0, 0.4, 1.0, 0.4, 2.5];
 
 pub struct Options {
     pub objective: Objective,
     pub budget: Budget,
     pub seed: u64,
     pub threads: Option<usize>,
-    /// The search starts from these kernels' tiles, and is never worse than them if they are legal.
+    pub constraints: Constraints,
+    /// The search starts from these kernels' tiles. It is never worse than them, if they are legal,
+    /// meet the constraints and can be given addresses.
     pub initial: Vec<Kernel>,
 }
 
@@ -59,14 +78,6 @@ pub struct Solution {
     /// `None` in a report of progress.
     pub stop_reason: Option<StopReason>,
     pub iterations: u64,
-}
-
-/// No mapping was found. With `enough` bytes, which `op` needs, there is one.
-#[derive(Debug)]
-pub struct NoMapping {
-    pub op: usize,
-    /// `None` if `op` is too large to price.
-    pub enough: Option<u64>,
 }
 
 /// In the objective's unit.
@@ -82,9 +93,14 @@ pub fn solve(
 ) -> Result<Solution, NoMapping> {
     let time = TIME_AN_OP.saturating_mul(workload.ops.len() as u32).clamp(LEAST_TIME, MOST_TIME);
     let stop = StopRule::start(options.budget.or_time(time));
+    checks::check_constraints(workload, chip, &options.constraints)?;
+    let order = order::fusion_order(workload, chip, &options.constraints);
+    let order = &order.map_err(|op| NoMapping::Circular { op })?;
     let floor = Floor::of_workload(workload, chip).into();
     watched(&stop, watcher, Some, |post| {
-        Mapper { workload, chip, options, stop: &stop, floor, post, best: None }.run()
+        let (best, ceiling, posted) = (None, f64::INFINITY, f64::INFINITY);
+        Mapper { workload, chip, options, order, stop: &stop, floor, post, best, ceiling, posted }
+            .run()
     })
 }
 
@@ -92,57 +108,72 @@ struct Mapper<'a> {
     workload: &'a Workload,
     chip: &'a Chip,
     options: &'a Options,
+    order: &'a [usize],
     stop: &'a StopRule,
     floor: Totals,
     post: &'a (dyn Fn(Solution) + Sync),
-    best: Option<(Totals, Solution)>,
+    best: Option<Best>,
+    /// The values of the initial mapping, and of the last report of progress.
+    ceiling: f64,
+    posted: f64,
+}
+
+struct Best {
+    solution: Solution,
+    totals: Totals,
+    each_kernel: Vec<Totals>,
 }
 
 impl<'a> Mapper<'a> {
     fn run(mut self) -> Result<Solution, NoMapping> {
-        if let Some(totals) = self.totals_of(&self.options.initial) {
-            self.offer(totals, || self.options.initial.clone());
+        let Self { workload, chip, options: Options { constraints, initial, .. }, order, .. } =
+            self;
+        let shortage = match checks::dram_shortage(workload, chip, constraints, order) {
+            Some(sure @ NoMapping::Dram { least, .. })
+                if Some(least) > chip.dram_capacity_bytes =>
+            {
+                return Err(sure);
+            }
+            shortage => shortage,
+        };
+        if !initial.is_empty() && self.offer(initial.clone()).is_ok() {
+            self.ceiling = self.posted;
         }
         if self.best.is_none()
             && self.stop.budget.time.is_some()
-            && self.workload.ops.len() > MANY_OPS
+            && workload.ops.len() > MANY_OPS
+            && constraints.kernels.is_empty()
         {
-            let weights = self.options.objective.weights(self.floor);
+            let weights = self.options.objective.weights(chip, self.floor);
             let threads = thread_count(self.options.threads);
-            if let Some((totals, kernels)) =
-                hasty::op_by_op(self.workload, self.chip, weights, threads)
-            {
-                self.offer(totals, || kernels);
+            if let Some(kernels) = hasty::op_by_op(workload, chip, constraints, weights, threads) {
+                // If it does not do, the search below finds one that does.
+                _ = self.offer(kernels);
             }
         }
         // Tensors that are always held can crowd a kernel out, so the last resort holds nothing.
         for fuses in [true, false] {
             let Some(mut rounds) = self.rounds(fuses) else { continue };
-            if self.best.is_some() && !rounds.has_budget() {
+            if self.best.is_some() && !rounds.searcher.has_budget() {
                 break;
             }
-            if let Some(path) = rounds.first_path(&self.options.initial, !fuses) {
-                self.offer_path(&rounds, &path);
+            if self.find_first(&mut rounds, !fuses || shortage.is_some()) {
                 self.improve(&mut rounds);
                 break;
             }
         }
+        if self.best.is_none() {
+            _ = self.offer(checks::smallest_mapping(workload, chip, constraints, order)?);
+        }
         let reason = if self.is_optimal() { StopReason::Optimal } else { self.stop.reason() };
-        let Some((totals, best)) = &self.best else { return Err(self.hungriest_op()) };
-        debug_assert!(self.totals_of(&best.kernels).is_some_and(|own| {
-            own.dram_bytes == totals.dram_bytes && (own.latency / totals.latency - 1.0).abs() < 1e-9
-        }));
-        Ok(Solution {
-            stop_reason: Some(reason),
-            iterations: self.stop.iterations(),
-            ..best.clone()
-        })
+        let Some(Best { solution, .. }) = self.best else {
+            return Err(shortage.expect("the smallest mapping fits the scratchpad"));
+        };
+        Ok(Solution { stop_reason: Some(reason), iterations: self.stop.iterations(), ..solution })
     }
 
     /// `None` if the network cannot be laid out in time, and there is something to fall back on.
     fn rounds(&self, fuses: bool) -> Option<Rounds<'a>> {
-        let (mut catalog, weights) =
-            (Catalog::default(), self.options.objective.weights(self.floor));
         let has_fallback = self.best.is_some();
         let keep_going = || match (has_fallback, fuses) {
             // Some time must be left to search it, or else to lay out the smaller one.
@@ -151,72 +182,132 @@ impl<'a> Mapper<'a> {
             (false, _) => !fuses || !self.stop.is_interrupted(),
         };
         keep_going().then_some(())?;
+        let mut catalog = Catalog::new(self.workload, self.chip, &self.options.constraints);
+        let network = Network::new(&mut catalog, self.order, fuses, &keep_going)?;
+        let weights = self.options.objective.weights(self.chip, self.floor);
+        let (seed, threads) = (self.options.seed, thread_count(self.options.threads));
         Some(Rounds {
-            network: Network::new(self.workload, self.chip, &mut catalog, fuses, &keep_going)?,
-            catalog,
-            chip: self.chip,
-            stop: self.stop,
-            has_fallback,
-            seed: self.options.seed,
-            threads: thread_count(self.options.threads),
+            network,
+            searcher: Searcher {
+                seed,
+                threads,
+                has_fallback,
+                ..Searcher::new(catalog, weights, self.stop)
+            },
             // A sum of 8,000 times the floor is still exact.
             scale: 2f64.powi(40 - weights.score(self.floor)[0].max(1.0).log2().ceil() as i32),
-            weights,
         })
+    }
+
+    /// Whether the network has a path that can be given addresses.
+    fn find_first(&mut self, rounds: &mut Rounds<'_>, is_last_resort: bool) -> bool {
+        while let Some(path) = rounds.first_path(&self.options.initial, is_last_resort) {
+            match self.offer_path(rounds, &path) {
+                Err(Refusal::Unplaced(_)) => {}
+                outcome => return outcome.is_ok(),
+            }
+        }
+        false
     }
 
     fn improve(&mut self, rounds: &mut Rounds<'_>) {
         let mut stage = 0;
-        while rounds.has_budget() && !self.is_optimal() {
-            if !rounds.round(stage, &|_| true, false) {
-                stage += 1;
-                if let Some((totals, _)) = self.best {
-                    rounds.weights = self.options.objective.weights(totals);
-                }
-            } else if let Some(path) = rounds.known_path() {
-                self.offer_path(rounds, &path);
+        self.reweigh(rounds, stage);
+        rounds.searcher.share = NETWORKS_SHARE;
+        self.search_network(rounds, &mut stage);
+        rounds.searcher.share = 1.0;
+        if let Some(best) =
+            self.best.as_ref().filter(|_| rounds.searcher.has_budget() && !self.is_optimal())
+        {
+            let mapping =
+                Spliced::new(self.workload, self.chip, &best.solution.kernels, &best.each_kernel);
+            fusion::take_gains(&mut rounds.searcher, mapping, &mut |kernels| self.offer(kernels));
+        }
+        self.search_network(rounds, &mut stage);
+    }
+
+    fn search_network(&mut self, rounds: &mut Rounds<'_>, stage: &mut usize) {
+        let mut checked_at = self.stop.iterations();
+        while rounds.searcher.has_budget() && !self.is_optimal() {
+            if !rounds.round(*stage, &|_| true, false) {
+                *stage += 1;
+                self.reweigh(rounds, *stage);
             }
+            if let Some(path) = self.better_path(rounds) {
+                let value = self.value(rounds.totals(&path));
+                let is_due =
+                    self.stop.iterations() - checked_at >= ITERATIONS_A_CHECK * path.len() as u64;
+                if is_due || meets_bound(value, self.value(self.floor)) {
+                    checked_at = self.stop.iterations();
+                    _ = self.offer_path(rounds, &path);
+                }
+            }
+        }
+        while let Some(path) = self.better_path(rounds)
+            && let Err(Refusal::Unplaced(_)) = self.offer_path(rounds, &path)
+            && self.stop.has_time(1.0, Duration::ZERO, Duration::ZERO)
+        {}
+    }
+
+    /// A product can be least along its own tangent, and yet be less elsewhere. So that is tilted.
+    fn reweigh(&self, rounds: &mut Rounds<'_>, stage: usize) {
+        if let Some(Best { totals, .. }) = self.best {
+            let near = Totals { latency: totals.latency * TILTS[stage % TILTS.len()], ..totals };
+            rounds.searcher.weights = self.options.objective.weights(self.chip, near);
         }
     }
 
+    fn value(&self, totals: Totals) -> f64 {
+        self.options.objective.value(self.chip, totals)
+    }
+
     fn is_optimal(&self) -> bool {
-        self.best.as_ref().is_some_and(|(_, best)| meets_bound(best.value, best.lower_bound))
+        self.best.as_ref().is_some_and(|x| meets_bound(x.solution.value, x.solution.lower_bound))
     }
 
-    fn offer_path(&mut self, rounds: &Rounds<'_>, path: &[Edge]) {
-        self.offer(rounds.totals(path), || rounds.kernels(path));
+    fn is_better(&self, totals: Totals) -> bool {
+        let rank = |totals| self.options.objective.rank(self.chip, totals);
+        self.value(totals) <= self.ceiling
+            && self.best.as_ref().is_none_or(|best| rank(totals) < rank(best.totals))
     }
 
-    fn offer(&mut self, totals: Totals, kernels: impl FnOnce() -> Vec<Kernel>) {
-        let score = |totals| self.options.objective.score(self.chip, totals);
-        if self.best.as_ref().is_none_or(|&(best, _)| score(totals) < score(best)) {
+    fn better_path(&self, rounds: &Rounds<'_>) -> Option<Vec<Edge>> {
+        rounds.known_path().filter(|path| self.is_better(rounds.totals(path)))
+    }
+
+    /// If it cannot be given addresses, a tensor is no longer held, or a kernel has less room.
+    fn offer_path(&mut self, rounds: &mut Rounds<'_>, path: &[Edge]) -> Result<(), Refusal> {
+        let started = Instant::now();
+        let outcome = self.offer(rounds.kernels(path));
+        let Searcher { catalog, weights, reserve, .. } = &mut rounds.searcher;
+        *reserve = started.elapsed();
+        if let Err(Refusal::Unplaced(Unplaced { kernel, excess, held })) = outcome
+            && !held.is_some_and(|tensor| rounds.network.stop_holding(tensor))
+        {
+            catalog.tighten(path[kernel].query, weights, excess);
+        }
+        outcome
+    }
+
+    fn offer(&mut self, kernels: Vec<Kernel>) -> Result<(), Refusal> {
+        let each_kernel = checked(self.workload, self.chip, &self.options.constraints, &kernels)?;
+        let totals = each_kernel.iter().copied().fold(Totals::default(), Totals::add);
+        if self.is_better(totals) {
             let solution = Solution {
-                kernels: Arc::new(kernels()),
-                value: score(totals)[0],
-                lower_bound: score(self.floor)[0],
+                kernels: Arc::new(kernels),
+                value: self.value(totals),
+                lower_bound: self.value(self.floor),
                 stop_reason: None,
                 iterations: self.stop.iterations(),
             };
             debug_assert!(meets_bound(solution.lower_bound, solution.value));
-            (self.post)(solution.clone());
-            self.best = Some((totals, solution));
+            // One that gives a little time for much traffic is kept, but is no news.
+            if solution.value <= self.posted {
+                self.posted = solution.value;
+                (self.post)(solution.clone());
+            }
+            self.best = Some(Best { solution, totals, each_kernel });
         }
-    }
-
-    /// `None` if they are not a legal mapping.
-    fn totals_of(&self, kernels: &[Kernel]) -> Option<Totals> {
-        let plan =
-            (!kernels.is_empty()).then(|| MappingPlan::new(self.workload, self.chip, kernels))?;
-        let tiles: Vec<u64> = kernels.iter().flat_map(Kernel::tiles).collect();
-        plan.priced(&tiles).try_fold(Totals::default(), |sum, x| Some(sum.add(x.ok()?.2.into())))
-    }
-
-    fn hungriest_op(&self) -> NoMapping {
-        let need = |op: usize| {
-            let alone = segment::Segment::new(self.workload, std::slice::from_ref(&op)).extracted();
-            NoMapping { op, enough: kernel::least_room(&alone, self.chip) }
-        };
-        let needs = (0..self.workload.ops.len()).rev().map(need);
-        needs.max_by_key(|need| need.enough.unwrap_or(u64::MAX)).expect("a workload has ops")
+        Ok(())
     }
 }

@@ -3,15 +3,17 @@
 //! A node is a boundary with a *state*, which says which of its slots are held. An edge is a
 //! kernel. A mapping is a path from the first boundary to the last.
 
-use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::catalog::{Catalog, Roles};
-use super::holds::{Holds, SLOTS};
+use super::dram::Dram;
+use super::graph::{Links, awaits};
+use super::holds::{Hold, Holds, SLOTS};
 use super::kernel::Role;
 use super::objective::Score;
-use super::order::fusion_order;
-use super::segment::{Segment, op_key};
-use crate::chip::Chip;
+use super::order::worth_sharing;
+use super::segment::Segment;
+use crate::masks::members;
 use crate::workload::{Kind, Workload};
 
 const MOST_OPS: usize = 12;
@@ -32,36 +34,49 @@ pub(super) struct Edge {
 
 pub(super) struct Network<'a> {
     pub workload: &'a Workload,
-    pub order: Vec<usize>,
+    pub order: &'a [usize],
     pub holds: Holds,
     /// By rising `end`.
     pub edges: Vec<Edge>,
-    op_shapes: Vec<u32>,
+    /// For each position: from where to where its kernel goes, if that is given.
+    given: Vec<Option<(usize, usize)>>,
+    /// A tensor of more bytes is worth reading once for several ops.
+    large: u64,
+    dram: Option<Dram>,
 }
 
 impl<'a> Network<'a> {
-    /// With `fuses` off, every op is a kernel of its own and nothing is held.
+    /// With `fuses` off, every op is a kernel of its own unless one is given, and nothing is held.
     pub(super) fn new(
-        workload: &'a Workload,
-        chip: &Chip,
-        catalog: &mut Catalog,
+        catalog: &mut Catalog<'a>,
+        order: &'a [usize],
         fuses: bool,
         keep_going: &dyn Fn() -> bool,
     ) -> Option<Self> {
-        let order = fusion_order(workload);
-        let holds = Holds::new(workload, chip, &order, fuses);
-        let mut ids = FxHashMap::default();
-        let number = |op| {
-            let next = ids.len() as u32;
-            *ids.entry(op_key(workload, op)).or_insert(next)
+        let Catalog { workload, chip, constraints, .. } = *catalog;
+        let mut given = Vec::with_capacity(order.len());
+        for ops in constraints.kernels_in(order) {
+            let ends =
+                constraints.is_given(ops[0]).then_some((given.len(), given.len() + ops.len()));
+            given.extend(ops.iter().map(|_| ends));
+        }
+        let holds = Holds::new(workload, chip, constraints, order, fuses);
+        let dram = Dram::new(workload, chip, order, &|x| holds.lives[x].hold == Hold::Always);
+        let mut network = Self {
+            workload,
+            order,
+            holds,
+            edges: Vec::new(),
+            given,
+            large: worth_sharing(chip),
+            dram,
         };
-        let op_shapes = (0..order.len()).map(number).collect();
-        let mut network = Self { workload, order, holds, edges: Vec::new(), op_shapes };
         let mut edges = Vec::new();
-        for end in 1..=network.order.len() {
-            for start in (network.earliest_start(end)..end).rev() {
-                if fuses || start + 1 == end || network.streams(start, end) {
-                    network.add_edges(chip, catalog, start, end, &mut edges);
+        for end in 1..=order.len() {
+            for start in network.starts(end) {
+                let is_single = start + 1 == end || network.given[start].is_some();
+                if fuses || is_single || network.streams(start, end) {
+                    network.add_edges(catalog, start, end, &mut edges);
                 }
             }
             keep_going().then_some(())?;
@@ -70,16 +85,17 @@ impl<'a> Network<'a> {
         Some(network)
     }
 
-    pub(super) fn segment(&self, start: usize, end: usize) -> Segment<'_> {
+    pub(super) fn segment(&self, start: usize, end: usize) -> Segment<'a> {
         Segment::new(self.workload, &self.order[start..end])
     }
 
-    pub(super) fn shape_id(&self, catalog: &mut Catalog, segment: &Segment<'_>) -> usize {
-        catalog.shape_id(segment, &self.op_shapes)
-    }
-
-    pub(super) fn has_segment(&self, start: usize, end: usize) -> bool {
-        start >= self.earliest_start(end)
+    /// False if no path holds it by choice.
+    pub(super) fn stop_holding(&mut self, tensor: usize) -> bool {
+        let (holds, before) = (&self.holds, self.edges.len());
+        if let Hold::Slot(_) = holds.lives[tensor].hold {
+            self.edges.retain(|edge| !holds.is_held(tensor, edge.end as usize, edge.state_after));
+        }
+        self.edges.len() < before
     }
 
     /// Whether it is a softmax and the next op, which together may fit where the softmax does not.
@@ -87,37 +103,40 @@ impl<'a> Network<'a> {
         start + 2 == end && self.workload.ops[self.order[start]].softmax_axes() != 0
     }
 
-    /// In a kernel that the mapper makes, every op but the last is read by a later one.
-    fn earliest_start(&self, end: usize) -> usize {
-        let op = |position: usize| &self.workload.ops[self.order[position]];
-        let (mut start, mut contractions) =
-            (end - 1, usize::from(op(end - 1).kind == Kind::Contraction));
-        while start > end.saturating_sub(MOST_OPS) {
-            let made = op(start - 1).output.tensor;
-            contractions += usize::from(op(start - 1).kind == Kind::Contraction);
-            let is_read = (start..end).any(|x| op(x).reads.iter().any(|x| x.access.tensor == made));
-            if !is_read
-                || contractions > MOST_CONTRACTIONS
-                || (start..end).any(|x| op(x).table() == Some(made))
+    /// Those of the kernels that end at `end`, the shortest first. In one that the mapper makes, ops
+    /// hang together by what one makes for another, or by a large tensor that both read.
+    pub(super) fn starts(&self, end: usize) -> SmallVec<[usize; MOST_OPS]> {
+        if let Some((start, own_end)) = self.given[end - 1] {
+            return (own_end == end).then_some(start).into_iter().collect();
+        }
+        let is_large = |tensor: usize| self.holds.lives[tensor].bytes > self.large;
+        let (mut starts, mut links, mut contractions) = (SmallVec::new(), Links::default(), 0);
+        for start in (end.saturating_sub(MOST_OPS)..end).rev() {
+            let (op, later) = (self.order[start], &self.order[start + 1..end]);
+            contractions += usize::from(self.workload.ops[op].kind == Kind::Contraction);
+            if contractions > MOST_CONTRACTIONS
+                || self.given[start].is_some()
+                || later.iter().any(|&other| awaits(self.workload, other, op))
             {
                 break;
             }
-            start -= 1;
+            links.prepend(self.workload, op, &is_large);
+            starts.extend(links.is_one().then_some(start));
         }
-        start
+        starts
     }
 
     fn add_edges(
         &self,
-        chip: &Chip,
-        catalog: &mut Catalog,
+        catalog: &mut Catalog<'_>,
         start: usize,
         end: usize,
         edges: &mut Vec<Edge>,
     ) {
         let (segment, holds, capacity) =
-            (self.segment(start, end), &self.holds, chip.scratchpad_bytes);
-        let shape = self.shape_id(catalog, &segment);
+            (self.segment(start, end), &self.holds, catalog.chip.scratchpad_bytes);
+        let shape = catalog.shape_id(&segment);
+        let is_simple = catalog.shapes[shape].contractions <= 1 || self.given[start].is_some();
         let slots_where = |test: &dyn Fn(usize) -> bool| {
             (0..SLOTS)
                 .filter(|&slot| holds.slots[end][slot].is_some_and(test))
@@ -145,15 +164,20 @@ impl<'a> Network<'a> {
                     Role { is_resident, is_kept, is_needed: is_made && is_wanted }
                 };
                 let roles: Roles = segment.tensors.iter().map(role).collect();
-                if passing + own <= capacity {
+                let fits_dram = |dram: &Dram| {
+                    let stored = segment.tensors.iter().zip(&roles).filter(|x| x.1.is_needed);
+                    let held =
+                        members(state_before.into()).filter_map(|slot| holds.slots[start][slot]);
+                    dram.taken(start, held, stored.map(|x| *x.0)) <= dram.capacity
+                };
+                if passing + own <= capacity && self.dram.as_ref().is_none_or(fits_dram) {
                     edges.push(Edge {
                         start: start as u32,
                         end: end as u32,
                         state_before,
                         state_after,
-                        is_plain: state_before | state_after == 0
-                            && catalog.shapes[shape].contractions <= 1,
-                        query: catalog.query_id(chip, shape, roles, capacity - passing),
+                        is_plain: state_before | state_after == 0 && is_simple,
+                        query: catalog.query_id(shape, roles, capacity - passing),
                     });
                 }
             }

@@ -6,6 +6,9 @@ use crate::cost::Figures;
 
 /// Without overheads, ever smaller tiles shorten a kernel's ramps by ever less. This stops that.
 const CYCLES_A_TRANSFER: f64 = 0.1;
+/// Latency alone would double the traffic to gain a thousandth. So this share of the time that the
+/// bytes take is added to it.
+const TRAFFIC_SHARE: f64 = 0.02;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Objective {
@@ -62,14 +65,19 @@ impl Objective {
         }
     }
 
-    pub fn score(self, chip: &Chip, totals: Totals) -> Score {
-        [self.value(chip, totals), totals.dram_bytes, totals.transfers]
+    /// What whole mappings are ranked by.
+    pub fn rank(self, chip: &Chip, totals: Totals) -> Score {
+        if self == Self::Latency {
+            let traffic = self.weights(chip, totals).dram_bytes * totals.dram_bytes;
+            return [totals.latency + traffic, totals.dram_bytes, totals.transfers];
+        }
+        [self.value(chip, totals), totals.latency, totals.transfers]
     }
 
     /// A product does not add up over kernels, so it is replaced by its tangent at `near`.
-    pub fn weights(self, near: Totals) -> Weights {
+    pub fn weights(self, chip: &Chip, near: Totals) -> Weights {
         let (latency, dram_bytes, energy) = match self {
-            Self::Latency => (1.0, 0.0, 0.0),
+            Self::Latency => (1.0, TRAFFIC_SHARE * 8.0 * chip.cycles_per_bit(), 0.0),
             Self::Traffic => (0.0, 1.0, 0.0),
             Self::Energy => (0.0, 0.0, 1.0),
             Self::EnergyDelay if near.energy == 0.0 => (1.0, 0.0, 0.0),
@@ -97,6 +105,6 @@ impl Weights {
         let time = totals.latency + CYCLES_A_TRANSFER * totals.transfers;
         let sum =
             self.latency * time + self.dram_bytes * totals.dram_bytes + self.energy * totals.energy;
-        [sum, totals.dram_bytes, totals.transfers]
+        [sum, if self.counts_time() { totals.dram_bytes } else { time }, totals.transfers]
     }
 }

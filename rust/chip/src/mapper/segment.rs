@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use smallvec::SmallVec;
 
 use crate::tree::Node;
-use crate::workload::{Kind, Tensor, Workload};
+use crate::workload::{Kind, Op, Tensor, Workload};
 
 #[derive(Clone)]
 pub(super) struct Segment<'a> {
@@ -56,6 +56,14 @@ impl<'a> Segment<'a> {
             let read = own.reads.iter().map(|read| read.access.tensor);
             key.push(op_shape(op));
             key.extend(read.chain(own.table()).map(|tensor| self.local(tensor) as u32));
+        }
+        // A loop cuts the last op and its siblings by one name.
+        let (&last, others) = self.ops.split_last().expect("a segment has ops");
+        let is_read =
+            |op: &Op| self.workload.readers[op.output.tensor].iter().any(|x| self.ops.contains(x));
+        for sibling in others.iter().map(|&op| &self.workload.ops[op]).filter(|op| !is_read(op)) {
+            let names = self.workload.ops[last].rank_names.iter();
+            key.extend(names.map(|name| !(sibling.rank_named(name).map_or(0, |x| x + 1) as u32)));
         }
         key
     }
@@ -114,7 +122,7 @@ pub(super) fn last_op(nodes: &[Node]) -> Option<usize> {
 /// All of an op that a price depends on, but for which of its tensors are the same.
 pub(super) fn op_key(workload: &Workload, op: usize) -> ShapeKey {
     // Every field is named, so that a new one must be dealt with here.
-    let crate::workload::Op {
+    let Op {
         name: _,
         rank_names: _,
         summed: _,
@@ -136,7 +144,7 @@ pub(super) fn op_key(workload: &Workload, op: usize) -> ShapeKey {
     let (axes, table) = (workload.ops[op].softmax_axes(), workload.ops[op].table().map(tensor));
     (std::mem::discriminant(kind), axes, table, extents, operations.to_bits(), is_extremum)
         .hash(&mut key);
-    (tensor(output.tensor), &output.indices, reads.len(), bands, table_strides).hash(&mut key);
+    (tensor(output.tensor), &output.indices, bands, table_strides, reads.len()).hash(&mut key);
     for read in reads {
         (read.operand, tensor(read.access.tensor), &read.access.indices).hash(&mut key);
     }

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::genome::{Change, Genome, flag};
 use super::trials::{Candidate, Trials};
 use crate::mapper::objective::Score;
-use crate::masks::members;
+use crate::masks::{Mask, members};
 
 /// How many rungs up or down a tile is tried.
 const STRIDES: [usize; 9] = [1, 2, 3, 4, 6, 9, 14, 22, 36];
@@ -18,11 +18,11 @@ impl Trials<'_> {
         (0..space.variables()).filter(|&x| space.is_active(genome, x) == active).collect()
     }
 
-    /// Takes `genome` for `best` if it fits and is better. Returns its score and its peak, if it is
-    /// legal otherwise.
+    /// Takes `genome` for `best` if it fits and is better. Returns its score, or a floor of that,
+    /// and its room, if it is legal otherwise.
     fn offer(&mut self, best: &mut Candidate, genome: Genome) -> Option<(Score, u64)> {
-        let own = self.tried(genome)?;
-        let seen = (own.score, own.peak_bytes);
+        let own = self.priced(genome, best.score)?;
+        let seen = (own.score, own.bytes);
         if self.fits(&own) && own.score < best.score {
             *best = own;
         }
@@ -31,7 +31,11 @@ impl Trials<'_> {
 
     /// The same, but says only whether it fits.
     fn offered_fits(&mut self, best: &mut Candidate, genome: Genome) -> bool {
-        self.offer(best, genome).is_some_and(|(_, peak_bytes)| peak_bytes <= self.task.room)
+        self.offer(best, genome).is_some_and(|(_, bytes)| bytes <= self.task.room)
+    }
+
+    fn would_fit(&mut self, genome: Genome) -> bool {
+        self.counted(genome).is_some_and(|own| self.fits(&own))
     }
 
     /// Doubles whichever tile gains most, so that none takes all the room at once.
@@ -76,7 +80,7 @@ impl Trials<'_> {
             let (genome, whole) = (best.genome.clone(), self.task.space.whole(variable));
             let now = usize::from(genome.rungs[variable]);
             let down = STRIDES.iter().filter_map(|&stride| now.checked_sub(stride));
-            for rung in down.chain((now > 0 && self.saves_room).then_some(0)) {
+            for rung in down.chain((now > 0 && !self.is_timed).then_some(0)) {
                 let seen = self.offer(best, genome.with_rung(variable, rung));
                 if seen.is_none_or(|(score, _)| score[0] > 2.0 * best.score[0]) {
                     break;
@@ -96,29 +100,26 @@ impl Trials<'_> {
 
     /// Offers `genome`, shrunk in any one way if it is better but does not fit.
     fn offer_shrunk(&mut self, best: &mut Candidate, genome: Genome, kept: Option<usize>) {
-        let Some((score, peak_bytes)) = self.offer(best, genome.clone()) else { return };
-        if peak_bytes <= self.task.room || score[..2] >= best.score[..2] {
+        let Some((score, bytes)) = self.offer(best, genome.clone()) else { return };
+        if bytes <= self.task.room || score[..2] >= best.score[..2] {
             return;
         }
         for variable in self.variables(&genome, true).into_iter().filter(|&x| Some(x) != kept) {
             // Room mostly grows with the tile, so halving finds about the largest that fits.
             let (mut low, mut high) = (0, usize::from(genome.rungs[variable]));
-            if high == 0
-                || self.is_spent()
-                || !self.offered_fits(best, genome.with_rung(variable, 0))
-            {
+            if high == 0 || self.is_spent() || !self.would_fit(genome.with_rung(variable, 0)) {
                 continue;
             }
             while high - low > 1 {
                 let middle = low.midpoint(high);
-                let fits = self.offered_fits(best, genome.with_rung(variable, middle));
+                let fits = self.would_fit(genome.with_rung(variable, middle));
                 (low, high) = if fits { (middle, high) } else { (low, middle) };
             }
-            for rung in low.saturating_sub(2)..low {
+            for rung in (low.saturating_sub(2)..=low).rev() {
                 self.offer(best, genome.with_rung(variable, rung));
             }
         }
-        if kept.is_some() && peak_bytes / 2 < self.task.room && !self.is_spent() {
+        if kept.is_some() && bytes / 2 < self.task.room && !self.is_spent() {
             for change in self.single_copies(&genome) {
                 self.offer(best, genome.changed(change));
             }
@@ -146,10 +147,16 @@ impl Trials<'_> {
 
     fn restructure(&mut self, best: &mut Candidate) -> bool {
         let (before, mut changes) = (best.score, self.task.space.changes(&best.genome));
-        if self.task.space.counts_time {
-            let single = members(best.genome.single).filter(|&x| x < self.task.space.tensors);
-            changes.extend(single.map(|tensor| Change::Copies(flag(tensor))));
+        let (bytes, Candidate { genome, sunk, .. }) = (&self.task.space.bytes, &*best);
+        let each = |flags: Mask| members(flags).filter(|&x| x < bytes.len());
+        if self.is_timed {
+            changes.extend(each(genome.single).map(|x| Change::Copies(flag(x))));
+            let thinned = each(sunk.below_an_inner_loop & !genome.whole);
+            changes.extend(thinned.map(|x| Change::Raise(flag(x))));
         }
+        let small = each(sunk.below_a_loop & !(genome.whole & self.task.space.small))
+            .filter(|&x| bytes[x] < self.task.room);
+        changes.extend(small.map(|x| Change::Whole(flag(x))));
         for change in changes {
             if self.is_spent() {
                 return false;
@@ -159,7 +166,7 @@ impl Trials<'_> {
         best.score < before
     }
 
-    /// Tries loops where there are none: of the array's size, or as thin as can be.
+    /// Tries loops where there are none: of the array's size, or as thin as a burst.
     fn add_loop(&mut self, best: &mut Candidate) -> bool {
         let (before, space) = (best.score, self.task.space);
         for variable in self.variables(&best.genome, false) {
@@ -167,7 +174,9 @@ impl Trials<'_> {
                 return false;
             }
             let (genome, whole) = (best.genome.clone(), space.whole(variable));
-            let rung = if space.counts_time { space.rung_of_size(variable, space.side) } else { 0 };
+            let size =
+                if self.is_timed { space.side } else { space.classes[variable / 2].thinnest };
+            let rung = space.rung_of_size(variable, size);
             self.offer(
                 best,
                 genome.with_rung(variable, if rung < whole { rung } else { whole / 2 }),

@@ -4,24 +4,25 @@ use smallvec::SmallVec;
 
 use super::genome::{Change, Genome, flag};
 use super::trials::{Candidate, Trials};
+use crate::masks::{bit, members};
 
 /// Every step is taken to cost this share of the score, so that among free ones the largest wins.
 const LEAST_LOSS: f64 = 0.01;
 
 impl Trials<'_> {
     pub(super) fn fitted(&mut self, genome: Genome) -> Option<Candidate> {
-        let mut current = self.tried(genome)?;
+        let mut current = self.counted(genome)?;
         while !self.fits(&current) {
             current = self.shrunk(&current)?;
         }
-        Some(current)
+        self.tried(current.genome)
     }
 
     /// Smaller tiles come first, then new loops, then other buffers: each only if those before it
     /// free next to nothing.
     fn shrunk(&mut self, current: &Candidate) -> Option<Candidate> {
-        let (genome, excess) = (&current.genome, current.peak_bytes - self.task.room);
-        let freed = |own: &Candidate| current.peak_bytes.saturating_sub(own.peak_bytes).min(excess);
+        let (genome, excess) = (&current.genome, current.bytes - self.task.room);
+        let freed = |own: &Candidate| current.bytes.saturating_sub(own.bytes).min(excess);
         let price = |own: &Candidate| {
             let loss = (own.score[0] / current.score[0].max(f64::MIN_POSITIVE)).ln().max(0.0);
             (loss + LEAST_LOSS) / freed(own) as f64
@@ -31,9 +32,9 @@ impl Trials<'_> {
             let options = match kind {
                 0 => self.divided(genome, true, if excess / 4 > self.task.room { 4 } else { 2 }),
                 1 => self.divided(genome, false, 16),
-                _ => self.with_other_buffers(genome),
+                _ => self.with_other_buffers(current),
             };
-            let priced = options.into_iter().filter_map(|option| self.tried(option));
+            let priced = options.into_iter().filter_map(|option| self.counted(option));
             let useful = best.into_iter().chain(priced.filter(|own| freed(own) > excess / 64));
             best = useful.min_by(|a, b| price(a).total_cmp(&price(b)));
             if best.as_ref().is_some_and(|best| freed(best) >= excess / 8) {
@@ -54,16 +55,22 @@ impl Trials<'_> {
         self.variables(genome, active).into_iter().filter_map(smaller).collect()
     }
 
-    fn with_other_buffers(&self, genome: &Genome) -> Vec<Genome> {
+    fn with_other_buffers(&self, Candidate { genome, sunk, .. }: &Candidate) -> Vec<Genome> {
         let splits = self.task.space.shared.iter().map(|&tensor| Change::Split(flag(tensor)));
-        splits.chain(self.single_copies(genome)).map(|change| genome.changed(change)).collect()
+        let whole = members(genome.whole & sunk.below_a_loop).map(|x| Change::Whole(bit(x)));
+        let raised = members(genome.raised & sunk.below_a_loop).map(|x| Change::Raise(bit(x)));
+        let changes = splits.chain(whole).chain(raised).chain(self.single_copies(genome));
+        changes.map(|change| genome.changed(change)).collect()
     }
 
     /// For each buffer that has two copies, the change that gives it one.
     pub(super) fn single_copies(&self, genome: &Genome) -> SmallVec<[Change; 16]> {
         let roles = self.task.roles.iter().enumerate().take(64);
-        let buffered = roles.filter(|(_, role)| !role.is_resident && !role.is_kept);
+        let buffered = roles.filter(|(_, role)| !role.is_held());
         let flags = buffered.map(|(tensor, _)| flag(tensor));
-        flags.filter(|flag| genome.single & flag == 0).map(Change::Copies).collect()
+        flags
+            .filter(|flag| (genome.single | genome.whole) & flag == 0)
+            .map(Change::Copies)
+            .collect()
     }
 }

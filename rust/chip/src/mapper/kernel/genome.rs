@@ -10,12 +10,16 @@ pub(in crate::mapper) struct Genome {
     /// For each class, the rung of its outer loops and that of its inner ones: see `Space`.
     pub(super) rungs: SmallVec<[u16; 48]>,
     /// The classes. Each op's stand together, outermost first.
-    pub(super) order: SmallVec<[u8; 32]>,
+    pub(super) order: SmallVec<[u16; 32]>,
     /// For each op. A softmax is streamed only where its reader cuts its axes.
     pub(super) choices: SmallVec<[Choices; 12]>,
     /// By [`flag`]: the tensors with one copy, and those with a buffer for each reader.
     pub(super) single: Mask,
     pub(super) split: Mask,
+    /// By [`flag`] too: those whose buffer stands above every loop, or above every inner one. That
+    /// takes room, and saves transfers.
+    pub(super) whole: Mask,
+    pub(super) raised: Mask,
 }
 
 /// In a segment of more than 64 tensors, some share a flag.
@@ -33,6 +37,8 @@ pub(super) enum Change {
     SwapBands(usize),
     Copies(Mask),
     Split(Mask),
+    Whole(Mask),
+    Raise(Mask),
 }
 
 impl Genome {
@@ -44,6 +50,8 @@ impl Genome {
             Change::SwapBands(class) => genome.rungs.swap(2 * class, 2 * class + 1),
             Change::Copies(flag) => genome.single ^= flag,
             Change::Split(flag) => genome.split ^= flag,
+            Change::Whole(flag) => genome.whole ^= flag,
+            Change::Raise(flag) => genome.raised ^= flag,
         }
         genome
     }

@@ -2,9 +2,7 @@
 //!
 //! A class is cut from its outermost rank inwards, so one number says how large its tile is.
 
-use crate::chip::Chip;
-
-/// The ranks before number `loops - 1` have tiles of 1, that one has `tile`, and the rest are whole.
+/// The ranks before number `loops - 1` have their least tiles, that one has `tile`, and the rest are whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Rung {
     pub loops: usize,
@@ -13,16 +11,17 @@ pub(super) struct Rung {
     pub size: u64,
 }
 
-/// By rising size. The last has no loops.
-pub(super) fn ladder(extents: &[u64], chip: &Chip, counts_time: bool) -> Vec<Rung> {
+/// By rising size. The last has no loops. `ranks` has each one's extent, and what its tiles must be
+/// a multiple of. A tile of a multiple of one of `grains` leaves no pass or burst partly empty.
+pub(super) fn ladder(ranks: &[(u64, u64)], grains: &[u64], is_fine: bool) -> Vec<Rung> {
     let (mut rungs, mut inner) = (Vec::new(), 1);
-    for (at, &extent) in extents.iter().enumerate().rev() {
-        let mut tiles = even_tiles(extent, if counts_time { 4 } else { 32 });
-        if counts_time {
-            // The most that fits the passes which an even tile takes anyway.
-            let filled = |tile: u64, side: u64| (tile * inner).next_multiple_of(side) / inner;
-            let full = tiles.iter().flat_map(|&x| [filled(x, chip.rows), filled(x, chip.columns)]);
-            tiles.extend(full.filter(|&tile| tile < extent).collect::<Vec<_>>());
+    for (at, &(extent, multiple)) in ranks.iter().enumerate().rev() {
+        let even = |density| even_tiles(extent.div_ceil(multiple), density).map(|x| x * multiple);
+        let mut tiles: Vec<u64> = even(if is_fine { 32 } else { 4 }).collect();
+        for &grain in grains {
+            // The most that fits the passes or bursts which an even tile takes anyway.
+            let filled = |tile: u64| (tile * inner).next_multiple_of(grain) / inner;
+            tiles.extend(even(4).map(|x| filled(x) / multiple * multiple).filter(|&x| x < extent));
         }
         tiles.sort_unstable();
         tiles.dedup();
@@ -39,10 +38,10 @@ pub(super) fn ladder(extents: &[u64], chip: &Chip, counts_time: bool) -> Vec<Run
 
 /// The least tile for each of several numbers of parts: all up to `2 · density`, and then about
 /// `density` for each doubling, or a few where the parts are very many.
-fn even_tiles(extent: u64, density: u64) -> Vec<u64> {
-    let next = |&parts: &u64| {
+fn even_tiles(extent: u64, density: u64) -> impl Iterator<Item = u64> {
+    let next = move |&parts: &u64| {
         let density = if parts < 8 * density { density } else { 2 };
         (parts < extent).then(|| parts + ((1 << parts.ilog2()) / density).max(1))
     };
-    std::iter::successors(Some(2), next).map(|parts| extent.div_ceil(parts)).collect()
+    std::iter::successors(Some(2), next).map(move |parts| extent.div_ceil(parts))
 }

@@ -19,6 +19,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 pub(super) use genome::Genome;
 pub(super) use space::Space;
 
+use super::constraints::Rule;
 use super::objective::{Objective, Totals, Weights};
 use crate::chip::Chip;
 use crate::tree::Node;
@@ -29,6 +30,8 @@ use trials::{Candidate, Trials};
 const DESCENTS: usize = 3;
 /// A start this much worse than the best is not followed.
 const HOPELESS: f64 = 1.5;
+/// A kernel's first search for latency stops this near to its floor. Later ones go on.
+const NEAR_ENOUGH: f64 = 0.01;
 /// One shake in this many starts afresh, from a usual kind of tree.
 const RESTART_ODDS: usize = 5;
 
@@ -40,6 +43,12 @@ pub(super) struct Role {
     pub is_kept: bool,
     /// Made here, and wanted in DRAM.
     pub is_needed: bool,
+}
+
+impl Role {
+    pub(super) fn is_held(self) -> bool {
+        self.is_resident || self.is_kept
+    }
 }
 
 pub(super) struct Task<'a> {
@@ -61,69 +70,101 @@ pub(super) struct Found {
     pub genome: Genome,
     pub tree: Vec<Node>,
     pub totals: Totals,
-    pub peak_bytes: u64,
+    /// The room that it takes.
+    pub bytes: u64,
 }
 
 /// Without a `seed`, it descends from `starts` and from the usual kinds of tree. With one, it
 /// shakes the best of `starts` at random and descends again, until its trials are spent.
 pub(super) fn search(task: &Task<'_>, starts: &[&Genome], seed: Option<u64>) -> Option<Found> {
     let mut trials = Trials::new(task);
-    let usual = task.space.usual_genomes();
-    let mut fitted: Vec<Candidate> = Vec::new();
-    for genome in starts.iter().copied().chain(usual.iter().filter(|_| seed.is_none())).cloned() {
-        if fitted.is_empty() || trials.spent() < task.trials / 2 && !trials.is_spent() {
-            fitted.extend(trials.fitted(genome).map(|start| trials.grown(start)));
-        }
+    if trials.is_timed && seed.is_none() {
+        trials.settle_for(NEAR_ENOUGH);
     }
-    if fitted.is_empty() {
-        fitted.extend(trials.fitted(task.space.smallest_genome()).map(|start| trials.grown(start)));
+    let mut best = trials.searched(starts, seed)?;
+    if !trials.is_timed {
+        // The least traffic or energy is known. Many trees have it, and one of them is quickest.
+        trials.start_timing();
+        let doubled = Genome { single: 0, ..best.genome.clone() };
+        let starts: Vec<_> =
+            [&best.genome, &doubled].into_iter().chain(starts.iter().copied()).collect();
+        best = trials.searched(&starts, seed)?;
     }
-    fitted.sort_by(|a, b| a.score.partial_cmp(&b.score).expect("no score is NaN"));
-    fitted.dedup_by(|a, b| a.score[0] == b.score[0]);
-    let least = fitted.first()?.score[0];
-    let hopeful =
-        fitted.into_iter().take(DESCENTS).filter(|start| start.score[0] <= HOPELESS * least);
-    let mut best = hopeful.map(|start| trials.descended(start)).reduce(Candidate::better)?;
+    let best = trials.without_idle_loops(best);
+    trials.found(best)
+}
 
-    if let Some(seed) = seed {
+impl Trials<'_> {
+    fn searched(&mut self, starts: &[&Genome], seed: Option<u64>) -> Option<Candidate> {
+        let space = self.task.space;
+        let usual = space.usual_genomes(self.is_timed);
+        let mut fitted: Vec<Candidate> = Vec::new();
+        let given = starts.iter().copied().chain(usual.iter().filter(|_| seed.is_none()));
+        for (at, genome) in given.enumerate() {
+            if !fitted.is_empty() && self.is_half_spent()
+                || at == 1 && fitted.is_empty() && self.is_hopeless()
+            {
+                break;
+            }
+            fitted.extend(self.fitted(genome.clone()).map(|start| self.grown(start)));
+        }
+        if fitted.is_empty() {
+            fitted.extend(self.fitted(space.smallest_genome()).map(|start| self.grown(start)));
+        }
+        fitted.sort_by(|a, b| a.score.partial_cmp(&b.score).expect("no score is NaN"));
+        fitted.dedup_by(|a, b| a.score[..2] == b.score[..2]);
+        let least = fitted.first()?.score[0];
+        let hopeful =
+            fitted.into_iter().take(DESCENTS).filter(|start| start.score[0] <= HOPELESS * least);
+        let mut best = hopeful.map(|start| self.descended(start)).reduce(Candidate::better)?;
+
+        let Some(seed) = seed else { return Some(best) };
         let (mut random, mut current) = (Xoshiro256PlusPlus::seed_from_u64(seed), best.clone());
-        while !trials.is_spent() {
+        while !self.is_spent() {
             let shaken = match usual.get(random.random_range(0..RESTART_ODDS * usual.len())) {
-                Some(afresh) => trials.fitted(afresh.clone()).map(|start| trials.grown(start)),
-                None => trials.fitted(task.space.shaken(&current.genome, &mut random)),
+                Some(afresh) => self.fitted(afresh.clone()).map(|start| self.grown(start)),
+                None => self.fitted(space.shaken(&current.genome, self.is_timed, &mut random)),
             };
             let Some(shaken) = shaken else { continue };
-            let next = trials.descended(shaken);
+            let next = self.descended(shaken);
             // Now and then a slightly worse tree is the way to a better one.
-            if next.score[0] <= current.score[0] * (1.0 + 0.02 * random.random::<f64>()) {
+            let figure = usize::from(next.score[0] == current.score[0]);
+            if next.score[figure] <= current.score[figure] * (1.0 + 0.02 * random.random::<f64>()) {
                 current = next.clone();
             }
             best = best.better(next);
         }
+        Some(best)
     }
-    Some(trials.finished(best))
+
+    /// Whether it is one op, for which even the smallest tiles do not fit.
+    fn is_hopeless(&mut self) -> bool {
+        let smallest = self.task.space.smallest_genome();
+        self.task.workload.ops.len() == 1 && self.counted(smallest).is_some_and(|x| !self.fits(&x))
+    }
 }
 
 /// The most usual kind of tree, shrunk until it fits.
 pub(super) fn first_that_fits(task: &Task<'_>) -> Option<Found> {
     let mut trials = Trials::new(task);
-    let usual = task.space.usual_genomes().swap_remove(0);
+    let usual = task.space.usual_genomes(trials.is_timed).swap_remove(0);
     let fitted = trials.fitted(usual).or_else(|| trials.fitted(task.space.smallest_genome()))?;
-    Some(trials.found(fitted))
+    trials.found(fitted)
 }
 
-/// The room in which [`search`] is sure to find a tree for one op alone.
-pub(super) fn least_room(workload: &Workload, chip: &Chip) -> Option<u64> {
+/// The tree with the smallest tiles, and nothing held. [`search`] is sure to find one in its room.
+pub(super) fn smallest(workload: &Workload, chip: &Chip, rules: &[Rule]) -> Option<Found> {
     let task = Task {
         workload,
         chip,
-        space: &Space::new(workload, chip, false),
+        space: &Space::new(workload, chip, rules, false),
         roles: &vec![Role::default(); workload.tensors.len()],
         room: u64::MAX,
-        weights: Objective::Traffic.weights(Totals::default()),
+        weights: Objective::Traffic.weights(chip, Totals::default()),
         floor: 0.0,
         trials: 0,
         has_time: &|| true,
     };
-    Trials::new(&task).tried(task.space.smallest_genome()).map(|smallest| smallest.peak_bytes)
+    let mut trials = Trials::new(&task);
+    trials.counted(task.space.smallest_genome()).and_then(|smallest| trials.found(smallest))
 }

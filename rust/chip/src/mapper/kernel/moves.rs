@@ -5,34 +5,39 @@ use smallvec::SmallVec;
 
 use super::genome::{Change, Genome, flag};
 use super::space::Space;
-use crate::bound::{ON_ARRAY, ON_LANES, SWAPPED};
 use crate::mapper::segment::last_op;
 use crate::masks::Mask;
-use crate::tree::{Choices, Node, visit};
+use crate::tree::{Node, visit};
 use crate::workload::{Kind, Workload};
 
 impl Space {
     /// It has no loops.
-    fn whole_genome(&self) -> Genome {
+    fn whole_genome(&self, is_timed: bool) -> Genome {
         Genome {
             rungs: (0..self.variables()).map(|variable| self.whole(variable) as u16).collect(),
-            order: (0..self.classes.len() as u8).collect(),
+            order: (0..self.classes.len() as u16).collect(),
             choices: self.quickest.clone(),
-            single: if self.counts_time { 0 } else { Mask::MAX },
+            single: if is_timed { 0 } else { Mask::MAX },
             split: 0,
+            whole: if is_timed { self.small } else { 0 },
+            raised: 0,
         }
     }
 
     /// One op alone needs no less room than with this.
     pub(super) fn smallest_genome(&self) -> Genome {
-        let mut genome = Genome { single: Mask::MAX, split: Mask::MAX, ..self.whole_genome() };
+        let mut genome = Genome { split: Mask::MAX, ..self.whole_genome(false) };
+        for op in (0..self.kinds.len()).filter(|&op| matches!(self.kinds[op], Kind::Lookup { .. }))
+        {
+            genome.choices[op] = self.options[op][0];
+        }
         genome.rungs.iter_mut().step_by(2).for_each(|rung| *rung = 0);
         genome
     }
 
     /// The kinds of tree that are most often best: either of the last op's two main classes outside,
     /// with its sums innermost, spilled, or cut only below the operands' buffers.
-    pub(super) fn usual_genomes(&self) -> Vec<Genome> {
+    pub(super) fn usual_genomes(&self, is_timed: bool) -> Vec<Genome> {
         let own =
             self.classes_of(self.kinds.len() - 1).filter(|&class| self.classes[class].is_main);
         let kept: SmallVec<[usize; 8]> =
@@ -44,11 +49,15 @@ impl Space {
                 .filter(|&x| self.classes[x].is_summed && self.classes[x].is_main)
         };
         let array = |class: usize| self.rung_of_size(2 * class, self.side);
-        // Where time does not count, what only flows past can be one element thin.
-        let thin = |class: usize| if self.counts_time { array(class) } else { 0 };
+        // Where time does not count, what only flows past can be one burst thin.
+        let thin = |class: usize| match is_timed {
+            true => array(class),
+            false => self.rung_of_size(2 * class, self.classes[class].thinnest),
+        };
 
+        let whole = self.whole_genome(is_timed);
         let tiled =
-            kept.iter().fold(self.whole_genome(), |x, &class| x.with_rung(2 * class, array(class)));
+            kept.iter().fold(whole.clone(), |x, &class| x.with_rung(2 * class, array(class)));
         let outside = sums().fold(tiled.clone(), |x, class| x.with_rung(2 * class, thin(class)));
         let band = |class: usize| 2 * class + usize::from(!self.classes[class].is_streamed);
         let inside = sums().fold(tiled, |x, class| x.with_rung(band(class), thin(class)));
@@ -64,12 +73,12 @@ impl Space {
                     let mut spilled =
                         outside.with_rung(2 * sum, array(sum)).with_rung(2 * flows, thin(flows));
                     (spilled.order[a], spilled.order[b], spilled.order[sum]) =
-                        (stays as u8, sum as u8, flows as u8);
+                        (stays as u16, sum as u16, flows as u16);
                     genomes.push(spilled);
                 }
             }
         }
-        genomes.push(self.whole_genome());
+        genomes.push(whole);
         genomes.dedup();
         genomes
     }
@@ -80,12 +89,16 @@ impl Space {
         workload: &Workload,
         ops: &[usize],
         nodes: &[Node],
+        is_timed: bool,
     ) -> [Genome; 2] {
         let local = |op: usize| ops.iter().position(|&own| own == op);
-        let (mut genome, mut seen) = (self.whole_genome(), SmallVec::<[usize; 16]>::new());
+        let (mut genome, mut seen) = (self.whole_genome(is_timed), SmallVec::<[usize; 16]>::new());
         visit(nodes, &mut |node| match node {
             &Node::Compute { op, choices } => {
-                if let (Some(at), Kind::Contraction) = (local(op), workload.ops[op].kind) {
+                if let Some(at) = local(op)
+                    && workload.ops[op].softmax_axes() == 0
+                    && self.options[at].contains(&choices)
+                {
                     genome.choices[at] = choices;
                 }
             }
@@ -118,12 +131,9 @@ impl Space {
     pub(super) fn changes(&self, genome: &Genome) -> SmallVec<[Change; 32]> {
         let mut changes = SmallVec::new();
         for (op, &own) in genome.choices.iter().enumerate() {
-            let options: &[Choices] = match self.kinds[op] {
-                Kind::Contraction => &[ON_ARRAY, SWAPPED, ON_LANES],
-                Kind::Softmax { .. } => &[ON_ARRAY, Choices { streamed: true, ..ON_ARRAY }],
-                _ => &[],
-            };
-            changes.extend(options.iter().filter(|&&x| x != own).map(|&x| Change::Choose(op, x)));
+            changes.extend(
+                self.options[op].iter().filter(|&&x| x != own).map(|&x| Change::Choose(op, x)),
+            );
             let has_loops =
                 |&place: &usize| self.has_loops(genome, 2 * usize::from(genome.order[place]));
             let places: SmallVec<[usize; 8]> = self.classes_of(op).filter(has_loops).collect();
@@ -137,13 +147,15 @@ impl Space {
         changes
     }
 
-    pub(super) fn shaken(&self, genome: &Genome, random: &mut impl Rng) -> Genome {
+    pub(super) fn shaken(&self, genome: &Genome, is_timed: bool, random: &mut impl Rng) -> Genome {
         let mut genome = genome.clone();
         for _ in 0..random.random_range(1..=4) {
             let changes = self.changes(&genome);
             genome = match random.random_range(0..10) {
-                0 if self.counts_time => {
-                    genome.changed(Change::Copies(flag(random.random_range(0..self.tensors))))
+                0 if is_timed => {
+                    let change = [Change::Copies, Change::Copies, Change::Whole, Change::Raise];
+                    let tensor = flag(random.random_range(0..self.bytes.len()));
+                    genome.changed(change[random.random_range(0..change.len())](tensor))
                 }
                 1..=3 if !changes.is_empty() => {
                     genome.changed(changes[random.random_range(0..changes.len())])

@@ -6,22 +6,31 @@
 //! loop only if that loads nothing again, so inner loops thin out what is streamed.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::genome::{Genome, flag};
 use super::ladder::{Rung, ladder};
-use crate::bound::{ON_ARRAY, ON_LANES, SWAPPED, least};
+use crate::bound::{ON_ARRAY, least, options};
 use crate::chip::Chip;
+use crate::mapper::constraints::Rule;
 use crate::masks::{Mask, has, members};
 use crate::tree::Choices;
-use crate::workload::{Kind, Op, Workload};
+use crate::workload::{Access, Index, Kind, Op, Workload};
+
+/// A tensor this many times smaller than the largest, and than the scratchpad, starts out whole.
+const SMALL: u64 = 64;
 
 pub(super) struct Class {
     pub op: usize,
     /// Outermost first.
     pub ranks: SmallVec<[usize; 4]>,
+    /// For each of those, what its tiles are a multiple of.
+    pub multiples: SmallVec<[u64; 4]>,
     pub ladder: Vec<Rung>,
+    /// The least size whose transfers fill their bursts.
+    pub thinnest: u64,
     pub is_summed: bool,
     /// Whether a softmax could be streamed along it.
     pub is_streamed: bool,
@@ -33,13 +42,18 @@ pub(in crate::mapper) struct Space {
     /// Each op's stand together, in their usual order.
     pub(super) classes: Vec<Class>,
     pub(super) kinds: SmallVec<[Kind; 12]>,
-    /// For each op, the unit on which it is quickest alone.
+    /// For each op: how it may run, and how it is quickest alone.
+    pub(super) options: Vec<SmallVec<[Choices; 3]>>,
     pub(super) quickest: SmallVec<[Choices; 12]>,
+    /// For each op and each rank of the last op, its own rank that the same loop could cut.
+    pub(super) twins: Vec<SmallVec<[Option<usize>; 8]>>,
     /// The loaded tensors that several operands read.
     pub(super) shared: SmallVec<[usize; 4]>,
-    pub(super) tensors: usize,
+    /// For each tensor, all its bytes.
+    pub(super) bytes: SmallVec<[u64; 16]>,
+    /// By [`flag`]: those that are small enough to start out whole.
+    pub(super) small: Mask,
     pub(super) side: u64,
-    pub(super) counts_time: bool,
     pub(super) fuses_sums: bool,
 }
 
@@ -52,33 +66,66 @@ struct Reach {
 }
 
 impl Space {
-    pub(in crate::mapper) fn new(workload: &Workload, chip: &Chip, counts_time: bool) -> Self {
+    /// Tiles that are `is_fine` use up the room more exactly, and take longer to search.
+    pub(in crate::mapper) fn new(
+        workload: &Workload,
+        chip: &Chip,
+        rules: &[Rule],
+        is_fine: bool,
+    ) -> Self {
         let mut reaches: Vec<SmallVec<[Reach; 8]>> = Vec::new();
         let mut classes = Vec::new();
         for (at, op) in workload.ops.iter().enumerate() {
             reaches.push(reaches_of(workload, op, &reaches));
-            classes.extend(classes_of(workload, at, &reaches[at], chip, counts_time));
+            classes.extend(classes_of(workload, at, &reaches[at], chip, &rules[at], is_fine));
         }
-        let quickest = |op: &Op| match op.kind {
-            Kind::Contraction => {
-                let cycles = |choices| least(workload, chip, op, choices).cycles;
-                [ON_ARRAY, SWAPPED, ON_LANES]
-                    .into_iter()
-                    .reduce(|a, b| if cycles(b) < cycles(a) { b } else { a })
+        let bytes: SmallVec<[u64; 16]> =
+            workload.tensors.iter().map(|x| x.bytes_on(chip)).collect();
+        let ops = || workload.ops.iter().zip(rules);
+        let allowed = |(op, rule): (&Op, &Rule)| match op.kind {
+            Kind::Softmax { .. } => [Choices { streamed: true, ..ON_ARRAY }, ON_ARRAY][..].into(),
+            _ => options(op, chip).iter().copied().filter(|&x| rule.allows(x)).collect(),
+        };
+        let options: Vec<SmallVec<[Choices; 3]>> = ops().map(allowed).collect();
+        let quickest = |(op, options): (&Op, &SmallVec<[Choices; 3]>)| {
+            let cycles = |&choices: &Choices| least(workload, chip, op, choices).cycles;
+            match op.table() {
+                Some(table)
+                    if bytes[table] <= chip.scratchpad_bytes / 2
+                        && workload.tensors[table].elements() <= op.points() =>
+                {
+                    options.last().copied()
+                }
+                _ => options.iter().min_by(|a, b| cycles(a).total_cmp(&cycles(b))).copied(),
             }
-            kind => Some(Choices { streamed: matches!(kind, Kind::Softmax { .. }), ..ON_ARRAY }),
+        };
+        let (last, last_rule) = ops().next_back().expect("a segment has ops");
+        let twins = |(op, rule): (&Op, &Rule)| {
+            let twin = |(theirs, name): (usize, &Arc<str>)| {
+                op.rank_named(name).filter(|&own| {
+                    !has(op.softmax_axes(), own)
+                        && has(op.summed, own) == has(last.summed, theirs)
+                        && last_rule.multiple(theirs).is_multiple_of(rule.multiple(own))
+                })
+            };
+            let is_sibling = workload.readers[op.output.tensor].is_empty();
+            last.rank_names.iter().enumerate().filter(|_| is_sibling).map(twin).collect()
         };
         let is_shared = |&tensor: &usize| {
             workload.producer[tensor].is_none() && workload.readers[tensor].len() > 1
         };
+        let small = bytes.iter().fold(0, |a, &b| b.max(a)).min(chip.scratchpad_bytes) / SMALL;
+        let is_small = |&x: &usize| bytes[x] <= small && workload.producer[x].is_none();
         Self {
             kinds: workload.ops.iter().map(|op| op.kind).collect(),
-            quickest: workload.ops.iter().filter_map(quickest).collect(),
-            shared: (0..workload.tensors.len()).filter(is_shared).collect(),
-            tensors: workload.tensors.len(),
+            quickest: workload.ops.iter().zip(&options).filter_map(quickest).collect(),
+            twins: ops().map(twins).collect(),
+            shared: (0..bytes.len()).filter(is_shared).collect(),
+            small: (0..bytes.len()).filter(is_small).filter(|_| bytes.len() <= 64).map(flag).sum(),
             side: chip.rows.max(chip.columns),
             fuses_sums: workload.ops.iter().filter(|op| op.summed != 0).count() > 1,
-            counts_time,
+            options,
+            bytes,
             classes,
         }
     }
@@ -166,20 +213,35 @@ fn classes_of(
     at: usize,
     reaches: &[Reach],
     chip: &Chip,
-    counts_time: bool,
+    rule: &Rule,
+    is_fine: bool,
 ) -> Vec<Class> {
     let op = &workload.ops[at];
     let is_summed = |rank| !has(op.output.ranks(), rank);
     let mut groups: Vec<SmallVec<[usize; 4]>> = Vec::new();
-    for rank in members(op.long_ranks() & !op.softmax_axes()) {
+    // A mask's ranks stand alone, so that they can be cut while the others stay whole.
+    let masked = op.bands.iter().fold(0, |ranks, band| ranks | band.ranks());
+    let may_be_cut = |&rank: &usize| rule.multiple(rank) < op.extents[rank];
+    for rank in members(op.long_ranks() & !op.softmax_axes()).filter(may_be_cut) {
         let is_alike = |other: usize| {
             is_summed(other) == is_summed(rank)
+                && has(masked, other) == has(masked, rank)
                 && (is_summed(rank) || reaches[other].inputs == reaches[rank].inputs)
         };
         match groups.iter_mut().find(|group| is_alike(group[0])) {
             Some(group) => group.push(rank),
             None => groups.push([rank].into_iter().collect()),
         }
+    }
+    // To cut a rank that is interleaved with a later one would load the elements between.
+    let is_interleaved = |rank: usize| {
+        op.reads.iter().flat_map(|read| &read.access.indices).any(|Index { terms, .. }| {
+            let own = terms.iter().find(|term| term.0 == rank);
+            own.is_some_and(|own| terms.iter().any(|x| x.0 > rank && x.1.abs() > own.1.abs()))
+        })
+    };
+    for group in groups.iter_mut().filter(|group| !is_summed(group[0])) {
+        group.sort_by_key(|&rank| is_interleaved(rank));
     }
     // What cuts the most input comes first, and sums last.
     let weight = |rank: usize| {
@@ -194,12 +256,16 @@ fn classes_of(
     });
     let is_main = at + 1 == workload.ops.len() || op.kind == Kind::Contraction;
     let class = |ranks: &[usize], is_main| {
-        let extents: SmallVec<[u64; 4]> = ranks.iter().map(|&rank| op.extents[rank]).collect();
-        let (ladder, is_summed) = (ladder(&extents, chip, counts_time), is_summed(ranks[0]));
+        let sizes: SmallVec<[_; 4]> =
+            ranks.iter().map(|&rank| (op.extents[rank], rule.multiple(rank))).collect();
+        let runs = ranks.iter().map(|&rank| burst_elements(workload, chip, op, rank));
+        let (thinnest, is_summed) = (runs.max().unwrap_or(1), is_summed(ranks[0]));
         Class {
             op: at,
             ranks: ranks.into(),
-            ladder,
+            multiples: sizes.iter().map(|size| size.1).collect(),
+            ladder: ladder(&sizes, &[chip.rows, chip.columns, thinnest], is_fine),
+            thinnest,
             is_summed,
             is_streamed: streams && is_summed,
             is_main,
@@ -208,14 +274,28 @@ fn classes_of(
     let mut classes = Vec::new();
     for ranks in &groups {
         classes.push(class(ranks, is_main));
-        // Halos are least on square tiles, so an image's last axis can be cut on its own as well.
+        // Halos are least on square tiles, and so are a transposition's partial bursts. There the
+        // last rank can be cut on its own as well.
+        let is_row = |&rank: &usize| burst_elements(workload, chip, op, rank) > 1;
         if let [.., rows, columns] = ranks[..]
             && !is_summed(columns)
-            && reaches[rows].is_windowed
-            && reaches[columns].is_windowed
+            && (reaches[rows].is_windowed && reaches[columns].is_windowed
+                || is_row(&columns) && ranks[..ranks.len() - 1].iter().any(is_row))
         {
             classes.push(class(&[columns], false));
         }
     }
     classes
+}
+
+/// How many values of `rank` fill a burst, where it runs along an activation's rows; else 1.
+fn burst_elements(workload: &Workload, chip: &Chip, op: &Op, rank: usize) -> u64 {
+    let filling = |access: &Access| {
+        let tensor = &workload.tensors[access.tensor];
+        let (row, _) = access.indices.iter().zip(&tensor.shape).rfind(|&(_, &size)| size > 1)?;
+        let bits = u64::from(tensor.bits_on(chip));
+        (!tensor.is_weight && has(row.ranks(), rank)).then(|| (8 * chip.burst_bytes).div_ceil(bits))
+    };
+    let accesses = op.reads.iter().map(|read| &read.access).chain([&op.output]);
+    accesses.filter_map(filling).max().unwrap_or(1)
 }

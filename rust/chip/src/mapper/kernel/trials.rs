@@ -1,18 +1,23 @@
 //! Prices genomes. Those that differ only in their tiles share one analysed tree.
 
+use std::collections::hash_map::Entry;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::genome::Genome;
-use super::layout::{self, TileSource};
+use super::layout::{self, Sunk, TileSource, Tree};
 use super::{Found, Task};
 use crate::cost::Pricer;
 use crate::mapper::objective::{Score, Totals};
 use crate::plan::{Context, Plan};
 
-/// Analysing a tree takes about as long as pricing this many tilings of it.
+/// Analysing a tree takes about as long as counting this many tilings of it, and timing one this many.
 const TRIALS_A_TREE: u64 = 12;
+const TRIALS_A_TIMING: u64 = 2;
 const TRIALS_A_POLL: u64 = 64;
+/// The pricer's effort that counts as one more trial.
+const EFFORT_A_TRIAL: usize = 400;
 /// After a tiling that takes this much counting, the clock is read at once.
 const LONG_EFFORT: usize = 1 << 14;
 
@@ -20,8 +25,9 @@ const LONG_EFFORT: usize = 1 << 14;
 pub(super) struct Candidate {
     pub genome: Genome,
     pub score: Score,
-    pub totals: Totals,
-    pub peak_bytes: u64,
+    /// The room that it takes.
+    pub bytes: u64,
+    pub sunk: Sunk,
 }
 
 impl Candidate {
@@ -31,23 +37,32 @@ impl Candidate {
 }
 
 struct Analysed {
+    id: u64,
     plan: Plan,
-    pricer: Pricer,
     sources: Vec<TileSource>,
+    sunk: Sunk,
+    /// Of the tilings that have been timed. A descent comes back to many.
+    latencies: FxHashMap<Tiles, f64>,
 }
 
-type TreeKey = SmallVec<[u8; 80]>;
+type TreeKey = SmallVec<[u8; 112]>;
+type Tiles = SmallVec<[u64; 8]>;
 
 pub(super) struct Trials<'a> {
     pub task: &'a Task<'a>,
-    /// While set, ties go to less room, which leaves more for the tiles that matter.
-    pub saves_room: bool,
+    /// Until it is set, nothing is timed, and ties go to less room. That leaves more for the tiles
+    /// that matter.
+    pub is_timed: bool,
     resident: Vec<usize>,
     hold: Vec<usize>,
     is_needed: Vec<bool>,
     /// `None` for an illegal tree.
     trees: FxHashMap<TreeKey, Option<Box<Analysed>>>,
-    tiles: Vec<u64>,
+    /// With the id of the tree that it was last turned to.
+    pricer: Option<(Pricer, u64)>,
+    /// A score at which the search stops.
+    enough: f64,
+    start: u64,
     spent: u64,
     next_poll: u64,
     limit: u64,
@@ -58,20 +73,34 @@ impl<'a> Trials<'a> {
         let tensors = || 0..task.roles.len();
         Self {
             task,
-            saves_room: !task.weights.counts_time(),
+            is_timed: task.weights.counts_time(),
             resident: tensors().filter(|&tensor| task.roles[tensor].is_resident).collect(),
             hold: tensors().filter(|&tensor| task.roles[tensor].is_kept).collect(),
             is_needed: task.roles.iter().map(|role| role.is_needed).collect(),
             trees: FxHashMap::default(),
-            tiles: Vec::new(),
+            pricer: None,
+            enough: task.floor,
+            start: 0,
             spent: 0,
             next_poll: 0,
             limit: task.trials,
         }
     }
 
-    pub(super) fn spent(&self) -> u64 {
-        self.spent
+    pub(super) fn is_half_spent(&mut self) -> bool {
+        self.is_spent() || self.spent - self.start >= (self.limit - self.start) / 2
+    }
+
+    /// From now on ties go to less latency. That gets the trials that are left, or half as many again.
+    pub(super) fn start_timing(&mut self) {
+        let trials = self.task.trials;
+        (self.is_timed, self.start, self.next_poll) = (true, self.spent, 0);
+        (self.limit, self.enough) = (trials.max(self.spent + trials / 2), f64::NEG_INFINITY);
+    }
+
+    /// Lets it stop at so much above the floor.
+    pub(super) fn settle_for(&mut self, share: f64) {
+        self.enough = self.task.floor * (1.0 + share);
     }
 
     pub(super) fn is_spent(&mut self) -> bool {
@@ -83,77 +112,112 @@ impl<'a> Trials<'a> {
     }
 
     pub(super) fn fits(&self, candidate: &Candidate) -> bool {
-        candidate.peak_bytes <= self.task.room
+        candidate.bytes <= self.task.room
     }
 
     /// All of a genome that its tree depends on, tiles aside.
     fn key(&self, genome: &Genome) -> TreeKey {
-        let Genome { rungs: _, order, choices, single, split } = genome;
+        let Genome { rungs: _, order, choices, single, split, whole, raised } = genome;
         let mut key = TreeKey::new();
         for &class in order {
             let loops = [0, 1].map(|band| {
                 self.task.space.rung(genome, 2 * usize::from(class) + band).loops as u8
             });
             if loops != [0, 0] {
-                key.extend_from_slice(&[class, loops[0], loops[1]]);
+                key.extend_from_slice(&[class as u8, (class >> 8) as u8, loops[0], loops[1]]);
             }
         }
         key.extend(choices.iter().map(|x| {
             u8::from(x.on_vector_unit) + 2 * u8::from(x.first_stationary) + 4 * u8::from(x.streamed)
         }));
-        key.extend_from_slice(&single.to_le_bytes());
-        key.extend_from_slice(&split.to_le_bytes());
+        for flags in [single | whole, *split, *whole, raised & !whole] {
+            key.extend_from_slice(&flags.to_le_bytes());
+        }
         key
     }
 
-    /// Whether or not it fits. `None` if it is illegal otherwise.
+    /// Whether or not it fits, with a floor for its latency. `None` if it is illegal otherwise.
+    pub(super) fn counted(&mut self, genome: Genome) -> Option<Candidate> {
+        self.priced(genome, [f64::NEG_INFINITY; 3])
+    }
+
+    /// The same, but with its true score if it fits.
     pub(super) fn tried(&mut self, genome: Genome) -> Option<Candidate> {
+        self.priced(genome, [f64::INFINITY; 3])
+    }
+
+    /// Timing is dear, so only what fits and could score less than `bar` is timed.
+    pub(super) fn priced(&mut self, genome: Genome, bar: Score) -> Option<Candidate> {
         let (task, key) = (self.task, self.key(&genome));
         self.spent += 1;
         let analysed = self.trees.entry(key).or_insert_with(|| {
             self.spent += TRIALS_A_TREE;
-            let (nodes, sources) = layout::tree(task, &genome)?;
+            let Tree { nodes, sources, sunk } = layout::tree(task, &genome)?;
             let context =
                 Context { resident: &self.resident, hold: &self.hold, is_needed: &self.is_needed };
             let plan = Plan::new(task.workload, task.chip, &nodes, &context).ok()?;
-            Some(Box::new(Analysed { pricer: Pricer::new(&plan), plan, sources }))
+            let (id, latencies) = (self.spent, FxHashMap::default());
+            Some(Box::new(Analysed { id, plan, sources, sunk, latencies }))
         });
-        let Analysed { plan, pricer, sources } = analysed.as_deref_mut()?;
-        self.tiles.clear();
-        self.tiles.extend(sources.iter().map(|&source| layout::tile(task, &genome, source)));
-        let figures = pricer.figures(plan, &self.tiles);
+        let Analysed { id, plan, sources, sunk, latencies } = analysed.as_deref_mut()?;
+        let (pricer, turned_to) = self.pricer.get_or_insert_with(|| (Pricer::hurried(plan), *id));
+        if std::mem::replace(turned_to, *id) != *id {
+            pricer.turn_to(plan);
+        }
+        let tiles = tiles_of(task, &genome, sources);
+        let counted = pricer.counted(plan, &tiles);
+        // What timing takes depends on what other threads have timed, so it is charged by this too.
+        let trials = (pricer.counts.effort / EFFORT_A_TRIAL) as u64;
+        self.spent += trials;
+        let scored = counted.and_then(|figures| {
+            let (mut totals, bytes) = (Totals::from(figures), figures.placed_bytes);
+            if !self.is_timed {
+                return Some((
+                    [task.weights.score(totals)[0], totals.dram_bytes, bytes as f64],
+                    bytes,
+                ));
+            }
+            if bytes <= task.room && task.weights.score(totals) < bar {
+                totals.latency = match latencies.entry(tiles) {
+                    Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(new) => {
+                        self.spent += TRIALS_A_TIMING * (1 + trials);
+                        *new.insert(pricer.timed(plan, figures)?.latency)
+                    }
+                };
+            }
+            Some((task.weights.score(totals), bytes))
+        });
         if pricer.take_effort() > LONG_EFFORT {
             self.next_poll = 0;
         }
-        let figures = figures?;
-        let (totals, peak_bytes) = (figures.into(), figures.peak_bytes);
-        let [own, traffic, transfers] = task.weights.score(totals);
-        let score = [own, traffic, if self.saves_room { peak_bytes as f64 } else { transfers }];
-        if self.saves_room && own <= task.floor && peak_bytes <= task.room {
+        let (score, bytes) = scored?;
+        if score[0] <= self.enough && score < bar && bytes <= task.room {
             self.limit = 0;
         }
-        Some(Candidate { genome, score, totals, peak_bytes })
+        Some(Candidate { genome, score, bytes, sunk: *sunk })
     }
 
-    /// Spends spare room on fewer transfers, drops the loops that do nothing, and makes the tree.
-    pub(super) fn finished(&mut self, mut best: Candidate) -> Found {
-        if std::mem::take(&mut self.saves_room) {
-            best = self.tried(best.genome.clone()).unwrap_or(best);
-            (self.limit, self.next_poll) = (self.spent + self.task.trials / 4, 0);
-            best = self.descended(best);
-        }
+    pub(super) fn without_idle_loops(&mut self, mut best: Candidate) -> Candidate {
         for variable in 0..self.task.space.variables() {
             if self.task.space.has_loops(&best.genome, variable) {
-                let without =
-                    self.tried(best.genome.with_rung(variable, self.task.space.whole(variable)));
+                let without = best.genome.with_rung(variable, self.task.space.whole(variable));
+                let without = self.priced(without, best.score.map(f64::next_up));
                 best = without.filter(|x| self.fits(x) && x.score <= best.score).unwrap_or(best);
             }
         }
-        self.found(best)
+        best
     }
 
-    pub(super) fn found(&self, best: Candidate) -> Found {
-        let (tree, _) = layout::tree(self.task, &best.genome).expect("it has been priced");
-        Found { tree, genome: best.genome, totals: best.totals, peak_bytes: best.peak_bytes }
+    /// Makes the tree, and prices it as a user would. `None` if it then does not do.
+    pub(super) fn found(&self, Candidate { genome, .. }: Candidate) -> Option<Found> {
+        let Analysed { plan, sources, .. } = self.trees.get(&self.key(&genome))?.as_deref()?;
+        let figures = Pricer::new(plan).figures(plan, &tiles_of(self.task, &genome, sources))?;
+        let (tree, bytes) = (layout::tree(self.task, &genome)?.nodes, figures.placed_bytes);
+        (bytes <= self.task.room).then(|| Found { tree, genome, totals: figures.into(), bytes })
     }
+}
+
+fn tiles_of(task: &Task<'_>, genome: &Genome, sources: &[TileSource]) -> Tiles {
+    sources.iter().map(|&source| layout::tile(task, genome, source)).collect()
 }

@@ -1,0 +1,214 @@
+//! What no legal mapping can beat. The manual's page on the mapper has the argument.
+//!
+//! `sure` says what every mapping must compute and read, `least` what one op then takes, and
+//! `reloads` what a scratchpad that is too small adds.
+
+mod least;
+mod reloads;
+mod sure;
+
+pub use least::{ON_ARRAY, ON_LANES, SWAPPED, least, options};
+
+use crate::chip::Chip;
+use crate::workload::{Access, Kind, Op, Workload};
+use sure::Sure;
+
+/// As Python's `Kernel` allows.
+pub const MOST_KERNEL_OPS: usize = 64;
+
+/// In cycles, bytes and picojoules.
+#[derive(Clone, Copy, Debug)]
+pub struct Floor {
+    pub latency: f64,
+    pub dram_bytes: f64,
+    pub energy: f64,
+}
+
+/// The cycles that only one unit can take, and the work that either can, by its cycles on each.
+#[derive(Default)]
+struct Busy {
+    matrix: f64,
+    vector: f64,
+    either: Vec<(f64, f64)>,
+}
+
+impl Floor {
+    pub fn of_workload(workload: &Workload, chip: &Chip) -> Self {
+        let is_stored = |tensor: usize| workload.tensors[tensor].is_result;
+        Self::new(workload, chip, &|_| false, &is_stored)
+    }
+
+    /// A resident tensor is on the chip from the start. Of the tensors that are made, only the
+    /// stored ones must reach DRAM.
+    pub fn new(
+        workload: &Workload,
+        chip: &Chip,
+        is_resident: &dyn Fn(usize) -> bool,
+        is_stored: &dyn Fn(usize) -> bool,
+    ) -> Self {
+        let sure = sure::of_each_op(workload, is_stored);
+        let loaded = least_loaded(workload, chip, &sure, is_resident);
+        let made = workload.ops.iter().map(|op| op.output.tensor).filter(|&x| is_stored(x));
+        let stored = made.map(|tensor| whole_bits(workload, chip, tensor));
+        let (mut moved, mut transfers) = (0.0, 0.0);
+        for bits in loaded.iter().copied().chain(stored).filter(|&bits| bits > 0.0) {
+            (moved, transfers) = (moved + in_bursts(chip, bits), transfers + 1.0);
+        }
+
+        let (mut busy, mut energy) = (Busy::default(), 0.0);
+        for (op, sure) in workload.ops.iter().zip(&sure) {
+            energy += busy.add(workload, chip, op, *sure);
+        }
+        let bit = chip.energies.map_or(0.0, |x| (x.dram_byte + x.scratchpad_byte) / 8.0);
+        energy += moved * bit;
+        let mut dma = moved * chip.cycles_per_bit() + transfers * chip.transfer_overhead_cycles;
+        let mut loaded_or_remade = Vec::new();
+        for again in reloads::of_products(workload, chip, &sure, &loaded) {
+            let loading = again.bits * chip.cycles_per_bit();
+            match again.remade {
+                Some(remade) => {
+                    loaded_or_remade.push((loading, remade.cycles));
+                    energy += remade.energy.min(again.bits * bit);
+                }
+                None => {
+                    (moved, dma, energy) =
+                        (moved + again.bits, dma + loading, energy + again.bits * bit)
+                }
+            }
+        }
+
+        let Busy { matrix, vector, either } = busy;
+        let latency = if chip.units_overlap {
+            f64::max(balanced(matrix, vector, either), balanced(dma, matrix, loaded_or_remade))
+        } else {
+            let shared = either.iter().chain(&loaded_or_remade).map(|&(a, b)| a.min(b));
+            dma + matrix + vector + shared.sum::<f64>()
+        };
+        let filled = if matrix > 0.0 { matrix + chip.fill_cycles() as f64 } else { 0.0 };
+        let starts = fewest_kernels(workload) as f64 * chip.kernel_overhead_cycles;
+        Self { latency: latency.max(filled) + starts, dram_bytes: (moved / 8.0).ceil(), energy }
+    }
+}
+
+impl Busy {
+    /// Returns the op's least energy.
+    fn add(&mut self, workload: &Workload, chip: &Chip, op: &Op, sure: Sure) -> f64 {
+        if op.table().is_some() {
+            return 0.0;
+        }
+        let (mut cycles, mut energy) = ([f64::INFINITY; 2], f64::INFINITY);
+        for &choices in options(op, chip) {
+            let own = least::within(workload, chip, op, choices, sure);
+            let unit = usize::from(choices.on_vector_unit || op.kind != Kind::Contraction);
+            (cycles[unit], energy) = (cycles[unit].min(own.cycles), energy.min(own.energy));
+        }
+        match cycles {
+            [f64::INFINITY, on_lanes] => self.vector += on_lanes,
+            [on_array, f64::INFINITY] => self.matrix += on_array,
+            [on_array, on_lanes] => self.either.push((on_array, on_lanes)),
+        }
+        energy
+    }
+}
+
+/// The time of the busier of two units, if the work in `either` is split between them at best.
+fn balanced(mut first: f64, mut second: f64, mut either: Vec<(f64, f64)>) -> f64 {
+    either.retain(|&(on_first, _)| on_first > 0.0);
+    first += either.iter().map(|x| x.0).sum::<f64>();
+    // What relieves the first most for each cycle of the second moves first.
+    either.sort_by(|a, b| (a.1 / a.0).total_cmp(&(b.1 / b.0)));
+    for (on_first, on_second) in either {
+        let share = ((first - second) / (on_first + on_second)).clamp(0.0, 1.0);
+        (first, second) = (first - share * on_first, second + share * on_second);
+    }
+    first.max(second)
+}
+
+/// A kernel has only so many ops, and none that awaits another of them.
+fn fewest_kernels(workload: &Workload) -> usize {
+    let mut kernels: Vec<usize> = Vec::with_capacity(workload.ops.len());
+    for op in &workload.ops {
+        let earliest = |tensor: usize| workload.producer[tensor].map(|maker| kernels[maker]);
+        let beside = op.reads.iter().filter_map(|read| earliest(read.access.tensor));
+        let after = workload.awaited(op).filter_map(earliest).map(|kernel| kernel + 1);
+        kernels.push(beside.chain(after).max().unwrap_or(1));
+    }
+    kernels.into_iter().fold(workload.ops.len().div_ceil(MOST_KERNEL_OPS), usize::max)
+}
+
+/// For each tensor, the bits of it that must be loaded.
+fn least_loaded(
+    workload: &Workload,
+    chip: &Chip,
+    sure: &[Sure],
+    is_resident: &dyn Fn(usize) -> bool,
+) -> Vec<f64> {
+    let is_input = |tensor: usize| workload.producer[tensor].is_none();
+    let (mut loaded, mut picked) = (vec![0.0; workload.tensors.len()], Vec::new());
+    let mut reads = Vec::new();
+    for (op, sure) in workload.ops.iter().zip(sure) {
+        for read in &op.reads {
+            let tensor = read.access.tensor;
+            if is_input(tensor) && !is_resident(tensor) {
+                let own = sure.touched(workload, op, read) * bits(workload, chip, tensor);
+                loaded[tensor] = own.max(loaded[tensor]);
+                reads.extend((own < whole_bits(workload, chip, tensor)).then_some((
+                    op,
+                    &read.access,
+                    own,
+                )));
+            }
+        }
+        if let (Some(table), Sure::All) = (op.table(), sure) {
+            // No row is longer than the ranks that the indices do not have.
+            let scattered = op.reads.iter().fold(0, |ranks, read| ranks | read.access.ranks());
+            let row = op.size_of(op.long_ranks() & !scattered) as f64 * bits(workload, chip, table);
+            picked.push((table, op.size_of(scattered) as f64 * in_bursts(chip, row)));
+        }
+    }
+    reads.sort_by_key(|(_, access, _)| access.tensor);
+    for own in reads.chunk_by(|a, b| a.1.tensor == b.1.tensor).filter(|own| own.len() > 1) {
+        let Access { tensor, indices } = own[0].1;
+        for axis in 0..indices.len() {
+            let slices =
+                own.iter().map(|&(op, access, bits)| (op.whole_reach(&access.indices[axis]), bits));
+            loaded[*tensor] = loaded[*tensor].max(most_apart(slices.collect()));
+        }
+    }
+    picked.sort_by_key(|&(table, _)| table);
+    for own in picked.chunk_by(|a, b| a.0 == b.0).filter(|own| !is_resident(own[0].0)) {
+        let (table, rows) = (own[0].0, own.iter().map(|x| x.1).sum::<f64>());
+        let whole = whole_bits(workload, chip, table);
+        let on_chip = match whole <= 8.0 * chip.scratchpad_bytes as f64 {
+            true if is_input(table) => whole,
+            true => 0.0,
+            false => f64::INFINITY,
+        };
+        loaded[table] = loaded[table].max(rows.min(on_chip));
+    }
+    loaded
+}
+
+/// The most bits in slices of an axis, each from a start to an end, of which no two overlap.
+fn most_apart(mut slices: Vec<((i64, i64), f64)>) -> f64 {
+    slices.sort_by_key(|&((_, end), _)| end);
+    let mut most = vec![0.0];
+    for (at, &((start, _), bits)) in slices.iter().enumerate() {
+        let before = slices[..at].partition_point(|&((_, end), _)| end <= start);
+        most.push(f64::max(most[at], most[before] + bits));
+    }
+    most[slices.len()]
+}
+
+fn bits(workload: &Workload, chip: &Chip, tensor: usize) -> f64 {
+    workload.tensors[tensor].bits_on(chip).into()
+}
+
+fn whole_bits(workload: &Workload, chip: &Chip, tensor: usize) -> f64 {
+    workload.tensors[tensor].elements() as f64 * bits(workload, chip, tensor)
+}
+
+fn in_bursts(chip: &Chip, bits: f64) -> f64 {
+    let burst = 8.0 * chip.burst_bytes as f64;
+    (bits / burst).ceil() * burst
+}
