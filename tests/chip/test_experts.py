@@ -340,8 +340,7 @@ def test_the_shared_gather_reads_each_expert_once_and_says_why(tmp_path):
     assert "routing taken to be uniform" in mapped.stdout
     cost = fc.evaluate(fc.Mapping.load(out))
     assert (cost.macs, cost.traffic["experts.weight"]) == (2**32, 2**26)
-    # That is with the grouped results stored, and read back.
-    assert cost.dram_bytes < 95e6
+    assert cost.dram_bytes == pytest.approx(76.5e6, rel=0.02)
 
 
 def test_the_shared_runtime_op_reads_two_of_its_experts():
