@@ -23,6 +23,8 @@ TRUTH = {
 SHAPES = list(product((1, 32, 2048), (64, 2048, 4096), (48, 3000, 8192)))
 ITERATIONS = 2000
 
+pytestmark = pytest.mark.filterwarnings("ignore:the rows cannot tell")
+
 
 def timings(shapes, **numbers):
     chip = replace(GIVEN, **TRUTH | numbers)
@@ -44,7 +46,23 @@ def result(rows):
     return calibrate(rows, threads=1)
 
 
-def test_it_recovers_known_numbers(result):
+def sum_of(count):
+    builder = fc.WorkloadBuilder()
+    builder.op(
+        "y[m] = " + " + ".join(f"{builder.input(f'x{at}', (16,))}[m]" for at in range(count))
+    )
+    return builder.build()
+
+
+def test_gemms_alone_leave_a_transfers_overhead_open(rows):
+    with pytest.warns(fp.FuseplanWarning, match="add short rows with many tensors"):
+        assert calibrate(rows).kept == ("transfer_overhead_cycles",)
+
+
+def test_it_recovers_known_numbers(rows):
+    chip = replace(GIVEN, **TRUTH)
+    sums = [(x, fc.solve(x, chip, iterations=ITERATIONS).value) for x in map(sum_of, (2, 5, 9, 14))]
+    result = calibrate(rows + sums)
     for name, value in result.to_json()["fitted"].items():
         # An overhead is good to 5% of the shortest row.
         assert value == pytest.approx(TRUTH[name], abs=200 if "overhead" in name else 0.03), name

@@ -32,7 +32,7 @@ class Number(NamedTuple):
 
 # Where the rows cannot tell two apart, the earlier keeps its value.
 NUMBERS = {
-    "transfer_overhead_cycles": Number("short rows", paid=3, shapes_tiles=True),
+    "transfer_overhead_cycles": Number("short rows with many tensors", paid=3, shapes_tiles=True),
     "kernel_overhead_cycles": Number("very short rows", paid=1),
     "dram_efficiency": Number("GEMMs with a small M"),
     "matrix_efficiency": Number("large square GEMMs"),
@@ -49,6 +49,8 @@ _LEAST_NOISE, _MOST_NOISE = 0.02, 0.1
 # A number changes only if that explains this many variances, or this many for each row: the
 # model's own errors do not average out as noise does.
 _EVIDENCE, _EVIDENCE_A_ROW = 9, 0.05
+# Putting one number back may not divide an efficiency by more than this.
+_FAR = 2
 
 
 class Regression:
@@ -97,12 +99,13 @@ class Regression:
 
     def decided(self, errors: Errors, slowness: Vector) -> Vector:
         """The fit `slowness`, with each number put back unless the rows then fit clearly worse."""
-        free, best = self.free, errors(self.chip(slowness))
-        enough = _loss(best) + self._noise(best) ** 2 * max(_EVIDENCE, _EVIDENCE_A_ROW * len(best))
+        free, enough = self.free, self._as_good(errors(self.chip(slowness)))
         for at in np.flatnonzero(free):
             fewer = free & (np.arange(len(free)) != at)
             without = self.fitted(errors, [slowness], fewer)
-            if _loss(errors(self.chip(without))) <= enough:
+            # On tiny rows one pass of the arrays is a fixed cost too, and could stand in for one.
+            is_far = without > _FAR * np.maximum(slowness, self.given)
+            if _loss(errors(self.chip(without))) <= enough and not is_far[~_IS_OVERHEAD].any():
                 free, slowness = fewer, without
         return slowness
 
@@ -139,12 +142,25 @@ class Regression:
         covariance = np.linalg.pinv(information, hermitian=True)
         spreads = np.sqrt(covariance.diagonal())
         correlation = np.abs(covariance) / np.outer(spreads, spreads) - np.eye(len(free))
-        for at in np.flatnonzero((spreads > 1) & (slowness == self.given)[free]):
+        # Slopes do not show that a dearer transfer, with larger tiles, may fit as well.
+        shaping = np.array([number.shapes_tiles for number in NUMBERS.values()])
+        is_kept, is_open = slowness == self.given, spreads > 1
+        if (shaping & is_kept & self.free).any():
+            other = self.fitted(errors, self.valleys(slowness), self.free)
+            if _loss(errors(self.chip(other))) <= self._as_good(here):
+                is_open |= (shaping & (abs(other - slowness) > tolerance))[free]
+        for at in np.flatnonzero(is_open & is_kept[free]):
             name, rival = names[free[at]], names[free[correlation[at].argmax()]]
             is_idle = information[at, at] <= 1
             cause = f"hardly depend on {name}" if is_idle else f"cannot tell {name} from {rival}"
-            remedy = NUMBERS[name].remedy if is_idle else "rows of other sizes and shapes"
+            has_remedy = is_idle or NUMBERS[name].shapes_tiles
+            remedy = NUMBERS[name].remedy if has_remedy else "rows of other sizes and shapes"
             yield f"the rows {cause}, so {name} keeps its value; to fit it, add {remedy}"
+
+    def _as_good(self, errors: Vector) -> float:
+        """The most loss that is not clearly worse than that of these errors."""
+        variances = max(_EVIDENCE, _EVIDENCE_A_ROW * len(errors))
+        return _loss(errors) + self._noise(errors) ** 2 * variances
 
     def _noise(self, errors: Vector) -> float:
         """A standard deviation that one wild row cannot inflate, nor a fit to few rows shrink."""
