@@ -13,6 +13,10 @@ from chip.explained import EDGE, chain, one_by_one, workload_of
 from fuseplan._report.chip import fusion_search
 from support import run_cli, shared
 
+SLOW_TRANSFERS = dataclasses.replace(
+    fc.Chip.load("tpu-v6e"), transfer_overhead_cycles=2000, kernel_overhead_cycles=0
+)
+
 
 def all_in_one(workload, chip=EDGE):
     """Every op untiled, in one kernel."""
@@ -25,15 +29,17 @@ def row_of(text, name):
     return re.split(r"\s{2,}", line)
 
 
-def test_a_few_bytes_are_bound_by_the_overhead_of_their_transfers():
+def test_a_few_bytes_are_bound_by_overhead_and_not_by_dram(tmp_path):
     model = shared("faults", "chip", "overhead_as_dram.json")
-    text = run_cli("map", model, "--chip", "tpu-v6e", "--iterations", 500).stdout
-    assert row_of(text, "Bound by")[1] == "transfer overhead (transfer overhead 100% of the time)"
-    assert "of 918 TOPS" in text
+    SLOW_TRANSFERS.save(slow := tmp_path / "slow.json")
+    for chip, limit in ("tpu-v6e", "kernel overhead"), (slow, "transfer overhead"):
+        text = run_cli("map", model, "--chip", chip, "--iterations", 500).stdout
+        assert row_of(text, "Bound by")[1] == f"{limit} ({limit} 100% of the time)"
+        assert "of 918 TOPS" in text
 
 
 def test_the_overhead_of_transfers_is_not_shown_as_dram_being_busy():
-    explanation = fc.explain(one_by_one(chain(1, size=16), "tpu-v6e"))
+    explanation = fc.explain(one_by_one(chain(1, size=16), SLOW_TRANSFERS))
     assert "DRAM <1%, transfer overhead >99%." in str(explanation)
     assert "bound by DRAM" not in explanation.to_html()
 
@@ -85,7 +91,7 @@ def test_a_kernel_goes_by_the_layer_whose_ops_together_take_longest():
 def test_the_overhead_of_transfers_goes_to_the_ops_that_have_most():
     inputs = {"big": (64, 64), "a": (64,), "b": (64,), "c": (64,)}
     ops = "t[m] = sum(big[m,n])", "y[()] = sum(t[m] * a[m] + b[m] + c[m])"
-    [kernel] = all_in_one(workload_of(inputs, *ops), "tpu-v6e").kernels
+    [kernel] = all_in_one(workload_of(inputs, *ops), SLOW_TRANSFERS).kernels
     assert (kernel.binds, kernel.name) == ("transfer_overhead", "y")
     assert kernel.op_us["y"] / kernel.cost.latency_us == pytest.approx(4 / 5, abs=0.01)
 
