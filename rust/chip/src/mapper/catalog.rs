@@ -13,16 +13,20 @@ use super::segment::{Segment, op_key};
 use crate::bound::Floor;
 use crate::chip::Chip;
 use crate::tree::Node;
-use crate::workload::{Kind, Workload};
+use crate::workload::{Kind, Op, Workload};
 
 /// A search with this share of a query's room, or more, stands for a search of the query.
 const ENOUGH_ROOM: f64 = 0.95;
+/// A sibling gains less often than its floor promises, so it is doubted as this many contractions are.
+const SIBLINGS_CAUTION: usize = 8;
 
 pub(super) struct Shape {
     pub workload: Workload,
     /// For each op.
     pub rules: Vec<Rule>,
     pub contractions: usize,
+    /// The ops before the last that nothing in it reads.
+    siblings: usize,
     /// Made when it is first searched.
     pub space: std::sync::OnceLock<Space>,
     /// The best of each search of any of its problems, as places to start from.
@@ -97,7 +101,9 @@ impl<'a> Catalog<'a> {
             let workload = segment.extracted();
             let contractions =
                 workload.ops.iter().filter(|op| op.kind == Kind::Contraction).count();
+            let is_unread = |op: &&Op| workload.readers[op.output.tensor].is_empty();
             self.shapes.push(Shape {
+                siblings: workload.ops.iter().filter(is_unread).count() - 1,
                 rules: self.constraints.rules_within(segment.ops, &workload),
                 workload,
                 contractions,
@@ -173,7 +179,8 @@ impl<'a> Catalog<'a> {
         let problem = &self.problems[problem];
         let mut hope = weights.score(problem.floor);
         // The more a kernel fuses, the further it tends to stay from its floor.
-        hope[0] *= 1.0 + caution * self.shapes[problem.shape].contractions.max(1) as f64;
+        let Shape { contractions, siblings, .. } = self.shapes[problem.shape];
+        hope[0] *= 1.0 + caution * (contractions.max(1) + SIBLINGS_CAUTION * siblings) as f64;
         let roomier =
             problem.searches.iter().filter(|search| search.room >= room).filter_map(|x| x.best);
         let best = roomier

@@ -16,6 +16,8 @@ const STAGES: [(f64, u32); 7] =
     [(0.3, 0), (0.12, 0), (0.05, 0), (0.05, 1), (0.02, 1), (0.0, 1), (0.0, 2)];
 /// What a kernel searched at level 0 is hoped to gain for each level that it lags behind the stage.
 const HOPED_GAIN: f64 = 0.04;
+/// Or, if that is more, this share of what it lies above its floor.
+const HOPED_SHARE: f64 = 0.25;
 const MOST_LATE_ROUNDS: usize = 2;
 
 pub(super) struct Rounds<'a> {
@@ -82,9 +84,10 @@ impl Rounds<'_> {
             let score = match catalog.level(query) {
                 Some(own) if own >= level => known?,
                 Some(lagging) => {
-                    let gain = HOPED_GAIN * f64::from(level - lagging) / f64::from(lagging + 1);
-                    let [own, tie, transfers] = known?;
-                    [(own * (1.0 - gain)).max(catalog.floor(query, weights)), tie, transfers]
+                    let ([own, tie, transfers], floor) = (known?, catalog.floor(query, weights));
+                    let gain = HOPED_GAIN.max(HOPED_SHARE * (1.0 - floor / own));
+                    let gain = gain * f64::from(level - lagging) / f64::from(lagging + 1);
+                    [(own * (1.0 - gain)).max(floor), tie, transfers]
                 }
                 None => {
                     let hope = catalog.hope(query, weights, caution);

@@ -98,17 +98,20 @@ impl Trials<'_> {
     fn searched(&mut self, starts: &[&Genome], seed: Option<u64>) -> Option<Candidate> {
         let space = self.task.space;
         let usual = space.usual_genomes(self.is_timed);
-        let mut fitted: Vec<Candidate> = Vec::new();
+        let (mut fitted, is_one_op) = (Vec::<Candidate>::new(), space.kinds.len() == 1);
         let given = starts.iter().copied().chain(usual.iter().filter(|_| seed.is_none()));
         for (at, genome) in given.enumerate() {
-            if !fitted.is_empty() && self.is_half_spent()
-                || at == 1 && fitted.is_empty() && self.is_hopeless()
-            {
+            let is_over = match fitted.is_empty() {
+                // Once time is up, the smallest tiles decide whether anything fits.
+                true => (at == 1 && is_one_op || !(self.task.has_time)()) && self.is_hopeless(),
+                false => self.is_half_spent(),
+            };
+            if is_over {
                 break;
             }
             fitted.extend(self.fitted(genome.clone()).map(|start| self.grown(start)));
         }
-        if fitted.is_empty() {
+        if fitted.is_empty() && (!self.is_hopeless() || !is_one_op && (self.task.has_time)()) {
             fitted.extend(self.fitted(space.smallest_genome()).map(|start| self.grown(start)));
         }
         fitted.sort_by(|a, b| a.score.partial_cmp(&b.score).expect("no score is NaN"));
@@ -137,10 +140,10 @@ impl Trials<'_> {
         Some(best)
     }
 
-    /// Whether it is one op, for which even the smallest tiles do not fit.
+    /// Whether even the smallest tiles do not fit.
     fn is_hopeless(&mut self) -> bool {
         let smallest = self.task.space.smallest_genome();
-        self.task.workload.ops.len() == 1 && self.counted(smallest).is_some_and(|x| !self.fits(&x))
+        self.counted(smallest).is_some_and(|x| !self.fits(&x))
     }
 }
 
