@@ -3,7 +3,7 @@
 Each network gets 3 s on all cores. The chips of the first table pay for bursts and for filling
 their arrays, but **have no overheads**: a kernel and a transfer start for nothing, and the arrays
 and DRAM reach their peaks. The last column is the same network on the shipped `tpu-v6e`, which
-charges for each transfer.
+charges for both.
 
 *Layerwise* is an estimate for a plain compiler on the same chip. It blocks each contraction well
 and fuses attention and elementwise ops, but keeps nothing on the chip between kernels.

@@ -97,11 +97,9 @@ def test_an_answer_is_legal_and_computes_the_workload(objective):
     assert pickle.loads(pickle.dumps(solution)) == solution
 
 
-@pytest.mark.slow
 def test_each_objective_does_best_at_its_own_figure():
-    solutions = {
-        x: fc.solve(layers(1), small_chip(3000), x, iterations=200_000) for x in OBJECTIVES
-    }
+    chip = small_chip(3000, dram_burst_bytes=8)
+    solutions = {x: fc.solve(layers(1), chip, x, iterations=150_000) for x in OBJECTIVES}
     for objective, own in solutions.items():
         others = [dataclasses.replace(x, objective=objective).value for x in solutions.values()]
         assert own.value <= 1.03 * min(others) < max(others)

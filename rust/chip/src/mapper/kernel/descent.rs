@@ -174,8 +174,11 @@ impl Trials<'_> {
                 return false;
             }
             let (genome, whole) = (best.genome.clone(), space.whole(variable));
-            let size =
-                if self.is_timed { space.side } else { space.classes[variable / 2].thinnest };
+            let size = space.classes[variable / 2].thinnest.max(if self.is_timed {
+                space.side
+            } else {
+                1
+            });
             let rung = space.rung_of_size(variable, size);
             self.offer(
                 best,

@@ -48,7 +48,9 @@ impl Space {
             (0..self.classes.len())
                 .filter(|&x| self.classes[x].is_summed && self.classes[x].is_main)
         };
-        let array = |class: usize| self.rung_of_size(2 * class, self.side);
+        let array = |class: usize| {
+            self.rung_of_size(2 * class, self.side.max(self.classes[class].thinnest))
+        };
         // Where time does not count, what only flows past can be one burst thin.
         let thin = |class: usize| match is_timed {
             true => array(class),
