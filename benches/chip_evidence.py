@@ -115,7 +115,7 @@ def main() -> None:
     for step in "prefill", "decode":
         groups[f"of those, {step}"] = [at for at, row in enumerate(every) if row.name == step]
     lines = []
-    for label, chosen in groups.items():
+    for label, chosen in (group for group in groups.items() if group[1]):
         errors, *baselines = (
             [us[at] / every[at].latency_us - 1 for at in chosen]
             for us in (predicted_us, fitted_us, roofline.at_peak_us)

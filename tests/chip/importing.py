@@ -1,5 +1,7 @@
 """Small ONNX models with weights, and the check that an import computes what they do."""
 
+import dataclasses
+
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
@@ -8,6 +10,9 @@ import fuseplan.chip as fc
 from chip.mappings import op_by_op
 from onnx_reading.onnx_models import CURRENT, Model
 from onnx_reading.runtime_cases import run as run_in_runtime
+
+BYTEWISE = dataclasses.replace(fc.Chip.load("edge"), dram_burst_bytes=1)
+"""For tests that count the elements that move."""
 
 
 class Net(Model):

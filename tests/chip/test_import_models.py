@@ -12,7 +12,7 @@ import pytest
 
 import fuseplan as fp
 import fuseplan.chip as fc
-from chip.importing import Net, decoder, einsums
+from chip.importing import BYTEWISE, Net, decoder, einsums
 from chip.mappings import op_by_op
 from onnx_reading import onnx_models
 from support import run_cli, run_python, shared
@@ -143,7 +143,7 @@ def test_the_report_counts_each_node_once():
 
     mapping = op_by_op(imported.workload)
     least = 300 * 2 + 15 * 2 + 15 * 8
-    assert least <= fc.evaluate(mapping).dram_bytes < 1.1 * least
+    assert least <= fc.evaluate(mapping.with_chip(BYTEWISE)).dram_bytes < 1.1 * least
     with pytest.raises(fp.FuseplanError, match="a TopK, is only approximated"):
         fc.run(mapping, m.feeds, model)
 
@@ -230,6 +230,7 @@ def test_several_dims_may_stand_before_or_after_the_model(words, tmp_path):
     paths = {"MODEL": tmp_path / "m.onnx", "OUT": tmp_path / "out.json"}
     onnx.save(onnx.parser.parse_model(f'<opset_import: ["" : 17]> {text}'), paths["MODEL"])
     arguments = [paths.get(word, word) for word in words.split()]
-    run = run_cli(*arguments, "--chip", "edge", "--iterations", "10", "--json")
+    BYTEWISE.save(chip := tmp_path / "chip.json")
+    run = run_cli(*arguments, "--chip", chip, "--iterations", "10", "--json")
     assert run.json.get("points", [run.json])[0]["dram_bytes"] == 2 * (5 * 8 + 8 * 7 + 5 * 7)
     assert paths["OUT"].exists() == ("OUT" in words)

@@ -221,6 +221,7 @@ def test_sums_of_bytes_that_overflow_in_the_runtime_are_not_blamed(files):
     assert next(iter(run.json["outputs"].values()))["relative_error"] < 1e-3
 
 
+@pytest.mark.skipif(onnx.__version__.startswith("1.18."), reason="its evaluator lacks layout=1 too")
 def test_where_the_runtime_has_no_kernel_the_evaluator_can_only_confirm(files, spoil):
     m = Net()
     x = m.input("x", 2, 3, 4)

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 
 import fuseplan as fp
 import fuseplan.chip as fc
-from chip.importing import Net
+from chip.importing import BYTEWISE, Net
 from onnx_reading.onnx_models import Model
 from onnx_reading.runtime_cases import Case, codes, floats, run, scales, stored
 from support import shared
@@ -23,7 +23,7 @@ def weight_bytes(workload):
 
 
 def thriftiest(workload):
-    return fc.solve(workload, "edge", objective="traffic", iterations=3000, threads=1)
+    return fc.solve(workload, BYTEWISE, objective="traffic", iterations=3000, threads=1)
 
 
 def check(m, y, stored_bytes, tolerance=1e-3):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fuseplan.chip as fc
-from chip.importing import Net, einsums
+from chip.importing import BYTEWISE, Net, einsums
 from onnx_reading.onnx_models import Model
 
 
@@ -129,7 +129,7 @@ def test_a_resize_by_an_uneven_ratio_moves_only_its_input_and_output(old, new, o
     m = Net()
     y = m.Resize(m.input("x", 1, 1, *old), "", "", [1, 1, *new], **options)
     workload = m.check(y).workload
-    cost = fc.solve(workload, "edge", objective="traffic", iterations=3000, threads=1).cost
+    cost = fc.solve(workload, BYTEWISE, objective="traffic", iterations=3000, threads=1).cost
     assert cost.dram_bytes <= 1.05 * 2 * (math.prod(old) + math.prod(new))
 
 
@@ -137,7 +137,7 @@ def test_an_image_far_larger_than_the_scratchpad_is_resized_in_one_pass():
     m = Model()
     y = m.Resize(m.input("x", 1, 3, 720, 1280), "", "", [1, 3, 1081, 1921], mode="linear")
     workload = fc.from_onnx(m.done(y)).workload
-    cost = fc.solve(workload, "edge", objective="traffic", iterations=6000, threads=1).cost
+    cost = fc.solve(workload, BYTEWISE, objective="traffic", iterations=6000, threads=1).cost
     assert 1 <= cost.dram_bytes / (2 * 3 * (720 * 1280 + 1081 * 1921)) < 1.05
 
 

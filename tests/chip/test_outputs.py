@@ -12,13 +12,13 @@ from onnx import TensorProto
 
 import fuseplan.chip as fc
 from chip.checks import assert_matches_reference, assert_saves, random_inputs, untiled
-from chip.importing import Net
+from chip.importing import BYTEWISE, Net
 from chip.mappings import ROOMY, op_by_op
 from fuseplan.chip import Buffer, Compute, Kernel, Loop
 from support import shared
 
 
-def moved(workload, chip="edge"):
+def moved(workload, chip=BYTEWISE):
     """The elements that the mapper's least traffic loads and stores, at 16 bits."""
     solution = fc.solve(workload, chip, "traffic", iterations=3000, threads=1)
     assert solution.lower_bound <= solution.cost.dram_bytes
@@ -267,16 +267,16 @@ def test_the_builders_outputs(joined, outputs, traffic):
 def test_a_mapping_by_hand_gets_the_copies_that_it_lacks():
     (builder := layer()).output("Y", "P")
     for workload in builder.build(), pickle.loads(pickle.dumps(builder.build())):
-        mapping = fc.Mapping(workload, "edge", Kernel([Buffer("X"), Buffer("Y"), Compute("Y")]))
+        mapping = fc.Mapping(workload, BYTEWISE, Kernel([Buffer("X"), Buffer("Y"), Compute("Y")]))
         assert [kernel.ops for kernel in mapping.kernels] == [("Y",), ("P_copy",)]
-        assert fc.Mapping(workload, "edge", mapping.kernels) == mapping
+        assert fc.Mapping(workload, BYTEWISE, mapping.kernels) == mapping
         assert fc.evaluate(mapping).dram_bytes == 2 * 2 * (24 + 200)
 
 
 def stored_mapping(value, ranks, hold=()):
     """As a release that took outputs for free views saved it."""
     tree = [Buffer("X"), *[Buffer("Y")] * (not hold), Compute("Y")]
-    chip = dataclasses.replace(fc.Chip.load("edge"), scratchpad_bytes=80)
+    chip = dataclasses.replace(BYTEWISE, scratchpad_bytes=80)
     data = fc.Mapping(layer().build(), chip, Kernel(Loop("m", 2, tree), hold)).to_json()
     del data["workload"]["saved_for"]
     shape = list(ranks.values())

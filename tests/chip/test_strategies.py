@@ -146,10 +146,12 @@ def rare(strategy, facts):
     return [name for name, count in reached.items() if count < 3]
 
 
+@pytest.mark.slow
 def test_legal_mappings_reach_every_feature():
     assert rare(testing.mappings(), features) == []
 
 
+@pytest.mark.slow
 def test_illegal_mappings_break_every_rule():
     def codes(mapping):
         cost = verdict(fc.evaluate, mapping)

@@ -62,6 +62,17 @@ _KEYS = tuple(ALIASES.values())
 _ADDED_KEYS = ("dram_burst_bytes", "vector_matmul", "units_overlap")
 # The shipped chips have gained these since then.
 _GAINED_KEYS = ("dram_capacity_bytes", "matrix_speedup")
+# And this one has been fitted again. Its stored points are mappings, which are priced anew.
+_FORMER_VALUES = {
+    "tpu-v6e": {
+        "vector_lanes": 4096,
+        "overlap_passes": True,
+        "kernel_overhead_cycles": 0.0,
+        "transfer_overhead_cycles": 2196.0,
+        "matrix_efficiency": 0.8319,
+        "dram_efficiency": 0.8894,
+    }
+}
 # The final pass prices every point's mapping on every curve of its array.
 _MAX_POINTS = 2_000
 # With no unit, less than this and than a thousandth of the chip's own figure is a slip.
@@ -294,7 +305,8 @@ class Sizing(Study[Chip, Kernels, SizePoint]):
         # So are keys that were added since the first resume files, unless they are in use.
         fixed = {k: v for k, v in fixed.items() if k not in _ADDED_KEYS or v != getattr(Chip, k)}
         inputs = {"workload": digest(workload._contents()), "chip": digest(fixed)}
-        self._former_chip = digest({k: v for k, v in fixed.items() if k not in _GAINED_KEYS})
+        former = fixed | _FORMER_VALUES.get(chip.name, {})
+        self._former_chip = digest({k: v for k, v in former.items() if k not in _GAINED_KEYS})
         self.header = {"format": "fuseplan-size", "version": 1, **inputs, "settings": settings}
 
     def _mapping(self, chip: Chip, kernels: Sequence[Kernel]) -> Mapping:

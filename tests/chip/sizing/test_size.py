@@ -455,3 +455,15 @@ def test_every_output_names_an_approximated_op(command, tmp_path):
     for text in run.stdout, table.read_text(), plot.read_text():
         assert "$best^$ (TopK)" in text
     assert command("--json", builder.build()).json["approximated_ops"] == {"$best^$": "TopK"}
+
+
+def test_a_sizing_on_the_tpu_as_it_was_first_fitted_resumes(tmp_path, monkeypatch):
+    builder = fc.WorkloadBuilder()
+    builder.input("X", (64, 64))
+    builder.weight("W", (64, 64))
+    builder.op("Y[m,n] += X[m,k] * W[k,n]")
+    resume = tmp_path / "resume.jsonl"
+    resume.write_bytes(Path(__file__).with_name("tpu_version_1.jsonl").read_bytes())
+    monkeypatch.setattr("fuseplan._studies.size.solve", lambda *_, **__: pytest.fail("searched"))
+    (point,) = fc.size(builder.build(), "tpu-v6e", ["1MiB"], iterations=50, resume=resume)
+    assert point.status == "ok"
