@@ -349,7 +349,7 @@ _Floats: TypeAlias = NDArray[np.float64]
 
 @final
 class NativeWorkload:
-    def __new__(cls, tensors: Sequence[Any], ops: Sequence[Any]) -> NativeWorkload: ...
+    def __new__(cls, tensors: Sequence[Any], ops: Iterable[Any]) -> NativeWorkload: ...
 
 @final
 class NativeMapping:

@@ -26,7 +26,8 @@ def native_workload(workload: Workload) -> NativeWorkload:
         for t in workload.tensors.values():
             roles = t.name in results, t.name in rows, is_weight(t.name, t.kind)
             tensors.append((t.name, t.shape, t.bits, roles, ids.get(t.rows)))
-        ops = [_native_op(op, workload) for op in workload.ops]
+        # One at a time: a list of them all would keep the garbage collector busy for longer.
+        ops = (_native_op(op, workload) for op in workload.ops)
         vars(workload)["_native"] = NativeWorkload(tensors, ops)
     native: NativeWorkload = vars(workload)["_native"]
     return native

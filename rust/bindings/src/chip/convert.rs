@@ -44,7 +44,7 @@ struct PlainOp(
 #[pymethods]
 impl NativeWorkload {
     #[new]
-    fn new(py: Python<'_>, tensors: Vec<PlainTensor>, ops: Vec<PlainOp>) -> Self {
+    fn new(py: Python<'_>, tensors: Vec<PlainTensor>, ops: &Bound<'_, PyAny>) -> PyResult<Self> {
         let names = tensors.iter().map(|tensor| tensor.0.clone_ref(py)).collect();
         let tensor = |(name, shape, bits, [is_output, is_rows, is_weight], rows): PlainTensor| {
             let (is_result, is_only_rows) = (is_output || is_rows, is_rows && !is_output);
@@ -52,7 +52,8 @@ impl NativeWorkload {
             Tensor { name, shape: shape.into(), bits, is_result, is_only_rows, is_weight, rows }
         };
         let tensors = tensors.into_iter().map(tensor).collect();
-        Self { workload: Workload::new(tensors, ops.into_iter().map(op).collect()), names }
+        let ops = ops.try_iter()?.map(|plain| plain?.extract().map(op)).collect::<PyResult<_>>()?;
+        Ok(Self { workload: Workload::new(tensors, ops), names })
     }
 }
 
