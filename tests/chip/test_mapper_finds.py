@@ -132,6 +132,13 @@ def test_the_bound_adds_up_slices_that_do_not_overlap():
     assert fc.lower_bound(workload({"w": (8, 16)}, *ops), "edge", "traffic") == (8 + 3 * 4) * 32
 
 
+def test_the_bound_gives_one_pass_to_one_array():
+    chip = dataclasses.replace(small_chip(1, arrays=4), **ROOMY)
+    assert fc.lower_bound(gemm(8, 800, 8), chip) == pytest.approx((25 * 8 + 14 + 20) / 1000)
+    chip = dataclasses.replace(chip, dataflow="output_stationary")
+    assert fc.lower_bound(gemm(8, 800, 8), chip) == pytest.approx((800 + 14 + 20) / 1000)
+
+
 def test_the_bound_counts_widths_and_units_that_cannot_overlap():
     builder = fc.WorkloadBuilder()
     builder.input("A", (800, 8), bits=8)

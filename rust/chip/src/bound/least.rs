@@ -76,7 +76,10 @@ pub(super) fn within(
             let [moving, stationary] =
                 [choices.first_stationary, !choices.first_stationary].map(|x| width(x.into()));
             let read = size(b | m | k) * columns * moving + size(b | k | n) * stationary;
-            let cells = size(b) * rows * columns * pass * (chip.rows * chip.columns) as f64;
+            // The arrays share a tile's passes, and not the rows that stream through one.
+            let turns = size(b) * rows * columns / chip.arrays as f64;
+            let turns = if is_masked(b | down | n) { turns } else { turns.ceil() };
+            let cells = turns * pass * chip.rows as f64 * chip.columns as f64 * chip.arrays as f64;
             let mac = one_mac(workload, chip, op);
             (cells * mac.cycles, points * mac.energy, read + size(b | m | n) * written)
         }
