@@ -1,10 +1,11 @@
 """The mapper on large workloads.
 
-Equal layers are solved once, and no loop is unrolled. The table is a decoder's step on `server`,
-mapped with 500,000 iterations, on the wall clock.
+Equal layers are solved once, and no loop is unrolled. The table is a decoder's step on `server` with
+no limit to its DRAM, mapped with 500,000 iterations, on the wall clock.
 """
 
 import time
+from dataclasses import replace
 from functools import partial
 
 import fuseplan.chip as fc
@@ -39,10 +40,10 @@ def llama() -> str:
 def main() -> None:
     sentence = llama()  # First, since the peak memory is that of the whole process.
     cases = [(8, 16, 2048), (80, 16, 2048), (800, 16, 2048), (8, 160, 2048), (8, 16, 20_480)]
-    rows = []
+    rows, chip = [], replace(fc.Chip.load("server"), dram_capacity_bytes=None)
     for sizes in scaled(cases, cases[:1]):
         workload = decoder(*sizes)
-        work = partial(fc.solve, workload, "server", iterations=scaled(500_000, 100))
+        work = partial(fc.solve, workload, chip, iterations=scaled(500_000, 100))
         rows.append([*sizes, len(workload.ops), best_time(work, repeats=2)])
     print(table(["layers", "batch", "cached tokens", "ops", "seconds"], rows))
     print(sentence)

@@ -53,20 +53,22 @@ impl<'a> Searcher<'a> {
         self.stop.is_interrupted() && self.stop.elapsed() > PATIENCE
     }
 
+    /// Takes so many iterations from the budget, or all that are left, and says how many.
+    pub(super) fn spend(&self, wanted: u64) -> u64 {
+        let left = self.stop.budget.iterations.map(|x| x.saturating_sub(self.stop.iterations()));
+        let spent = wanted.min(left.unwrap_or(u64::MAX));
+        self.stop.add_iterations(spent);
+        spent
+    }
+
     /// Takes each query one level further. Those for a first mapping outlast the budget.
     pub(super) fn search(&mut self, queries: &[Query], is_first: bool) {
         // Trials are shared out before any is spent, so the threads' timing cannot change a result.
         let mut jobs: Vec<(Query, u32, u64, Option<Option<Found>>)> = Vec::new();
         for &query in queries {
             let level = self.catalog.level(query).map_or(0, |reached| reached + 1);
-            let left = self
-                .stop
-                .budget
-                .iterations
-                .map_or(u64::MAX, |x| x.saturating_sub(self.stop.iterations()));
-            let trials = (TRIALS << level.min(LAST_DOUBLING)).min(left);
+            let trials = self.spend(TRIALS << level.min(LAST_DOUBLING));
             if trials > 0 || is_first {
-                self.stop.add_iterations(trials);
                 jobs.push((query, level, trials, None));
             }
         }

@@ -21,6 +21,8 @@ use crate::workload::Workload;
 pub(super) const MOST_OPS: usize = 16;
 /// Each kernel is searched from the usual starts, and then by shaking the best of them.
 const LEVELS: u32 = 2;
+/// A splice goes over the whole mapping, which takes as long as an iteration for so many kernels.
+const KERNELS_AN_ITERATION: u64 = 8;
 /// What shaking is hoped to gain.
 const HOPED_GAIN: f64 = 0.05;
 
@@ -279,6 +281,7 @@ impl<'a> Spliced<'a> {
         fused: &Set,
         bar: f64,
     ) -> Result<Self, Failure> {
+        searcher.spend(parts.len() as u64 / KERNELS_AN_ITERATION);
         let mut new = Self::untiled(self.workload, self.chip, parts);
         let mut tiled: Vec<_> = (0..new.parts.len()).map(|at| self.kept(&new, at)).collect();
         let kept = tiled.iter().flatten().map(|own| searcher.weights.score(own.totals)[0]);
