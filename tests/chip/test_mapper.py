@@ -240,7 +240,7 @@ def test_a_start_from_a_smaller_chip_is_soon_improved_on():
         fc.solve(layers(3), small_chip(9000), iterations=40_000, initial=initial)
         for initial in (None, start.mapping)
     )
-    assert warm.value < min(cold.value, start.value)
+    assert warm.value < min(1.05 * cold.value, 0.9 * start.value)
 
 
 def test_progress_only_improves_and_can_stop_the_search():

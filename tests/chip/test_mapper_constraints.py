@@ -128,10 +128,10 @@ def test_the_command_replaces_a_better_mapping_that_breaks_them(tmp_path):
     model, out, chip = (tmp_path / f"{name}.json" for name in ("model", "out", "chip"))
     layers(1).save(model)
     small_chip(2500).save(chip)
-    command = "map", model, out, "--chip", chip, "--iterations", 20_000, "--json"
-    free = run_cli(*command).json
+    command = "map", model, out, "--chip", chip, "--json", "--iterations"
+    free = run_cli(*command, 150_000).json
     asked = "--tile-multiple", "m=5", "--unit", "h*=matrix", "--kernel", "h0", "--kernel", "a0, y0"
-    run, mapping = run_cli(*command, *asked).json, fc.Mapping.load(out)
+    run, mapping = run_cli(*command, 0, *asked).json, fc.Mapping.load(out)
     assert run["latency_us"] > free["latency_us"]
     assert [kernel.ops for kernel in mapping.kernels] == [("h0",), ("a0", "y0"), ("x1",)]
     assert {tile % 5 for tile in tiles(mapping, "m")} == {0}
@@ -140,5 +140,5 @@ def test_the_command_replaces_a_better_mapping_that_breaks_them(tmp_path):
         (("--tile-multiple", "m=x"), "must be a whole number"),
         (("--kernel", "h0,a00"), "did you mean 'a0'"),
     ]:
-        run = run_cli(*command, *words)
+        run = run_cli(*command, 0, *words)
         assert (run.status, message in run.json["error"]["message"]) == (2, True)

@@ -77,7 +77,7 @@ def _multiples(workload: Workload, given: Any) -> dict[int, dict[str, int]]:
 
 def _on_lanes(workload: Workload, given: Any) -> dict[int, bool]:
     """A later key overrides an earlier one."""
-    found = {}
+    found: dict[int, bool] = {}
     for key, value in _items(given, "units"):
         unit = one_of(value, ("matrix", "vector", "dma"), f"the unit of {brief(key)}")
         ops = _named(workload, key, "units")
