@@ -1,7 +1,7 @@
 """The mapper on large workloads.
 
-Equal layers are solved once, and no loop is unrolled. The table is a decoder's step on `server` with
-no limit to its DRAM, mapped with 500,000 iterations, on the wall clock.
+Equal layers are solved once, and no loop is unrolled. The table is a decoder's step on `server`
+with no limit to its DRAM, mapped with 500,000 iterations, on the wall clock.
 """
 
 import time

@@ -13,9 +13,21 @@ impl Trials<'_> {
     pub(super) fn fitted(&mut self, genome: Genome) -> Option<Candidate> {
         let mut current = self.counted(genome)?;
         while !self.fits(&current) {
+            if self.is_spent() && self.is_hopeless() {
+                return None;
+            }
             current = self.shrunk(&current)?;
         }
         self.tried(current.genome)
+    }
+
+    /// Whether even the smallest tiles do not fit. Where their tree is too deep, it is enough that
+    /// the room lacks one element of each tensor.
+    pub(super) fn is_hopeless(&mut self) -> bool {
+        match self.counted(self.task.space.smallest_genome()) {
+            Some(smallest) => !self.fits(&smallest),
+            None => self.task.room < self.task.roles.len() as u64,
+        }
     }
 
     /// Smaller tiles come first, then new loops, then other buffers: each only if those before it

@@ -102,8 +102,8 @@ impl Trials<'_> {
         let given = starts.iter().copied().chain(usual.iter().filter(|_| seed.is_none()));
         for (at, genome) in given.enumerate() {
             let is_over = match fitted.is_empty() {
-                // Once time is up, the smallest tiles decide whether anything fits.
-                true => (at == 1 && is_one_op || !(self.task.has_time)()) && self.is_hopeless(),
+                // Once the budget is spent, the smallest tiles decide whether anything fits.
+                true => (at == 1 && is_one_op || self.is_spent()) && self.is_hopeless(),
                 false => self.is_half_spent(),
             };
             if is_over {
@@ -111,7 +111,7 @@ impl Trials<'_> {
             }
             fitted.extend(self.fitted(genome.clone()).map(|start| self.grown(start)));
         }
-        if fitted.is_empty() && (!self.is_hopeless() || !is_one_op && (self.task.has_time)()) {
+        if fitted.is_empty() && (!self.is_hopeless() || !is_one_op && !self.is_spent()) {
             fitted.extend(self.fitted(space.smallest_genome()).map(|start| self.grown(start)));
         }
         fitted.sort_by(|a, b| a.score.partial_cmp(&b.score).expect("no score is NaN"));
@@ -138,12 +138,6 @@ impl Trials<'_> {
             best = best.better(next);
         }
         Some(best)
-    }
-
-    /// Whether even the smallest tiles do not fit.
-    fn is_hopeless(&mut self) -> bool {
-        let smallest = self.task.space.smallest_genome();
-        self.counted(smallest).is_some_and(|x| !self.fits(&x))
     }
 }
 
