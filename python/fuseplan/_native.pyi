@@ -44,6 +44,7 @@ __all__ = [
     "NativeTask",
     "NativeWorkload",
     "baseline_schedule",
+    "blank_json_comments",
     "cut_stages",
     "evaluate_genomes",
     "evaluate_schedule",

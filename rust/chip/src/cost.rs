@@ -264,12 +264,12 @@ impl Pricer {
     }
 }
 
-/// The largest power of two at which `cycles` are under 2^60 ticks.
+/// The largest power of two at which `cycles` are under 2^58 ticks.
 #[inline]
 fn ticks_a_cycle(cycles: f64) -> f64 {
     const BIAS: u64 = 1023;
     let exponent = cycles.max(1e-30).to_bits() >> 52;
-    f64::from_bits((2 * BIAS + 59 - exponent) << 52)
+    f64::from_bits((2 * BIAS + 57 - exponent) << 52)
 }
 
 impl MappingPlan {

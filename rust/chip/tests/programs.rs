@@ -165,3 +165,32 @@ fn sums_that_are_part_of_a_box_need_an_accumulator() {
     let tight = Priced::new(&gemm(8, 8, 8), &chip, &tree);
     assert_eq!(Fault::from(tight.mapping.placed(&tight.tiles).unwrap_err()).code, Code::Unplaced);
 }
+
+/// A cube of `trips` to the power `levels`, cut down to single elements on every rank.
+fn deep_nest(trips: u64, levels: u32, two_copies: bool, chip: &Chip) -> Priced {
+    let mut body = vec![buffer(0, two_copies), buffer(1, true), buffer(2, two_copies), compute(0)];
+    for tile in (0..levels).map(|level| trips.pow(level)) {
+        body = ["k", "n", "m"].into_iter().fold(body, |body, rank| vec![over(rank, tile, body)]);
+    }
+    let side = trips.pow(levels);
+    Priced::new(&gemm(side, side, side), chip, &kernel(body))
+}
+
+#[test]
+fn a_deep_nest_is_timed_exactly_by_its_paths() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    for (trips, levels, two_copies) in [(3, 3, true), (3, 3, false), (6, 2, true), (2, 5, true)] {
+        for _ in 0..3 {
+            let priced = deep_nest(trips, levels, two_copies, &random_chip(&mut random));
+            let end = priced.events().iter().map(|event| event.result).fold(0.0, f64::max);
+            assert!((priced.figures.latency / end - 1.0).abs() < 1e-10);
+        }
+    }
+}
+
+#[test]
+fn the_deepest_nests_take_little_work() {
+    for (trips, levels) in [(3, 8), (5, 6), (7, 4)] {
+        assert!(deep_nest(trips, levels, true, &CHIP).pricer.take_effort() < 1 << 24);
+    }
+}

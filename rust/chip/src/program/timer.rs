@@ -4,6 +4,9 @@
 //! A trip of a repeat maps clocks to clocks by sums and maxima alone. So once a trip moves them all
 //! on by the same time, every later trip does too, and the timer jumps over those. Times are whole
 //! ticks, which makes that test exact.
+//!
+//! That still plays a few trips of each loop, and so very many of a deep nest. There a block that is
+//! played often is turned into its *paths*: the longest from each clock before it to each after it.
 
 use smallvec::SmallVec;
 
@@ -12,7 +15,17 @@ use super::steps::{Block, FIRST_OF_SITES, GATHERED, NEVER, Step, Timer, UNREAD};
 /// A steady state with a longer period is played in full.
 const LONGEST_PERIOD: usize = 12;
 /// How many steps one timing may take.
-const MOST_EFFORT: usize = 1 << 26;
+const MOST_EFFORT: usize = 1 << 27;
+/// A timing that has taken so many starts to look for blocks that are worth their paths.
+const LONG: usize = 1 << 14;
+
+#[derive(Clone, Debug)]
+enum Habit {
+    /// How often it has taken longer than its paths would.
+    Played(usize),
+    /// From one clock to another, in so many ticks.
+    Paths(Vec<(usize, usize, i64)>),
+}
 
 /// The memory for timing.
 #[derive(Debug, Default)]
@@ -25,12 +38,14 @@ pub struct Clocks {
     /// For each block that has been steady: its gain a trip, and where `steady_clocks` has its clocks.
     steady: Vec<Option<(i64, usize)>>,
     steady_clocks: Vec<i64>,
+    /// For each block, once the timing is long.
+    habits: Vec<Habit>,
     /// The work of the last timing, in steps.
     pub effort: usize,
 }
 
 impl Timer {
-    /// The ticks from its start to its last result, which must be under 2^61. `None` if that takes
+    /// The ticks from its start to its last result, which must be under 2^58. `None` if that takes
     /// too long to find.
     #[inline]
     pub fn ticks(
@@ -47,11 +62,12 @@ impl Timer {
         clocks.durations.push(0);
         clocks.durations.extend(durations);
         clocks.seen.clear();
+        clocks.habits.clear();
         clocks.steady.clear();
         clocks.steady.resize(self.blocks.len(), None);
         clocks.steady_clocks.clear();
         (clocks.fill, clocks.effort) = (fill, 0);
-        Timing { timer: self, trips, clocks }.run(self.blocks.last()?)?;
+        Timing { timer: self, trips, clocks }.play(self.blocks.len() - 1)?;
         clocks.now.iter().copied().max()
     }
 }
@@ -91,7 +107,58 @@ struct Timing<'a> {
 }
 
 impl Timing<'_> {
-    fn run(&mut self, block: &Block) -> Option<()> {
+    #[inline]
+    fn run(&mut self, at: usize) -> Option<()> {
+        if self.clocks.effort < LONG { self.play(at) } else { self.run_by_habit(at) }
+    }
+
+    #[cold]
+    fn run_by_habit(&mut self, at: usize) -> Option<()> {
+        let Clocks { now, habits, effort, .. } = self.clocks;
+        habits.resize(self.timer.blocks.len(), Habit::Played(0));
+        match habits[at] {
+            Habit::Paths(ref paths) => {
+                let before: SmallVec<[i64; 64]> = now[..].into();
+                paths.iter().for_each(|&(_, to, _)| now[to] = i64::MIN);
+                paths
+                    .iter()
+                    .for_each(|&(from, to, ticks)| now[to] = now[to].max(before[from] + ticks));
+                *effort += 1 + paths.len() / 2;
+                (*effort <= MOST_EFFORT).then_some(())
+            }
+            // Finding them takes one play for each clock.
+            Habit::Played(times) if times > now.len() => {
+                self.clocks.habits[at] = Habit::Paths(self.paths(at)?);
+                self.run_by_habit(at)
+            }
+            Habit::Played(times) => {
+                let (before, worth) = (*effort, now.len() * now.len() / 4);
+                self.play(at)?;
+                self.clocks.habits[at] =
+                    Habit::Played(times + usize::from(self.clocks.effort - before > worth));
+                Some(())
+            }
+        }
+    }
+
+    /// Plays a block from each clock alone, with all the others far in the past.
+    fn paths(&mut self, at: usize) -> Option<Vec<(usize, usize, i64)>> {
+        let (present, mut paths) = (self.clocks.now.clone(), Vec::new());
+        for from in 0..present.len() {
+            self.clocks.now.fill(NEVER);
+            self.clocks.now[from] = 0;
+            self.play(at)?;
+            let reached = self.clocks.now.iter().enumerate().filter(|&(_, &time)| time >= 0);
+            paths.extend(
+                reached.filter(|x| x.0 > GATHERED as usize).map(|(to, &time)| (from, to, time)),
+            );
+        }
+        self.clocks.now = present;
+        Some(paths)
+    }
+
+    fn play(&mut self, at: usize) -> Option<()> {
+        let block = &self.timer.blocks[at];
         self.clocks.effort += block.steps.len() + 1;
         if self.clocks.effort > MOST_EFFORT {
             return None;
@@ -108,7 +175,7 @@ impl Timing<'_> {
         let block = &self.timer.blocks[at];
         let (base, width) = (self.clocks.seen.len(), block.clocks.len());
         while left > 0 {
-            self.run(block)?;
+            self.run(at)?;
             left -= 1;
             if left == 0 || block.clocks.is_empty() {
                 continue;
@@ -171,7 +238,7 @@ impl Timing<'_> {
             }
             if most > 4 && count > 2 * period && gains(0).eq(gains(1)) {
                 let gains: SmallVec<[i64; 16]> = gains(0).collect();
-                let periods = self.follow_line(block, period, &gains, most)?;
+                let periods = self.follow_line(at, period, &gains, most)?;
                 return Some((periods > 0).then_some(periods * period as u64));
             }
         }
@@ -184,11 +251,12 @@ impl Timing<'_> {
     /// line again further on, it is so all the way.
     fn follow_line(
         &mut self,
-        block: &Block,
+        at: usize,
         period: usize,
         gains: &[i64],
         mut most: u64,
     ) -> Option<u64> {
+        let block = &self.timer.blocks[at];
         let start: SmallVec<[i64; 16]> =
             block.clocks.iter().map(|&x| self.clocks.now[x as usize]).collect();
         let line = |periods: u64| {
@@ -200,7 +268,7 @@ impl Timing<'_> {
         most = most.min((1 << 61) / steepest);
         while most > 2 {
             line(most - 1).for_each(|(clock, time)| self.clocks.now[clock] = time);
-            (0..period).try_for_each(|_| self.run(block))?;
+            (0..period).try_for_each(|_| self.run(at))?;
             // These last held times of the trial, which may be later than any true one.
             self.clocks.now[UNREAD as usize..=GATHERED as usize].fill(0);
             if line(most).all(|(clock, time)| self.clocks.now[clock] == time) {
