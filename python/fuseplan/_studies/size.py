@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fuseplan._core.checks import capped, thread_request
-from fuseplan._core.chip.chip import Chip
+from fuseplan._core.chip.chip import Chip, bits_on
 from fuseplan._core.chip.cost import Cost
 from fuseplan._core.chip.errors import ChipError, MappingError, NoMappingError
 from fuseplan._core.chip.evaluate import evaluate
@@ -273,10 +273,7 @@ def _has_mapping(workload: Workload, chip: Chip) -> bool:
 
 def _default_sizes(workload: Workload, chip: Chip, cells: int) -> list[int]:
     """The chip's own, and powers of two from one array of floats to twice any op's tensors."""
-    bits = {
-        name: tensor.size * (tensor.bits or chip.float_bits)
-        for name, tensor in workload.tensors.items()
-    }
+    bits = {name: tensor.size * bits_on(chip, tensor) for name, tensor in workload.tensors.items()}
     touched = (
         {op.output.tensor, *(part.tensor for operand in op.operands for part in operand.parts)}
         for op in workload.ops

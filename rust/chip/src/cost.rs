@@ -5,7 +5,6 @@ use fuseplan_common::text::grouped;
 use crate::chip::{Chip, Dataflow};
 use crate::count::{Care, Counts};
 use crate::fault::{Code, Fault, require};
-pub use crate::place::whole_bytes;
 use crate::place::{self, Demand, Placed, Unplaced};
 use crate::plan::{MappingPlan, Plan, Unit};
 use crate::program::events::{Event, Rates};
@@ -157,6 +156,26 @@ impl Pricer {
         let latency = total? as f64 / scale + plan.chip.kernel_overhead_cycles;
         debug_assert!(latency >= figures.latency * (1.0 - 1e-12));
         Some(Figures { latency, ..figures })
+    }
+
+    /// Checks the rules `too_large` and `out_of_memory`.
+    pub fn checked(&mut self, plan: &Plan, tiles: &[u64]) -> Result<Figures, Fault> {
+        let too_large = || Fault {
+            code: Code::TooLarge,
+            detail: "it cannot be priced exactly; the limits are 2^53 bits moved, 2^53 points of \
+                     one op, and about a million kinds of tile"
+                .into(),
+            kernel: None,
+        };
+        let figures = self.counted(plan, tiles).ok_or_else(too_large)?;
+        require!(
+            figures.peak_bytes <= plan.chip.scratchpad_bytes,
+            OutOfMemory,
+            "it needs {} bytes, and the scratchpad has {}",
+            grouped(figures.peak_bytes),
+            grouped(plan.chip.scratchpad_bytes)
+        );
+        self.timed(plan, figures).ok_or_else(too_large)
     }
 
     /// Its work since the last call, in a meter's units.
@@ -322,27 +341,5 @@ impl From<Unplaced> for Fault {
             grouped(excess)
         );
         Self { code: Code::Unplaced, detail, kernel: Some(kernel) }
-    }
-}
-
-impl Pricer {
-    /// Checks the rules `too_large` and `out_of_memory`.
-    pub fn checked(&mut self, plan: &Plan, tiles: &[u64]) -> Result<Figures, Fault> {
-        let too_large = || Fault {
-            code: Code::TooLarge,
-            detail: "it cannot be priced exactly; the limits are 2^53 bits moved, 2^53 points of \
-                     one op, and about a million kinds of tile"
-                .into(),
-            kernel: None,
-        };
-        let figures = self.counted(plan, tiles).ok_or_else(too_large)?;
-        require!(
-            figures.peak_bytes <= plan.chip.scratchpad_bytes,
-            OutOfMemory,
-            "it needs {} bytes, and the scratchpad has {}",
-            grouped(figures.peak_bytes),
-            grouped(plan.chip.scratchpad_bytes)
-        );
-        self.timed(plan, figures).ok_or_else(too_large)
     }
 }

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 from fuseplan._core import hardware
 from fuseplan._core.checks import shown
 from fuseplan._core.chip.errors import ChipError
+from fuseplan._core.chip.ops import Tensor
 from fuseplan._core.files import StrPath, read_json, read_json_as, write_json
 from fuseplan._core.hardware import (
     FLAG,
@@ -150,3 +151,8 @@ class Chip:
     def __repr__(self) -> str:
         rows, columns = self.array
         return f"<Chip {self.name!r:.60}: {self.scratchpad_bytes:,} bytes, {rows}x{columns}>"
+
+
+def bits_on(chip: Chip, tensor: Tensor) -> int:
+    """The width of a tensor's elements. A float with none of its own has the chip's."""
+    return tensor.bits or chip.float_bits

@@ -6,7 +6,7 @@ from collections import Counter, abc
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from fuseplan._core.chip.chip import Chip
+from fuseplan._core.chip.chip import Chip, bits_on
 from fuseplan._core.chip.cost import Cost, KernelCost
 from fuseplan._core.chip.errors import MappingError
 from fuseplan._core.chip.evaluate import evaluate
@@ -100,7 +100,7 @@ def kernel_records(
         array_macs = Counter[int]()
         for op, node in zip(ops, computes, strict=True):
             if op.kind == "contraction" and node.unit != "vector":
-                bits = max(workload.tensors[x].bits or chip.float_bits for x in op.inputs)
+                bits = max(bits_on(chip, workload.tensors[x]) for x in op.inputs)
                 array_macs[bits] += points[op.name]
         yield record(
             mapping,

@@ -4,7 +4,7 @@ from collections import Counter, abc
 from dataclasses import dataclass
 from typing import Any
 
-from fuseplan._core.chip.chip import Chip
+from fuseplan._core.chip.chip import Chip, bits_on
 from fuseplan._core.chip.cost import Cost, KernelCost
 from fuseplan._core.chip.mapping import Mapping
 from fuseplan._core.chip.ops import Op
@@ -116,7 +116,7 @@ class MappingRecord:
             kind = self.tensor_kinds[name]
             # Weights count as they are stored, and not as they are once unpacked.
             if kind != "weights" or tensor.kind != "activation":
-                counts[kind][tensor.bits or self.mapping.chip.float_bits] += tensor.size
+                counts[kind][bits_on(self.mapping.chip, tensor)] += tensor.size
         return {
             kind: [bits for bits, size in own.most_common() if 100 * size > own.total()]
             for kind, own in counts.items()
@@ -198,4 +198,4 @@ def touched(ops: abc.Iterable[Op]) -> list[str]:
 
 def tensor_bytes(name: str, workload: Workload, chip: Chip) -> int:
     tensor = workload.tensors[name]
-    return -(-tensor.size * (tensor.bits or chip.float_bits) // 8)
+    return -(-tensor.size * bits_on(chip, tensor) // 8)

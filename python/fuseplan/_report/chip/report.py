@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from fuseplan._core.chip.chip import bits_on
 from fuseplan._core.chip.names import short_names
 from fuseplan._core.values import brief
 from fuseplan._core.wording import by, counted, listed, percent, shown
@@ -275,7 +276,7 @@ def _tensor_table(e: MappingRecord, kernel: KernelRecord) -> b.Table:
             + ", in place" * (name in in_place)
             + ", held" * (name in held),
             "shape": by(workload.tensors[name].shape),
-            "bits": workload.tensors[name].bits or chip.float_bits,
+            "bits": bits_on(chip, workload.tensors[name]),
             "size": _bytes(tensor_bytes(name, workload, chip)),
             "loaded": _bytes(loaded[name]),
             "stored": _bytes(stored[name]),

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fuseplan._core.chip.chip import bits_on
 from fuseplan._core.chip.mapping import Mapping
 from fuseplan._core.chip.nodes import Buffer, Compute, Loop, Node, walk
 from fuseplan._core.values import brief
@@ -188,7 +189,7 @@ class Tree:
         kept = {index.rank for index in writer.indices[room.tensor]}
         spills = any(dict(loop.ranks)[writer.op.name] not in kept for loop in room.loops)
         chip = self._mapping.chip
-        bits = self._mapping.workload.tensors[room.tensor].bits or chip.float_bits
+        bits = bits_on(chip, self._mapping.workload.tensors[room.tensor])
         if spills and writer.op.reduction not in ("max", "min") and chip.accumulator_bits > bits:
             detail = f"{brief(room.tensor)} has {bits} bits, and they have {chip.accumulator_bits}"
             raise ExportError("spilled sums wider than their tensor", detail)

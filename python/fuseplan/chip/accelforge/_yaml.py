@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 
 import yaml
 
-from fuseplan._core.chip.chip import Chip
+from fuseplan._core.chip.chip import Chip, bits_on
 from fuseplan._core.chip.evaluate import evaluate
 from fuseplan._core.chip.expressions import Index
 from fuseplan._core.chip.mapping import ChipLike, Mapping
@@ -151,7 +151,7 @@ def _einsum(einsum: Einsum, workload: Workload, chip: Chip, names: _Names) -> di
         return {
             "name": names.tensors[tensor],
             "projection": {axis: str(index.substituted(variables)) for axis, index in axes},
-            "bits_per_value": workload.tensors[tensor].bits or chip.float_bits,
+            "bits_per_value": bits_on(chip, workload.tensors[tensor]),
             **({"output": True} if tensor == einsum.output else {}),
         }
 

@@ -6,7 +6,7 @@
 
 mod room;
 
-pub use room::{Peaks, Piece, Role, peaks, whole_bytes};
+pub use room::{Peaks, Piece, Role, peaks};
 
 use std::cmp::Reverse;
 use std::ops::Range;

@@ -45,11 +45,6 @@ pub struct Peaks {
     pub placed: u64,
 }
 
-#[inline]
-pub fn whole_bytes(bits: f64) -> u64 {
-    (bits as i64 as u64).div_ceil(8)
-}
-
 /// The elements of a buffer's largest box, of its sums in flight and of its statistics, each with
 /// its width.
 #[inline]

@@ -120,12 +120,11 @@ fn needed_tensors(workload: &Workload, kernels: &[Kernel]) -> Vec<bool> {
     // The last kernel that has each tensor on the chip without loading it.
     let mut local_to = vec![usize::MAX; is_needed.len()];
     for (at, kernel) in kernels.iter().enumerate() {
-        let ops: Vec<_> = kernel.ops().into_iter().map(|op| &workload.ops[op]).collect();
-        ops.iter().for_each(|op| local_to[op.output.tensor] = at);
-        let read = ops.iter().flat_map(|op| &op.reads).map(|read| read.access.tensor);
+        let ops = kernel.ops();
+        ops.iter().for_each(|&op| local_to[workload.ops[op].output.tensor] = at);
+        let read = ops.iter().flat_map(|&op| &workload.ops[op].reads).map(|x| x.access.tensor);
         let on_chip = on_lanes(kernel);
-        let tables =
-            kernel.ops().into_iter().filter_map(|op| Some((op, workload.ops[op].table()?)));
+        let tables = ops.iter().filter_map(|&op| Some((op, workload.ops[op].table()?)));
         for (op, table) in tables {
             is_needed[table] |= !on_chip.contains(&op) || local_to[table] != at;
         }

@@ -56,7 +56,7 @@ struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     fn bits(&self, tensor: usize) -> f64 {
-        self.workload.tensors[tensor].bits.unwrap_or(self.plan.chip.float_bits).into()
+        self.workload.tensors[tensor].bits_on(&self.plan.chip).into()
     }
 
     fn add_body(&mut self, nodes: &'a [Node], body: Body, rank: &'a str) -> usize {
