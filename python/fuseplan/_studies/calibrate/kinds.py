@@ -8,7 +8,7 @@ from fuseplan._core.chip.workload import Workload, WorkloadBuilder
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.values import FrozenDict
 from fuseplan._studies.calibrate.flash import attention
-from fuseplan._studies.calibrate.parts import Part
+from fuseplan._studies.calibrate.parts import LibraryGemm, Part
 from fuseplan.chip import blocks
 
 
@@ -147,15 +147,19 @@ def _layer_kernels(
         {"x": (tokens, heads + kv_heads, head_dim), "cosine": angles, "sine": angles},
         "y[m,h,d] = x[m,h,d] * cosine[m,d] + x[m,h,d] * sine[m,d]",
     )
+
+    def product(k: int, n: int) -> Part:
+        return LibraryGemm(layer("gemm", tokens, k, n))
+
     return [
         norm,
-        gemm(tokens, width, (heads + 2 * kv_heads) * head_dim),
+        product(width, (heads + 2 * kv_heads) * head_dim),
         rope,
-        gemm(tokens, heads * head_dim, width),
+        product(heads * head_dim, width),
         norm,
-        gemm(tokens, width, 2 * hidden),
+        product(width, 2 * hidden),
         _kernel({"gate": gates, "up": gates}, _GATED),
-        gemm(tokens, hidden, width),
+        product(hidden, width),
         _kernel({"x": rows, "y": rows}, "z[m,n] = x[m,n] + y[m,n]"),
     ]
 

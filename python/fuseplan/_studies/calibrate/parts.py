@@ -1,10 +1,12 @@
 """What a timing ran: parts, one after another, each with as much of its mapping as is known."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from fuseplan._core.chip.chip import Chip
+from fuseplan._core.chip.errors import NoMappingError
 from fuseplan._core.chip.mapping import Mapping, kernels_json
 from fuseplan._core.chip.solve import solve
 from fuseplan._core.chip.workload import Workload
@@ -14,6 +16,7 @@ from fuseplan._studies.study import refuse_interrupted
 
 # A multiplier that works in passes takes this much of an operand in each.
 _BITS_A_PASS = 8
+_LIBRARY_TILES = {"m": 64, "n": 64}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +43,34 @@ class Part:
         return self.workload.macs
 
     def mapped(self, chip: Chip, rules: StopRules) -> Mapping:
-        found = solve(self.workload, chip, "latency", *rules, kernels=self.kernels)
+        return self._solved(chip, rules, None)
+
+    def _solved(self, chip: Chip, rules: StopRules, multiples: dict[str, int] | None) -> Mapping:
+        found = solve(
+            self.workload, chip, "latency", *rules, kernels=self.kernels, tile_multiples=multiples
+        )
         refuse_interrupted(found.stop_reason)
         return found.mapping
 
     def forget(self) -> None:
         """Frees what it keeps to make its next search quicker."""
+
+
+class LibraryGemm(Part):
+    """A GEMM from a GPU's library, which has kernels for only a few sizes of tile.
+
+    The mapper would cut any shape into full waves, and so miss the steps in its measured time.
+    """
+
+    def _known(self) -> str:
+        return "library"
+
+    def mapped(self, chip: Chip, rules: StopRules) -> Mapping:
+        # One core has no waves, and a small one may have no room for such tiles.
+        if chip.cores > 1:
+            with suppress(NoMappingError):
+                return self._solved(chip, rules, _LIBRARY_TILES)
+        return super().mapped(chip, rules)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
