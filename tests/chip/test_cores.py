@@ -217,6 +217,17 @@ def test_flash_decoding_merges_parts_with_their_statistics():
     assert counted(cost) == softmax + rescales + add
 
 
+def test_a_parts_statistics_have_room_while_the_softmax_writes_them():
+    def flash(copies):
+        body = [Shared("O"), Across("t", 8, [Buffer("O", copies), *STREAM])]
+        return mapped(attention(None, 8, 128), body, **GPU, shared_bytes_per_second=1e8)
+
+    scores, shares, sums, statistics = 128, 128, 128, 8 * 3 * 4
+    assert cost_of(flash(1)).peak_scratchpad_bytes == scores + shares + sums + statistics
+    for copies in 1, 2:
+        assert_is_safe(flash(copies))
+
+
 def test_accumulators_take_sums_in_flight_once_but_not_those_that_move():
     gemm, operands = workload(GEMM, X=(8, 16), W=(16, 4)), [Buffer("X"), Buffer("W"), Compute("Y")]
 

@@ -174,6 +174,9 @@ impl Checker<'_> {
                 .into_iter()
                 .for_each(|x| x.read = x.read.max(event.end));
         }
+        if let Some(life) = plan.parts_of_softmax(at).and_then(|x| self.boxes[x].last_mut()) {
+            (life.start, life.end) = (life.start.min(event.start), life.end.max(event.end));
+        }
         // A unit adds to its own results as they come.
         if let Some(life) = self.touch(target, event, event.result, false)? {
             if event.start < life.read {

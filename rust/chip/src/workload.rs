@@ -162,10 +162,14 @@ impl Op {
         if let Kind::Lookup { table } = self.kind { Some(table) } else { None }
     }
 
-    /// What it reads or looks up, and then what it makes.
+    /// What it reads, and then what it looks up.
+    pub fn inputs(&self) -> impl Iterator<Item = usize> + '_ {
+        self.reads.iter().map(|read| read.access.tensor).chain(self.table())
+    }
+
+    /// Its inputs, and then what it makes.
     pub fn touched(&self) -> impl Iterator<Item = usize> + '_ {
-        let read = self.reads.iter().map(|read| read.access.tensor);
-        read.chain(self.table()).chain([self.output.tensor])
+        self.inputs().chain([self.output.tensor])
     }
 
     pub fn whole_reach(&self, index: &Index) -> (i64, i64) {
@@ -286,8 +290,7 @@ impl Workload {
     /// The tensors that `op` takes from DRAM, so that an earlier kernel must have made them: a
     /// lookup's table, and the new rows of a cache.
     pub fn awaited<'a>(&'a self, op: &'a Op) -> impl Iterator<Item = usize> + 'a {
-        let read = op.reads.iter().map(|read| read.access.tensor).chain(op.table());
-        read.filter_map(|tensor| self.tensors[tensor].rows).chain(op.table())
+        op.inputs().filter_map(|tensor| self.tensors[tensor].rows).chain(op.table())
     }
 
     /// The axes of `op`'s output on which it makes only what `reads` need.

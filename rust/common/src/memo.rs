@@ -44,23 +44,13 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.read(key, V::clone)
-    }
-
-    /// Shows the value to `look` where it lies. Other keys are locked meanwhile, so it must be brief.
-    #[inline]
-    pub fn read<Q: Hash + Eq + ?Sized, T>(&self, key: &Q, look: impl FnOnce(&V) -> T) -> Option<T>
-    where
-        K: Borrow<Q>,
-    {
         let mut shard = self.shard(key)?;
         if let Some((value, _)) = shard.young.get(key) {
-            return Some(look(value));
+            return Some(value.clone());
         }
         let (key, (value, heap_bytes)) = shard.old.remove_entry(key)?;
-        let seen = look(&value);
-        shard.insert(key, value, heap_bytes, self.generation_bytes);
-        Some(seen)
+        shard.insert(key, value.clone(), heap_bytes, self.generation_bytes);
+        Some(value)
     }
 
     /// `heap_bytes` is what the key and the value take beyond their own size.

@@ -56,7 +56,7 @@ def verdicts(
             reason = "no_gain" if is_same else "worse" if value > now else "better"
             yield verdict(reason, fused_ops=ops, mapping=found, cost=own)
         elif kind == "no_room":
-            room, detail = min(figures, default=None), None
+            room, detail = figures[0] if figures else None, None
             if room and room <= chip.scratchpad_bytes and (others := _other_memories(chip)):
                 room, detail = None, f"the scratchpad would do, which leaves {others}"
             yield verdict(kind, fused_ops=ops, room_bytes=room, detail=detail)

@@ -38,6 +38,8 @@ class Sites(dict[tuple[Verb, Room | Work], Site]):
                 self._link_visits(room, room.home)
         for room in rooms:
             self._link_transfers(room)
+            if room.softmax:
+                self._needs_room(self["compute", room.softmax], room)
 
     def _new(self, verb: Verb, of: Room | Work, units: tuple[str, ...]) -> Site:
         tensor = (of.tensor if isinstance(of, Room) else of.made).name

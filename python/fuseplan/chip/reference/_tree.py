@@ -128,7 +128,7 @@ class Room:
         steps = self.body.steps
         if self.held:
             return range(len(steps))
-        users = {self.writer, *self.users}
+        users = {self.writer, *self.users, self.softmax}
         below = (step.works if isinstance(step, Body) else [step] for step in steps)
         touching = [at for at, works in enumerate(below) if not users.isdisjoint(works)]
         return range(touching[0], touching[-1] + 1)
@@ -159,6 +159,12 @@ class Room:
     @cached_property
     def has_parts(self) -> bool:
         return not self.shared and self.writer is not None and self.writer.merged_after is not None
+
+    @property
+    def softmax(self) -> Work | None:
+        """The one that writes its parts' maxima and sums."""
+        reads = self.writer.reads if self.writer and self.has_parts else []
+        return next((x.writer for x in reads if x.writer and x.writer.node.streamed), None)
 
     @cached_property
     def is_on_every_core(self) -> bool:

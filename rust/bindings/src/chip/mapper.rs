@@ -142,7 +142,7 @@ pub(super) fn search_fusion(
         Verdict::TooLong { ops, limit } => ("too_long", vec![], vec![ops as u64, limit as u64]),
         Verdict::MeetsLate { op } => ("meets_late", vec![op], vec![]),
         Verdict::OutOfTime => ("out_of_time", vec![], vec![]),
-        Verdict::NoRoom { ops, enough } => ("no_room", ops, Vec::from_iter(enough)),
+        Verdict::NoRoom { ops, enough } => ("no_room", ops, enough.map_or(vec![], Vec::from)),
         Verdict::Fused { ops, kernels } => {
             let found = NativeMapping::of(workload.clone().unbind(), &chip, kernels.into());
             return Ok(("fused", ops, vec![], Some(found)));

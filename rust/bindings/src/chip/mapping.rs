@@ -8,7 +8,7 @@ use fuseplan_chip::check::check;
 use fuseplan_chip::chip::Chip;
 use fuseplan_chip::cost::Pricer;
 use fuseplan_chip::place::Placed;
-use fuseplan_chip::plan::{MappingPlan, Plan};
+use fuseplan_chip::plan::{MappingPlan, Plan, bytes_in_dram};
 use fuseplan_chip::tree::Kernel;
 use numpy::{PyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
@@ -154,6 +154,13 @@ impl NativeMapping {
             }
         }
         Ok(cycles)
+    }
+
+    /// What lives in DRAM during each kernel of a legal mapping.
+    fn bytes_in_dram(&self) -> Vec<u64> {
+        let (workload, plans) = (&self.workload.get().workload, &self.plan.plans);
+        let moved = plans.iter().map(|plan| plan.moved.iter().copied());
+        plans.first().map_or(Vec::new(), |x| bytes_in_dram(workload, &x.chip, moved).collect())
     }
 
     /// A kernel's sites, and its blocks, of which the last is its top.

@@ -1,6 +1,5 @@
 //! What lives in DRAM while a kernel runs, on a chip that limits it.
 
-use super::graph::touched;
 use crate::chip::Chip;
 use crate::workload::Workload;
 
@@ -32,7 +31,7 @@ impl Dram {
         }
         let (mut changes, mut since) = (vec![0i128; order.len() + 1], vec![None; bytes.len()]);
         for (position, &op) in order.iter().enumerate() {
-            for tensor in touched(workload, op).filter(|&tensor| !is_always_held(tensor)) {
+            for tensor in workload.ops[op].touched().filter(|&tensor| !is_always_held(tensor)) {
                 let before = since[tensor].replace(position).unwrap_or(position);
                 changes[before + 1] += i128::from(bytes[tensor]);
                 changes[position + 1] -= i128::from(bytes[tensor]);

@@ -13,7 +13,7 @@ use super::searcher::Searcher;
 use super::segment::Segment;
 use super::splice::{Failure, MOST_OPS, Spliced};
 use crate::bound::{Floor, MOST_KERNEL_OPS};
-use crate::chip::Chip;
+use crate::chip::{Bytes, Chip};
 use crate::fault::Fault;
 use crate::tree::Kernel;
 use crate::workload::Workload;
@@ -48,7 +48,7 @@ pub enum Verdict {
     OutOfTime,
     NoRoom {
         ops: Vec<usize>,
-        enough: Option<u64>,
+        enough: Option<Bytes>,
     },
     /// The best mapping that was found, in which `ops` are one kernel.
     Fused {

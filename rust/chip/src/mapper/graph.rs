@@ -9,10 +9,6 @@ use crate::workload::Workload;
 
 pub(super) type Set = BTreeSet<usize>;
 
-pub(super) fn touched(workload: &Workload, op: usize) -> impl Iterator<Item = usize> + '_ {
-    workload.ops[op].touched()
-}
-
 /// The ops that must run before it.
 pub(super) fn makers(workload: &Workload, op: usize) -> impl Iterator<Item = usize> + '_ {
     let op = &workload.ops[op];
@@ -73,11 +69,11 @@ pub(super) fn first_join(workload: &Workload, pair: [usize; 2]) -> Option<usize>
 /// Those of `ops` that a chain of tensors among them links to `start`.
 pub(super) fn linked(workload: &Workload, ops: impl Iterator<Item = usize>, start: usize) -> Set {
     let mut touches: Vec<_> =
-        ops.flat_map(|op| touched(workload, op).map(move |x| (x, op))).collect();
+        ops.flat_map(|op| workload.ops[op].touched().map(move |x| (x, op))).collect();
     touches.sort_unstable();
     let (mut all, mut seen, mut pending) = (Set::from([start]), FxHashSet::default(), vec![start]);
     while let Some(op) = pending.pop() {
-        for tensor in touched(workload, op).filter(|&tensor| seen.insert(tensor)) {
+        for tensor in workload.ops[op].touched().filter(|&tensor| seen.insert(tensor)) {
             let own = touches[touches.partition_point(|x| x.0 < tensor)..].iter();
             pending
                 .extend(own.take_while(|x| x.0 == tensor).map(|x| x.1).filter(|&x| all.insert(x)));
@@ -112,7 +108,7 @@ impl Links {
         };
         let reader = self.ops.iter().find(|x| reads(x.0, workload.ops[op].output.tensor));
         let mut joined: SmallVec<[usize; 12]> = reader.map(|x| x.1).into_iter().collect();
-        for tensor in touched(workload, op).filter(|&tensor| is_large(tensor)) {
+        for tensor in workload.ops[op].touched().filter(|&tensor| is_large(tensor)) {
             joined.extend(self.ops.iter().filter(|x| reads(x.0, tensor)).map(|x| x.1));
         }
         self.ops.iter_mut().filter(|x| joined.contains(&x.1)).for_each(|x| x.1 = op);

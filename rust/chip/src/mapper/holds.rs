@@ -64,8 +64,7 @@ impl Holds {
         let mut may_hold = vec![holds_any; lives.len()];
         let mut is_read_whole: Vec<bool> = workload.producer.iter().map(Option::is_some).collect();
         for (position, op) in order.iter().map(|&op| &workload.ops[op]).enumerate() {
-            let read = op.reads.iter().map(|read| read.access.tensor);
-            for tensor in read.chain([op.output.tensor]).chain(op.table()) {
+            for tensor in op.touched() {
                 (lives[tensor].first, lives[tensor].last) =
                     (lives[tensor].first.min(position), position);
             }

@@ -35,12 +35,9 @@ impl Hasher for ShapeKey {
 impl<'a> Segment<'a> {
     pub(super) fn new(workload: &'a Workload, ops: &'a [usize]) -> Self {
         let mut tensors = SmallVec::new();
-        for op in ops.iter().map(|&op| &workload.ops[op]) {
-            let read = op.reads.iter().map(|read| read.access.tensor);
-            for tensor in read.chain(op.table()).chain([op.output.tensor]) {
-                if !tensors.contains(&tensor) {
-                    tensors.push(tensor);
-                }
+        for tensor in ops.iter().flat_map(|&op| workload.ops[op].touched()) {
+            if !tensors.contains(&tensor) {
+                tensors.push(tensor);
             }
         }
         Self { workload, ops, tensors }
@@ -54,10 +51,8 @@ impl<'a> Segment<'a> {
     pub(super) fn key(&self, op_shape: &dyn Fn(usize) -> u32) -> SmallVec<[u32; 64]> {
         let mut key = SmallVec::new();
         for &op in self.ops {
-            let own = &self.workload.ops[op];
-            let read = own.reads.iter().map(|read| read.access.tensor);
             key.push(op_shape(op));
-            key.extend(read.chain(own.table()).map(|tensor| self.local(tensor) as u32));
+            key.extend(self.workload.ops[op].inputs().map(|tensor| self.local(tensor) as u32));
         }
         // A loop cuts the last op and its siblings by one name.
         let (&last, others) = self.ops.split_last().expect("a segment has ops");

@@ -6,13 +6,13 @@
 use std::rc::Rc;
 
 use super::catalog::Roles;
-use super::graph::{Set, above, awaits, below, closed, may_be_kernel, touched};
+use super::graph::{Set, above, awaits, below, closed, may_be_kernel};
 use super::holds::{MOST_HELD, SMALL};
 use super::kernel::{self, Role};
 use super::objective::Totals;
 use super::searcher::{DESCENDED, Searcher};
 use super::segment::Segment;
-use crate::chip::{Chip, Memory, fits};
+use crate::chip::{Bytes, Chip, Memory, fits};
 use crate::cost::Pricer;
 use crate::plan::{Context, Plan};
 use crate::tree::{Kernel, Node};
@@ -55,7 +55,7 @@ pub(super) struct Spliced<'a> {
 
 pub(super) enum Failure {
     /// The fused kernel would fit in so many bytes, if that is known.
-    NoRoom(Option<u64>),
+    NoRoom(Option<Bytes>),
     NoGain,
     OutOfBudget,
 }
@@ -92,7 +92,7 @@ impl<'a> Spliced<'a> {
                 (homes[op], local_to[workload.ops[op].output.tensor]) = (at, at);
             }
             for tensor in
-                ops.iter().flat_map(|&op| touched(workload, op)).chain(hold.iter().copied())
+                ops.iter().flat_map(|&op| workload.ops[op].touched()).chain(hold.iter().copied())
             {
                 is_needed[tensor] |= local_to[tensor] != at;
             }
@@ -138,7 +138,7 @@ impl<'a> Spliced<'a> {
     }
 
     fn tensors(&self, ops: &Set) -> Set {
-        ops.iter().flat_map(|&op| touched(self.workload, op)).collect()
+        ops.iter().flat_map(|&op| self.workload.ops[op].touched()).collect()
     }
 
     fn is_searchable(&self, ops: &Set) -> bool {
@@ -316,8 +316,9 @@ impl<'a> Spliced<'a> {
                 let is_sized = *new.parts[at].ops == *fused && bar.is_infinite();
                 let least =
                     is_sized.then(|| kernel::smallest(&shape.workload, self.chip, &shape.rules));
-                let held = if self.chip.has(Memory::Shared) { 0 } else { new.held_bytes(at) };
-                let enough = least.flatten().map(|x| x.bytes[Memory::Scratchpad as usize] + held);
+                let holding = self.chip.holding_memory().unwrap_or(Memory::Scratchpad);
+                let mut enough = least.flatten().map(|found| found.bytes);
+                enough.iter_mut().for_each(|bytes| bytes[holding as usize] += new.held_bytes(at));
                 return Err(Failure::NoRoom(enough));
             }
         }

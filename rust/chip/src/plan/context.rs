@@ -85,7 +85,6 @@ fn plan_kernels(
     check_dram(workload, chip, plans.iter().map(|plan| plan.moved.iter().copied()))
 }
 
-/// Inputs, weights and results stay in DRAM throughout; the rest from its store to its last load.
 /// `kernels` has the tensors that each moves.
 pub fn check_dram(
     workload: &Workload,
@@ -93,6 +92,18 @@ pub fn check_dram(
     kernels: impl ExactSizeIterator<Item = impl Iterator<Item = usize>>,
 ) -> Result<(), Fault> {
     let Some(capacity) = chip.dram_capacity_bytes else { return Ok(()) };
+    bytes_in_dram(workload, chip, kernels).enumerate().try_for_each(|(at, bytes)| {
+        check_fits_dram(bytes, capacity).map_err(|fault| fault.in_kernel(at))
+    })
+}
+
+/// During each kernel. Inputs, weights and results stay throughout; the rest from its store to its
+/// last load.
+pub fn bytes_in_dram(
+    workload: &Workload,
+    chip: &Chip,
+    kernels: impl ExactSizeIterator<Item = impl Iterator<Item = usize>>,
+) -> impl Iterator<Item = u64> {
     let (tensors, count) = (&workload.tensors, kernels.len());
     let mut lives: Vec<_> = (tensors.iter().zip(&workload.producer))
         .map(|(tensor, maker)| {
@@ -114,11 +125,9 @@ pub fn check_dram(
         changes[first] += i128::from(tensor.bytes_on(chip));
         changes[last + 1] -= i128::from(tensor.bytes_on(chip));
     }
-    let mut bytes = 0;
-    changes.into_iter().enumerate().try_for_each(|(at, change)| {
-        bytes += change;
-        check_fits_dram(u64::try_from(bytes).unwrap_or(u64::MAX), capacity)
-            .map_err(|fault| fault.in_kernel(at))
+    changes.into_iter().take(count.max(1)).scan(0, |bytes, change| {
+        *bytes += change;
+        Some(u64::try_from(*bytes).unwrap_or(u64::MAX))
     })
 }
 
@@ -179,7 +188,7 @@ impl Progress {
         let kept = kernels.last().map_or(&[][..], |last| &last.hold);
         for op in workload.ops.iter().zip(is_outside).filter_map(|(op, x)| x.then_some(op)) {
             self.exists[op.output.tensor] = true;
-            for tensor in op.reads.iter().map(|read| read.access.tensor).chain(op.table()) {
+            for tensor in op.inputs() {
                 is_needed[tensor] |= !kept.contains(&tensor);
             }
         }
@@ -219,7 +228,7 @@ impl Progress {
         }
         check_links(workload, &ops)?;
         for op in ops.iter().map(|&op| &workload.ops[op]) {
-            for tensor in op.reads.iter().map(|read| read.access.tensor).chain(op.table()) {
+            for tensor in op.inputs() {
                 let is_made = self.exists[tensor];
                 require!(
                     is_made,

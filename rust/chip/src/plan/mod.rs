@@ -14,7 +14,7 @@ mod sharing;
 mod speeds;
 mod stream;
 
-pub use context::{Context, MappingPlan, check_dram};
+pub use context::{Context, MappingPlan, bytes_in_dram, check_dram};
 
 use smallvec::SmallVec;
 
@@ -206,6 +206,12 @@ impl Plan {
         let first_cut = buffer.writer.and_then(|at| self.computes[at].summing_loops.first());
         let is_cut = first_cut.is_some_and(|&(body, _)| body <= buffer.body);
         is_cut && buffer.may_spill() && !buffer.has_parts
+    }
+
+    /// The buffer of parts that has a streamed softmax's maxima and sums.
+    pub fn parts_of_softmax(&self, softmax: usize) -> Option<usize> {
+        let reader = self.computes.iter().find(|x| x.streamed_by == Some(softmax))?;
+        self.buffers[reader.target].has_parts.then_some(reader.target)
     }
 
     pub fn computes_of(&self, step: Step) -> Mask {

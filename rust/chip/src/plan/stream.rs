@@ -1,6 +1,6 @@
 //! When a softmax may be streamed into the contraction that reads it.
 
-use super::Plan;
+use super::{Plan, Step};
 use crate::fault::{Fault, require};
 use crate::masks::has;
 use crate::workload::{Kind, Op, Read, Workload};
@@ -18,6 +18,11 @@ pub(super) fn link_streams(plan: &mut Plan, workload: &Workload) -> Result<(), F
             );
             let reader = plan.computes[softmax].readers[0].0;
             plan.computes[reader].streamed_by = Some(softmax);
+            let sums = &mut plan.buffers[plan.computes[reader].target];
+            let steps = &plan.bodies[sums.body].steps;
+            // The softmax writes a part's maximum and sum into the part's buffer.
+            let step = steps.iter().position(|&step| step == Step::Compute(softmax));
+            sums.life.0 = step.filter(|_| sums.has_parts).unwrap_or(sums.life.0);
         }
     }
     Ok(())

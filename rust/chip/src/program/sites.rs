@@ -257,6 +257,7 @@ impl Sites {
         let compute = &plan.computes[at];
         let mut own = self.writes(plan, compute.target);
         own.extend([self.end(Action::Barrier), self.room(plan, compute.target)]);
+        own.extend(plan.parts_of_softmax(at).map(|parts| self.room(plan, parts)));
         // In a loop below its buffer, it may overwrite what the tile before made.
         let target = &plan.buffers[compute.target];
         let mut below = plan.path(compute.body).take_while(|&body| body > target.body);

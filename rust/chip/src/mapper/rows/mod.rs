@@ -24,7 +24,7 @@ pub use encode::Foreign;
 use super::catalog::Roles;
 use super::checks::{NoMapping, check_constraints};
 use super::constraints::Constraints;
-use super::graph::{makers, touched};
+use super::graph::makers;
 use super::kernel::tiling_traits;
 use super::order::fusion_order;
 use super::segment::op_shapes;
@@ -152,7 +152,7 @@ impl MapSpace {
         let (workload, count) = (&self.workload, self.order.len());
         let mut touches = vec![Vec::<Touch>::new(); workload.tensors.len()];
         for &op in &self.order {
-            for tensor in touched(workload, op) {
+            for tensor in workload.ops[op].touched() {
                 let is_new = touches[tensor].last().is_none_or(|last| last.op != op);
                 touches[tensor].extend(is_new.then_some(Touch { op, hold: None }));
             }
@@ -220,9 +220,9 @@ impl MapSpace {
     /// An op's slots whose tensors the rules let a kernel hold. That of a table is the last.
     fn holdable(&self, op: usize) -> impl Iterator<Item = (usize, usize)> + use<'_> {
         let own = &self.workload.ops[op];
-        let table = own.table().filter(|_| self.constraints.rule(op).allows(ON_LANES));
-        let read = own.reads.iter().map(|read| read.access.tensor);
-        let slots = [own.output.tensor].into_iter().chain(read).chain(table).enumerate();
+        let may_hold_table = self.constraints.rule(op).allows(ON_LANES);
+        let inputs = own.inputs().take(own.reads.len() + usize::from(may_hold_table));
+        let slots = [own.output.tensor].into_iter().chain(inputs).enumerate();
         slots.filter(|&(_, tensor)| {
             self.chip.holding_memory().is_some()
                 && self.bytes[tensor] > 0
