@@ -87,7 +87,7 @@ def test_peaks_are_those_of_all_the_cores():
 def test_each_memory_has_its_traffic_and_room(multicast, reads):
     explanation = fc.explain(product(multicast=multicast, accumulator_bytes=1024))
     assert {name: tuple(own.values()) for name, own in explanation.memories.items()} == {
-        "dram": (512 + 2 * 768, None, None),
+        "dram": (512 + 2 * 768, 512 + 2 * 768, None),
         "shared": ((1 + reads) * 512 + 4 * 768, 512, 2**16),
         "scratchpad": (6 * 512 + 2 * 768, 512 + 2 * 128, 2**20),
         "accumulators": (None, 256, 1024),
@@ -124,7 +124,12 @@ def test_an_op_answers_for_its_time_on_the_link():
 def test_the_trace_has_the_link_and_the_cores():
     tracks = tracks_of(fc.explain(product(wave_overhead_cycles=100)))
     names = {track: [x["name"] for x in spans] for track, spans in tracks.items()}
-    assert names["cores in use"] == ["overhead of 2 waves", "4 of 4", "2 of 4"]
+    assert names["cores in use"] == ["4 of 4", "2 of 4"]
+    assert names["overheads"] == ["overhead of 2 waves"]
+    assert [names[f"core {x}"] for x in range(4)] == [["wave 0", "wave 1"]] * 2 + [["wave 0"]] * 2
+    assert [(x["ts"], x["dur"]) for x in tracks["core 0"]] == [
+        (x["ts"], x["dur"]) for x in tracks["arrays"]
+    ]
     assert names["DMA"] == ["load W", *["load X", "store Y"] * 2]
     assert sorted(names["link"]) == sorted(["load X", "load W", "store Y"] * 2)
     assert [x["args"]["cores"] for x in tracks["arrays"]] == [4, 2]
@@ -136,6 +141,39 @@ def test_the_trace_has_the_link_and_the_cores():
     assert last["ts"] + last["dur"] == pytest.approx(kernel["dur"])
 
 
+def relu_tracks(count, tile, **keys):
+    relu = workload("Y[m,n] = relu(X[m,n])", X=(count, 16))
+    loop = Across("m", tile, [*map(Buffer, "XY"), Compute("Y")])
+    return tracks_of(fc.explain(mapped(relu, loop, **GPU | keys)))
+
+
+def test_a_core_with_a_shorter_tile_is_not_idle():
+    # Four rows and one: the work of 1.25 cores, on two.
+    tracks = relu_tracks(5, 4)
+    assert [len(tracks[f"core {x}"]) for x in range(4)] == [1, 1, 0, 0]
+
+
+def test_many_cores_have_some_tracks_and_the_last_is_one():
+    tracks = relu_tracks(263, 1, cores=132)
+    waves = {name: len(own) for name, own in tracks.items() if name.startswith("core ")}
+    assert (waves.pop("core 131"), len(waves), {*waves.values()}) == (1, 31, {2})
+
+
+def test_a_kernel_with_too_many_tiles_does_not_look_idle():
+    assert [x["name"] for x in relu_tracks(10**6, 1)["core 3"]] == ["not traced"]
+
+
+def test_a_core_ends_early_under_a_causal_mask():
+    softmax = "P[m,t] = softmax(where(t <= index(m), S[m,t], -inf), t)"
+    ops = "S[m,t] += Q[m,d] * K[t,d]", softmax, "O[m,d] += P[m,t] * V[t,d]"
+    computes = Compute("S"), Compute("P", streamed=True), Compute("O")
+    tiles = Across("m", 4, [*map(Buffer, "QO"), Loop("t", 4, [*map(Buffer, "KVSP"), *computes])])
+    attention = workload(*ops, **dict.fromkeys("QKV", (16, 4)))
+    tracks = tracks_of(fc.explain(mapped(attention, tiles, **GPU)))
+    times = [span["dur"] for x in range(4) for span in tracks[f"core {x}"]]
+    assert times[0] > times[1] > times[2] > times[3] > 0
+
+
 def test_a_merge_is_named():
     split = Across("k", 4, [*map(Buffer, "XWY"), Compute("Y")])
     explanation = fc.explain(mapped(workload(GEMM, X=(4, 16), W=(16, 4)), split, **GPU))
@@ -143,6 +181,7 @@ def test_a_merge_is_named():
     tracks = tracks_of(explanation)
     assert [x["name"] for x in tracks["DMA"][-2:]] == ["gather Y", "put Y"]
     assert [x["name"] for x in tracks["vector unit"]] == ["add Y"]
+    assert [x["name"] for x in tracks["core 3"]] == ["wave 0", "merge"]
 
 
 def test_evaluate_prints_each_memory(tmp_path):
@@ -178,3 +217,15 @@ def test_a_fusion_without_room_names_a_scratchpad_for_each_core():
     assert verdict.reason == "no_room"
     roomy = mapping.with_chip(replace(chip, scratchpad_bytes=verdict.room_bytes))
     assert fc.why_not_fused(roomy, "P", "Q").mapping is not None
+
+
+def test_a_fusion_without_room_names_the_memory_that_is_short():
+    # Each product has a sum in flight, and there is room for one.
+    ops = "P[m,t] += X[m,k] * V[k,t]", "Q[m,t] = softmax(P[m,t], t)", "Y[m,n] += Q[m,t] * W[t,n]"
+    chip = replace(CHIP, **GPU, accumulator_bytes=4)
+    chain = workload(*ops, X=(4, 8), V=(8, 8), W=(8, 4))
+    mapping = fc.solve(chain, chip, iterations=2000, kernels=[["P"], ["Q"], ["Y"]]).mapping
+    verdict = fc.why_not_fused(mapping, "P", "Y")
+    assert (verdict.reason, verdict.room_bytes) == ("no_room", None)
+    assert verdict.to_json()["needed_bytes"] == {"accumulators": 8}
+    assert "it would in accumulators of 8 B." in str(verdict)

@@ -34,13 +34,15 @@ def memory_table(e: MappingRecord) -> b.Table:
         {
             "memory": name.replace("dram", "DRAM").replace("shared", "shared buffer"),
             "traffic": None if own["bytes"] is None else amount(own["bytes"]),
-            "peak": None if own["peak_bytes"] is None else room(own["peak_bytes"]),
+            "peak": room(own["peak_bytes"] or 0),
             "capacity": own["capacity_bytes"]
             and room(own["capacity_bytes"]) + each * (name not in ("dram", "shared")),
         }
         for name, own in memories.items()
     ]
-    return b.Table(rows if chip.cores > 1 or len(rows) > 2 else [], ["memory"])
+    return b.Table(
+        rows if chip.cores > 1 or len(rows) > 2 or chip.dram_capacity_bytes else [], ["memory"]
+    )
 
 
 def columns(kernels: Sequence[KernelRecord]) -> dict[str, object]:

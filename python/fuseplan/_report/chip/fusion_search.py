@@ -13,6 +13,7 @@ from fuseplan._core.chip.native import native_workload
 from fuseplan._core.chip.nodes import MAX_KERNEL_OPS
 from fuseplan._core.chip.solve import objective_value
 from fuseplan._core.chip.workload import Workload
+from fuseplan._core.values import FrozenDict
 from fuseplan._core.wording import shown
 from fuseplan._native import search_fusion
 from fuseplan._report.chip.verdict import FusionVerdict
@@ -56,18 +57,24 @@ def verdicts(
             reason = "no_gain" if is_same else "worse" if value > now else "better"
             yield verdict(reason, fused_ops=ops, mapping=found, cost=own)
         elif kind == "no_room":
-            room, detail = figures[0] if figures else None, None
-            if room and room <= chip.scratchpad_bytes and (others := _other_memories(chip)):
-                room, detail = None, f"the scratchpad would do, which leaves {others}"
-            yield verdict(kind, fused_ops=ops, room_bytes=room, detail=detail)
+            short = FrozenDict(_shortages(chip, figures))
+            yield verdict(
+                kind, fused_ops=ops, room_bytes=short.get("scratchpad"), needed_bytes=short
+            )
         else:
             reason, detail = _obstacle(workload, kind, ops, figures)
             yield verdict(reason, detail=detail)
 
 
-def _other_memories(chip: Chip) -> str:
-    sizes = {"the shared buffer": chip.shared_bytes, "the accumulators": chip.accumulator_bytes}
-    return " or ".join(name for name, size in sizes.items() if size)
+def _shortages(chip: Chip, needs: Sequence[int]) -> dict[str, int]:
+    """The memories that are smaller than the fused kernel `needs`, if that is known."""
+    sizes = {
+        "scratchpad": chip.scratchpad_bytes,
+        "shared": chip.shared_bytes,
+        "accumulators": chip.accumulator_bytes,
+    }
+    pairs = zip(sizes.items(), needs, strict=False)
+    return {name: need for (name, size), need in pairs if size and need > size}
 
 
 def _obstacle(

@@ -125,8 +125,9 @@ class MappingRecord:
         """For each that the chip has, the `bytes` that transfers move in and out, `peak_bytes` and
         `capacity_bytes`. Room in the `scratchpad` and the `accumulators` is one core's."""
         chip, cost, own = self.mapping.chip, self.cost, self.cost.cores
+        in_dram = max(self.mapping._native.bytes_in_dram(), default=0)
         figures = {
-            "dram": (cost.dram_bytes, None, chip.dram_capacity_bytes),
+            "dram": (cost.dram_bytes, in_dram, chip.dram_capacity_bytes),
             "shared": (own.shared_bytes, own.peak_shared_bytes, chip.shared_bytes),
             "scratchpad": (
                 self.scratchpad_traffic,

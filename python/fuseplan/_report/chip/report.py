@@ -191,7 +191,8 @@ def _timelines(e: MappingRecord, links: _Links) -> Iterator[b.Block]:
     chip = e.mapping.chip
     if not is_simple(chip):
         cycles = [kernel.busy_cycles for kernel in e.kernels]
-        keys = {x: LIMIT_NAMES[x] for x in TRANSFER_LIMITS if any(n[x] for n in cycles)} | keys
+        kinds = *("overhead", "wave_overhead") * (chip.cores > 1), *TRANSFER_LIMITS
+        keys = {x: LIMIT_NAMES[x] for x in kinds if any(n[x] for n in cycles)} | keys
     elif chip.transfer_overhead_cycles:
         keys = {x: LIMIT_NAMES[x] for x in ("dram", "transfer_overhead")} | keys
     yield from (b.Heading("Busy units and room over time", keys), drawn(e.kernels, links))

@@ -1,7 +1,9 @@
 """Kernels over time: what the arrays, the lanes, the links and the cores do, and the room."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
@@ -29,6 +31,7 @@ from fuseplan._report.chip.records import (
     overhead_cycles,
     unit_cycles,
 )
+from fuseplan._report.chip.turns import Turn, shown_cores, turns
 from fuseplan._report.chip.wording import cores_of, room, what_binds
 from fuseplan._report.text import duration, time_unit
 
@@ -43,6 +46,7 @@ _LINKS = "dma", "link"
 _UNITS = "matrix", "vector", *_LINKS
 # Each track's name and kind.
 _TRACKS = {
+    "overhead": ("overheads", "overhead"),
     "cores": ("cores in use", "cores"),
     "matrix": ("arrays", "arrays"),
     "vector": ("vector unit", "vector"),
@@ -51,6 +55,7 @@ _TRACKS = {
 }
 
 _Spans = Iterator[tuple[str, Span]]
+_Turns = dict[int, list[Turn]]
 
 
 class _Event(NamedTuple):
@@ -85,29 +90,46 @@ def drawn(kernels: Kernels, links: Mapping[int, str]) -> Timeline:
         spans += (
             _slices(main, events, start, end, slices) if events else _busy_times(run, start, end)
         )
+        spans += _overheads(run, start, end)
     return _timeline(kernels, stretches, spans)
 
 
 def traced(explanation: MappingRecord, deadline: float) -> Timeline:
     parts = list(_runs(explanation.kernels, MOST_TRACED))
-    played, is_cut = _played([run[0] for run, *_ in parts if len(run) == 1], deadline)
+    played, of_cores, is_cut = _played([run[0] for run, *_ in parts if len(run) == 1], deadline)
     stretches, spans = [], list[tuple[str, Span]]()
     for run, start, end in parts:
         first, args = run[0], _about(run[0]) if len(run) == 1 else {}
         spans += played.get(first.index) or _busy_times(run, start, end)
+        spans += _overheads(run, start, end)
         name = shown(first.name) if len(run) == 1 else f"kernels {first.index}-{run[-1].index}"
         span = Span(name, start, end, "kernel", colour=first.same_as, args=args)
         stretches.append(Stretch(span, _room(run)))
     cut = " The time ran out, so some kernels show busy times in place of events." * is_cut
     note = (notice(explanation.mapping.workload) + cut).strip()
-    return _timeline(explanation.kernels, stretches, spans)._replace(note=note)
+    timeline = _timeline(explanation.kernels, stretches, spans)
+    tracks = [*timeline.tracks, *_core_tracks(explanation.kernels, of_cores)]
+    return timeline._replace(note=note, tracks=tracks)
+
+
+def _core_tracks(kernels: Kernels, known: Mapping[int, _Turns]) -> Iterator[Track]:
+    """A gap is an idle core, so the kernels whose turns are not `known` are covered."""
+    parts = [(has, list(run)) for has, run in groupby(kernels, lambda x: x.index in known)]
+    for core in shown_cores(kernels[0].mapping.chip.cores):
+        spans = list[Span]()
+        for is_known, run in parts:
+            if is_known:
+                spans += (_span(x, y.name, *y[:2]) for x in run for y in known[x.index][core])
+            else:
+                spans.append(Span("not traced", run[0].start_us, run[-1].end_us, "note"))
+        yield Track(f"core {core}", spans)
 
 
 def _timeline(
     kernels: Kernels, stretches: Sequence[Stretch], spans: Sequence[tuple[str, Span]]
 ) -> Timeline:
     chip, end = kernels[0].mapping.chip, stretches[-1].span.end
-    has = {"link": chip.shared_bytes, "cores": chip.cores > 1}
+    has = {"link": chip.shared_bytes, "cores": chip.cores > 1, "overhead": chip.cores > 1}
     tracks = [
         Track(name, [span for own, span in spans if own == track], kind)
         for track, (name, kind) in _TRACKS.items()
@@ -150,6 +172,28 @@ def _about(kernel: KernelRecord) -> dict[str, object]:
         own = kernel.cost.cores
         more = {"waves": own.waves, "tiles": own.tiles, "shared_bytes": own.shared_bytes}
     return about | {"binds": kernel.binds, **kernel.traffic} | more
+
+
+def _overheads(run: Kernels, start: float, end: float) -> _Spans:
+    """A kernel's are drawn at its start."""
+    chip, first = run[0].mapping.chip, run[0]
+    cycle = 1e6 / chip.clock_hz
+    if chip.cores == 1:
+        return
+    if len(run) > 1:
+        busy = sum(overhead_cycles(kernel.cost, chip) for kernel in run) * cycle
+        yield "overhead", Span("overheads in all", start, end, "summary", busy, kind="overhead")
+        return
+    merges = f" and {counted(n, 'merge')}" if (n := first.cost.cores.merges) else ""
+    names = {
+        "overhead": f"the kernel{merges}",
+        "wave_overhead": counted(first.cost.cores.waves, "wave"),
+    }
+    for kind, name in names.items():
+        if busy := first.busy_cycles[kind] * cycle:
+            done = min(start + busy, end)
+            yield "overhead", Span(f"overhead of {name}", start, done, "overhead", busy, kind=kind)
+            start = done
 
 
 def _busy_times(run: Kernels, start: float, end: float) -> _Spans:
@@ -232,31 +276,56 @@ def _slices(
         )
 
 
-def _played(kernels: Kernels, deadline: float) -> tuple[dict[int, list[tuple[str, Span]]], bool]:
-    """The events of as many kernels as fit, by their index; and whether the time left any out."""
+def _played(
+    kernels: Kernels, deadline: float
+) -> tuple[dict[int, list[tuple[str, Span]]], dict[int, _Turns], bool]:
+    """By a kernel's index, as many events and cores' turns as fit; and whether the time ran out."""
     now, played, left = time.perf_counter(), dict[int, list[tuple[str, Span]]](), MOST_EVENTS
     stop = now + (deadline - now) * _SHARE_FOR_PLAYING
+    of_kinds, of_cores, turns_left = dict[int, _Turns | None](), dict[int, _Turns](), MOST_EVENTS
     folds = sorted(kernel_folds(kernels), key=lambda fold: -fold.total_us)
     firsts = {fold.first.index: fold.first for fold in folds}
     # The first of each kind gets its events first.
     for kernel in (*firsts.values(), *(x for x in kernels if x.index not in firsts)):
         if time.perf_counter() >= stop:
-            return played, True
+            return played, of_cores, True
+        chip = kernel.mapping.chip
         if events := _events(kernel, min(left, _MOST_IN_KERNEL)):
             played[kernel.index], left = list(_event_spans(kernel, events)), left - len(events)
-    return played, False
+            fits = kernel.cost.cores.waves * len(shown_cores(chip.cores)) <= turns_left
+            if chip.cores > 1 and fits and kernel.same_as not in of_kinds:
+                of_kinds[kernel.same_as] = _turns(kernel, events)
+        own = of_kinds.get(kernel.same_as)
+        if own and (count := sum(map(len, own.values()))) <= turns_left:
+            of_cores[kernel.index], turns_left = own, turns_left - count
+    return played, of_cores, False
+
+
+def _turns(kernel: KernelRecord, events: Sequence[_Event]) -> _Turns | None:
+    computes, adds = defaultdict[int, list[tuple[float, float]]](list), []
+    for (action, number), _, start, end, own in events:
+        if action == "compute":
+            computes[number].append((start, end))
+        elif action == "add" and own:
+            adds.append((start, end, own.cores))
+    return turns(kernel, computes, adds)
+
+
+def _span(
+    kernel: KernelRecord, name: str, start: float, end: float, args: Mapping[str, object] = {}
+) -> Span:
+    """From cycles of its program."""
+    chip = kernel.mapping.chip
+    cycle = 1e6 / chip.clock_hz
+    first = kernel.start_us + overhead_cycles(kernel.cost, chip) * cycle
+    # Rounding may carry the last a hair past the kernel's end.
+    start, end = (min(first + x * cycle, kernel.end_us) for x in (start, end))
+    return Span(name, start, end, "event", args=args)
 
 
 def _event_spans(kernel: KernelRecord, events: Sequence[_Event]) -> _Spans:
     workload, chip, names = kernel.mapping.workload, kernel.mapping.chip, kernel_names(kernel)
-    cycle, overhead = 1e6 / chip.clock_hz, overhead_cycles(kernel.cost, chip)
-    first = kernel.start_us + overhead * cycle
-
-    def span(name: str, start: float, end: float, args: Mapping[str, object]) -> Span:
-        # Rounding may carry the last a hair past the kernel's end.
-        start, end = (min(first + x * cycle, kernel.end_us) for x in (start, end))
-        return Span(name, start, end, "event", args=args)
-
+    span = partial(_span, kernel)
     labels: dict[tuple[str, int], tuple[str, dict[str, object]]] = {}
     for action, number in {event.what for event in events}:
         if action in ("load", "store"):
@@ -272,8 +341,5 @@ def _event_spans(kernel: KernelRecord, events: Sequence[_Event]) -> _Spans:
         elif own:
             args = args | {"cores": own.cores}
         yield from ((unit, span(name, start, end, args)) for unit in units)
-    if waiting := kernel.busy_cycles["wave_overhead"]:
-        name = f"overhead of {counted(kernel.cost.cores.waves, 'wave')}"
-        yield "cores", Span(name, max(first - waiting * cycle, kernel.start_us), first, "overhead")
     for start, end, cores in _cores_in_use(events):
         yield "cores", span(cores_of(cores, chip), start, end, {"cores": cores})

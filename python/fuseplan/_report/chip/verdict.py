@@ -1,11 +1,13 @@
 """A verdict on a fusion, in figures and in words."""
 
+from collections import abc
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fuseplan._core.chip.cost import Cost
 from fuseplan._core.chip.mapping import Mapping
+from fuseplan._core.values import FrozenDict
 from fuseplan._core.wording import counted, listed, shown
 from fuseplan._report.chip.wording import amount, joules, room
 from fuseplan._report.text import duration
@@ -17,6 +19,11 @@ _HEADS = {
     "worse": "The best fusion found is worse",
     "no_gain": "The best fusion found gains nothing",
     "better": "Fused is better",
+}
+_MEMORIES = {
+    "scratchpad": "a scratchpad",
+    "shared": "a shared buffer",
+    "accumulators": "accumulators",
 }
 
 
@@ -31,20 +38,24 @@ class FusionVerdict:
     objective: str
     current: Cost
     detail: str | None = None
-    """Why it is `forbidden` or `not_searched`, or which other memory has `no_room`."""
+    """Why it is `forbidden` or `not_searched`."""
     fused_ops: tuple[str, ...] = ()
     """The ops of the kernel that was searched."""
     room_bytes: int | None = None
-    """For `no_room`, a core's scratchpad in which that kernel would fit, if one is known."""
+    """For `no_room`, the `needed_bytes` of a core's scratchpad, if that is too small."""
     mapping: Mapping | None = None
     cost: Cost | None = None
     """Both are of the best whole mapping found with the two ops in one kernel."""
+    needed_bytes: abc.Mapping[str, int] = field(default_factory=FrozenDict, hash=False)
+    """For `no_room`, those of `scratchpad`, `shared` and `accumulators` that are known to be too
+    small, each with a size at which that kernel would fit."""
 
     def to_json(self) -> dict[str, Any]:
         """Everything but the mapping and the costs of single kernels."""
         return {
             **{key: getattr(self, key) for key in ("reason", "objective", "detail", "room_bytes")},
             **{key: list(getattr(self, key)) for key in ("ops", "kernels", "fused_ops")},
+            "needed_bytes": dict(self.needed_bytes),
             "current": self.current._figures(),
             "cost": self.cost and self.cost._figures(),
         }
@@ -69,8 +80,9 @@ class FusionVerdict:
 
 def short_reason(verdict: FusionVerdict) -> str:
     detail = verdict.detail
-    if verdict.room_bytes:
-        detail = f"it would in a scratchpad of {room(verdict.room_bytes)}"
+    if needs := verdict.needed_bytes:
+        sizes = (f"{_MEMORIES[name]} of {room(size)}" for name, size in needs.items())
+        detail = f"it would in {' and '.join(sizes)}"
     elif verdict.cost:
         detail = _changes(verdict.cost, verdict.current, verdict.objective)
     return f"{_HEADS[verdict.reason]}{f': {detail}' if detail else ''}."
