@@ -248,6 +248,7 @@ def test_the_command_writes_a_file_or_leaves_it(tmp_path):
     run = run_cli("export", source, out)
     assert (run.status, out.read_text()) == (2, to_yaml(fused()))
     assert "cannot express recomputation" in run.stderr
+    assert "--unmapped writes" in run.stderr
     assert "swapped" in run_cli("export", out, source).stderr
 
 

@@ -204,6 +204,10 @@ def test_any_mapping_adds_up_and_renders(mapping):
         assert 0 <= kernel.passing_bytes <= kernel.cost.dram_bytes
         assert kernel.cores_at_work <= chip.cores * (1 + 1e-9)
     json.dumps([explanation.to_json(), explanation.to_trace()], allow_nan=False)
+    if 1 < chip.cores <= 32:
+        own = (x for name, x in tracks_of(explanation).items() if name.startswith("core "))
+        turns = sum(span["name"].startswith("wave") for spans in own for span in spans)
+        assert turns == explanation.cost.cores.tiles
     assert explanation.to_text(kernels=range(len(mapping.kernels)))
     page = Page(explanation.to_html(time_limit=0))
     assert ("cores in use" in page.text) == (chip.cores > 1 and explanation.cost.latency_us > 0)

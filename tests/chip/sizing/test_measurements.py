@@ -5,6 +5,7 @@ import pytest
 
 import fuseplan as fp
 import fuseplan.chip as fc
+from fuseplan._core.stopping import stop_rules
 from fuseplan._studies.calibrate.kinds import layer
 from fuseplan._studies.calibrate.measurements import read_measurements
 from support import shared
@@ -228,6 +229,28 @@ def test_of_several_chips_the_given_ones_rows_are_read(one_row):
         assert one_row(text, replace(CHIP, name=name)).latency_us == us
     with pytest.raises(fp.FuseplanError, match="give the chip one of those as its name"):
         one_row(text, replace(CHIP, name="a100 or h100"))
+
+
+def test_a_file_may_name_its_chips_more_fully(one_row):
+    names = "NVIDIA H100 SXM", "RTX 4090", "a100_pcie", "a100_sxm"
+    text = "gpu," + HEADER + "".join(f"{x},gemm,1,2,3,{at}\n" for at, x in enumerate(names, 1))
+    for name, us in ("h100", 1), ("rtx4090", 2), ("A100-SXM", 4):
+        assert one_row(text, replace(CHIP, name=name)).latency_us == us
+    with pytest.raises(fp.FuseplanError, match="RTX 4090, a100_pcie, a100_sxm"):
+        one_row(text, replace(CHIP, name="a100"))
+
+
+def test_a_layers_gemms_have_a_librarys_tiles_where_those_fit(one_row):
+    gemm = one_row(LAYER + "400,1024,8,8,128,1376,1").parts[1]
+    gpu, rules = fc.Chip.load("h100"), stop_rules(0, None, 1000, 0, 1)
+
+    def tiles(chip):
+        (kernel,) = gemm.mapped(chip, rules).kernels
+        extents = gemm.workload.ops[0].ranks
+        return {x.tile % 64 for x in kernel.loops if x.rank != "k" and x.tile < extents[x.rank]}
+
+    assert tiles(gpu) == {0}
+    assert tiles(replace(gpu, scratchpad_bytes=1024)) - {0}
 
 
 def test_a_row_may_name_a_mapping(one_row, tmp_path):

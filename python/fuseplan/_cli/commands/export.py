@@ -9,6 +9,7 @@ import argparse
 from fuseplan import chip as fc
 from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.output import DONE, print_json
+from fuseplan._core.errors import FuseplanError
 from fuseplan._core.files import write_atomically
 from fuseplan._core.values import printable
 from fuseplan._report.chip import approximated
@@ -22,8 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     mapping = fc.Mapping.load(args.mapping)
-    source = mapping.workload if args.unmapped else mapping
-    write_atomically(args.out, fc.accelforge.to_yaml(source, mapping.chip))
+    # First, so that the advice below is given only where it would help.
+    text = fc.accelforge.to_yaml(mapping.workload, mapping.chip)
+    try:
+        text = text if args.unmapped else fc.accelforge.to_yaml(mapping)
+    except fc.accelforge.ExportError as error:
+        advice = "--unmapped writes the workload and the chip, without the mapping"
+        raise FuseplanError(f"{error}; {advice}") from error
+    write_atomically(args.out, text)
     if args.json:
         print_json({"out": args.out} | approximated.as_json(mapping.workload))
     else:

@@ -15,7 +15,7 @@ from fuseplan._core.chip.workload import Workload, checked_workload
 from fuseplan._core.errors import FuseplanError, placed
 from fuseplan._core.files import StrPath, read_bytes, read_json
 from fuseplan._core.values import brief
-from fuseplan._core.wording import counted
+from fuseplan._core.wording import counted, listed
 from fuseplan._onnx import from_onnx
 from fuseplan._studies.calibrate import sheets
 from fuseplan._studies.calibrate.kinds import KINDS, MAY_BE_ZERO, kind_of
@@ -91,10 +91,8 @@ def read_measurements(
         if sheet is None:
             raise FuseplanError("it has no header such as op,M,K,N,latency_ns")
         timings = _Timings(sheet, os.path.dirname(name), chip, decimal)
-        if others := timings.of_other_chips:
-            note(
-                f"{name}: left out {counted(others, 'row')} of other chips than {brief(chip.name)}"
-            )
+        for text in timings.notes:
+            note(f"{name}: {text}")
         return timings.measurements()
 
 
@@ -139,6 +137,16 @@ def _is_setting(column: str) -> bool:
     return not _CHIPS.fullmatch(column)
 
 
+def _meant(name: str, chips: list[str]) -> list[str]:
+    """Those with this name; or else whose words are in it; or else that have its words."""
+    own, words = f"_{sheets.column_name(name)}_", {x: f"_{sheets.column_name(x)}_" for x in chips}
+    return (
+        [x for x in chips if words[x].replace("_", "") == own.replace("_", "")]
+        or [x for x in chips if words[x] in own]
+        or [x for x in chips if own in words[x]]
+    )
+
+
 class _Timings:
     def __init__(self, sheet: sheets.Sheet, folder: str, chip: Chip, decimal: str | None) -> None:
         columns, self._folder, self._chip = sheet.columns, folder, chip
@@ -158,9 +166,9 @@ class _Timings:
             row.line: {name: cell for name, cell in zip(columns, row.cells, strict=False) if cell}
             for row in rows
         }
+        self.notes: list[str] = []
         for name in sorted(filter(_SETTINGS.fullmatch, columns), key=_is_setting):
             self._keep_one_chip(name, chip)
-        self.of_other_chips = len(rows) - len(self._rows)
         numbers = [
             sheets.NumberCell(f"{key} on line {line}", _split_unit(cells[key])[0], key in sizes)
             for line, cells in self._rows.items()
@@ -170,23 +178,23 @@ class _Timings:
         self._decimal = decimal or sheets.decimal_mark(numbers, sheet.separator)
 
     def _keep_one_chip(self, column: str, chip: Chip) -> None:
-        """Of several chips' rows, those are kept whose chip is named in the given one's name."""
+        """Of several chips' rows, those of the given one are kept."""
         values = sorted({x[column] for x in self._rows.values() if column in x})
         if len(values) < 2:
             return
-        own = sheets.column_name(chip.name)
-        named = [x for x in values if f"_{sheets.column_name(x)}_" in f"_{own}_"]
-        named = [x for x in named if sheets.column_name(x) == own] or named
+        named = _meant(chip.name, values)
         if _is_setting(column) or len(named) != 1:
             fix = "" if _is_setting(column) else "give the chip one of those as its name, "
             raise FuseplanError(
-                f"{column} is {brief(values[0])} in some rows and {brief(values[1])} in others; a "
-                f"fit is of one chip, so {fix}split the file, or delete the column if it is one"
+                f"{column} differs between rows ({listed(values, len(values), 8)}); a fit is of "
+                f"one chip, so {fix}split the file, or delete the column if it is one"
             )
         for line, cells in self._rows.items():
             if column not in cells:
                 raise FuseplanError(f"line {line} has no {column}, in a file of several")
-        self._rows = {line: x for line, x in self._rows.items() if x[column] == named[0]}
+        kept = {line: x for line, x in self._rows.items() if x[column] == named[0]}
+        others, self._rows = counted(len(self._rows) - len(kept), "row"), kept
+        self.notes.append(f"left out {others} of other chips than {brief(named[0])}")
 
     def _without_comments(self, rows: list[sheets.Row], columns: list[str]) -> list[sheets.Row]:
         """In a first column of labels, `#1` may be a label, or a row that is commented out."""
