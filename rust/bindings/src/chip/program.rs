@@ -80,7 +80,7 @@ pub(super) fn blocks(py: Python<'_>, pricer: &Pricer, program: &Program) -> PyRe
             });
             let waits: Vec<_> = match is_barrier(own.site) {
                 true => program.sites.barrier_waits(own.site).map(wait).collect(),
-                false => own.waits.iter().copied().map(wait).collect(),
+                false => program.forms.waits(own.form).iter().copied().map(wait).collect(),
             };
             (own.site, cycles, amount, waits).into_py_any(py)
         }

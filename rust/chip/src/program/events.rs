@@ -58,7 +58,7 @@ impl Player<'_> {
             Item::Instruction(own) => self.instruction(own),
             Item::Repeat { trips, block, .. } => match trips.value(self.rates.trips) {
                 count if count > self.most as u64 => ControlFlow::Break(()),
-                count => (0..count).try_for_each(|_| self.block(*block)),
+                count => (0..count).try_for_each(|_| self.block(*block as usize)),
             },
         })
     }
@@ -73,7 +73,7 @@ impl Player<'_> {
             barrier if is_barrier(barrier) => {
                 sites.barrier_waits(barrier).map(time).fold(0.0, f64::max)
             }
-            _ => own.waits.iter().copied().map(time).fold(0.0, f64::max),
+            _ => self.program.forms.waits(own.form).iter().copied().map(time).fold(0.0, f64::max),
         };
         let site = sites.get(own.site);
         if let Some((unit, amount)) = site.unit.zip(own.amount) {

@@ -1,34 +1,32 @@
 //! A program's instructions, in blocks that repeat each other.
 
-use super::sites::{SiteId, Sites, Waits, is_barrier};
+use fuseplan_common::lists::Lists;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+use super::forms::{Form, Forms};
+use super::sites::{SiteId, Sites, is_barrier};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instruction {
     pub site: SiteId,
+    pub form: Form,
     /// The number of its amount, if it takes time.
     pub amount: Option<u32>,
-    pub waits: Waits,
 }
 
 impl Instruction {
     /// Whether it must stay behind `earlier`, which stands just before it.
     #[inline]
-    pub(super) fn must_follow(&self, earlier: &Self, sites: &Sites) -> bool {
+    pub(super) fn must_follow(&self, earlier: &Self, sites: &Sites, forms: &Forms) -> bool {
         self.site == earlier.site
             || (is_barrier(self.site) && sites.get(earlier.site).is_before[usize::from(self.site)])
-            || self.waits.iter().any(|wait| wait.site == earlier.site && wait.age == 0)
+            || forms.waits(self.form).iter().any(|wait| wait.site == earlier.site && wait.age == 0)
     }
 
     /// Makes both read as they must once it is issued before `earlier`. `None` if an age overflows.
     #[inline]
-    pub(super) fn pass(&mut self, earlier: &mut Self) -> Option<()> {
-        self.waits
-            .iter_mut()
-            .filter(|wait| wait.site == earlier.site)
-            .for_each(|wait| wait.age -= 1);
-        for wait in earlier.waits.iter_mut().filter(|wait| wait.site == self.site) {
-            wait.age = wait.age.checked_add(1)?;
-        }
+    pub(super) fn pass(&mut self, earlier: &mut Self, forms: &mut Forms) -> Option<()> {
+        self.form = forms.aged((self.site, self.form), earlier.site, -1)?;
+        earlier.form = forms.aged((earlier.site, earlier.form), self.site, 1)?;
         Some(())
     }
 }
@@ -65,22 +63,23 @@ impl Trips {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Item {
     Instruction(Instruction),
     /// Some tiles of the loop of `body`.
     Repeat {
-        body: usize,
+        body: u32,
         trips: Trips,
-        block: usize,
+        block: u32,
     },
 }
 
 #[derive(Clone, Debug)]
 pub struct Program {
     pub sites: Sites,
+    pub forms: Forms,
     /// Each comes after those that it repeats, and the last is the kernel's top.
-    pub blocks: Vec<Vec<Item>>,
+    pub blocks: Lists<Item>,
     /// Whether it serves every tiling of its pattern, and not only the one that it was made for.
     pub is_general: bool,
 }

@@ -19,6 +19,7 @@
 
 mod cache;
 pub mod events;
+mod forms;
 mod instructions;
 mod lower;
 mod order;

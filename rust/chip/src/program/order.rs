@@ -8,8 +8,11 @@
 //! so the order cannot deadlock. Each is a pass that carries a few instructions along. It peels trips
 //! off a repeat until one ends carrying what it began with, for then so will the rest.
 
-use smallvec::SmallVec;
+use std::ops::Range;
 
+use fuseplan_common::lists::Lists;
+
+use super::forms::Forms;
 use super::instructions::{Instruction, Item, Program, Trips};
 use super::lower::lower;
 use super::sites::{Motion, Sites};
@@ -38,106 +41,126 @@ enum Direction {
     Up,
 }
 
-/// In the order in which the pass met them.
-type Carried = SmallVec<[Instruction; 4]>;
+/// One way through an old block.
+struct Crossing {
+    /// In [`Pass::loads`]: what was carried into it, and what came out.
+    before: Range<usize>,
+    after: Range<usize>,
+    block: u32,
+    /// The one before it through the same block.
+    earlier: Option<usize>,
+}
 
 struct Pass<'a> {
     sites: &'a Sites,
-    old: &'a [Vec<Item>],
+    forms: &'a mut Forms,
+    old: &'a Lists<Item>,
     direction: Direction,
     trips: &'a [u64],
-    new: Vec<Vec<Item>>,
-    /// For each old block: what has been carried into it, its new block, and what came out.
-    seen: Vec<Vec<(Carried, usize, Carried)>>,
+    new: Lists<Item>,
+    /// The items of the new blocks that are under way, in the pass's direction.
+    open: Vec<Item>,
+    /// In the order in which the pass met them.
+    carried: Vec<Instruction>,
+    crossings: Vec<Crossing>,
+    loads: Vec<Instruction>,
+    /// For each old block, its latest crossing.
+    latest: Vec<Option<usize>>,
     is_general: bool,
     effort: usize,
 }
 
 impl Pass<'_> {
-    fn over(program: Program, direction: Direction, trips: &[u64]) -> Option<Program> {
+    fn over(mut program: Program, direction: Direction, trips: &[u64]) -> Option<Program> {
+        let (top, blocks, items) =
+            (program.top(), program.blocks.len(), program.blocks.items().len());
         let mut pass = Pass {
             sites: &program.sites,
+            forms: &mut program.forms,
             old: &program.blocks,
             direction,
             trips,
-            new: Vec::with_capacity(2 * program.blocks.len()),
-            seen: vec![Vec::new(); program.blocks.len()],
+            new: Lists::with_capacity(3 * blocks, 3 * items),
+            open: Vec::with_capacity(40),
+            carried: Vec::with_capacity(16),
+            crossings: Vec::with_capacity(3 * blocks),
+            loads: Vec::with_capacity(12 * blocks),
+            latest: vec![None; blocks],
             is_general: program.is_general,
             effort: 0,
         };
-        let mut carried = Carried::new();
-        let mut top = pass.items(program.top(), &mut carried)?;
-        top.extend(carried.into_iter().map(Item::Instruction));
-        pass.add_block(top);
+        pass.add_items(top)?;
+        pass.open.extend(pass.carried.drain(..).map(Item::Instruction));
+        pass.close_block(0, 0);
         let (blocks, is_general) = (pass.new, pass.is_general);
-        Some(Program { sites: program.sites, blocks, is_general })
+        Some(Program { blocks, is_general, ..program })
     }
 
-    fn add_block(&mut self, mut items: Vec<Item>) -> usize {
+    /// Makes one of the open items from `start`. Trips that carry different things often still come
+    /// out alike, so it may be one of those that are `near`.
+    fn close_block(&mut self, start: usize, near: usize) -> u32 {
+        let (items, count) = (&mut self.open[start..], self.new.len());
         if self.direction == Direction::Up {
             items.reverse();
         }
-        self.new.push(items);
-        self.new.len() - 1
-    }
-
-    /// Trips that carry different things often still come out alike.
-    fn shared_block(&mut self, items: Vec<Item>) -> usize {
-        let new = self.add_block(items);
-        let alike =
-            (new.saturating_sub(NEAR)..new).rfind(|&other| self.new[other] == self.new[new]);
-        self.new.truncate(new + usize::from(alike.is_none()));
-        alike.unwrap_or(new)
+        let alike = (count.saturating_sub(near)..count).rfind(|&other| self.new[other] == *items);
+        if alike.is_none() {
+            self.new.push(items.iter().copied());
+        }
+        self.open.truncate(start);
+        alike.unwrap_or(count) as u32
     }
 
     /// The new block, and whether it carries out what it carried in.
-    fn block(&mut self, old: usize, carried: &mut Carried) -> Option<(usize, bool)> {
-        if let Some((before, new, after)) = self.seen[old].iter().find(|x| x.0 == *carried) {
-            carried.clone_from(after);
-            return Some((*new, before == after));
+    fn block(&mut self, old: usize) -> Option<(u32, bool)> {
+        let mut next = self.latest[old];
+        while let Some(Crossing { before, after, block, earlier }) =
+            next.map(|x| &self.crossings[x])
+        {
+            if self.loads[before.clone()] == self.carried {
+                self.carried.clear();
+                self.carried.extend_from_slice(&self.loads[after.clone()]);
+                return Some((*block, before == after));
+            }
+            (next, self.effort) = (*earlier, self.effort + 1);
         }
-        self.effort += self.seen[old].len();
-        let before = carried.clone();
-        let items = self.items(old, carried)?;
-        let (new, is_steady) = (self.shared_block(items), before == *carried);
-        self.seen[old].push((before, new, carried.clone()));
-        Some((new, is_steady))
+        let (before, start) = (self.note_load(), self.open.len());
+        self.add_items(old)?;
+        let (block, is_steady) =
+            (self.close_block(start, NEAR), self.loads[before.clone()] == self.carried);
+        let after = if is_steady { before.clone() } else { self.note_load() };
+        let earlier = self.latest[old].replace(self.crossings.len());
+        self.crossings.push(Crossing { before, after, block, earlier });
+        Some((block, is_steady))
     }
 
-    /// In the pass's direction.
-    fn items(&mut self, old: usize, carried: &mut Carried) -> Option<Vec<Item>> {
-        let items = &self.old[old];
-        let mut out = Vec::with_capacity(items.len() + 2);
+    fn note_load(&mut self) -> Range<usize> {
+        self.loads.extend_from_slice(&self.carried);
+        self.loads.len() - self.carried.len()..self.loads.len()
+    }
+
+    fn add_items(&mut self, old: usize) -> Option<()> {
+        let (items, start) = (&self.old[old], self.open.len());
         for at in 0..items.len() {
-            self.effort += 1 + carried.len();
+            self.effort += 1 + self.carried.len();
             (self.effort <= MOST_EFFORT).then_some(())?;
-            match (self.direction, &items[at], &items[items.len() - 1 - at]) {
-                (Direction::Down, Item::Instruction(own), _) => {
-                    self.delay(own.clone(), carried, &mut out)?
-                }
-                (Direction::Up, _, Item::Instruction(own)) => {
-                    self.prefetch(own.clone(), carried, &mut out)?
-                }
-                (Direction::Down, &Item::Repeat { body, trips, block }, _)
-                | (Direction::Up, _, &Item::Repeat { body, trips, block }) => {
-                    self.repeat(body, trips, block, carried, &mut out)?;
+            match (self.direction, items[at], items[items.len() - 1 - at]) {
+                (Direction::Down, Item::Instruction(own), _) => self.delay(own)?,
+                (Direction::Up, _, Item::Instruction(own)) => self.prefetch(own)?,
+                (Direction::Down, Item::Repeat { body, trips, block }, _)
+                | (Direction::Up, _, Item::Repeat { body, trips, block }) => {
+                    self.repeat(body, trips, block as usize, start)?;
                 }
             }
         }
-        Some(out)
+        Some(())
     }
 
-    fn repeat(
-        &mut self,
-        body: usize,
-        mut trips: Trips,
-        old: usize,
-        carried: &mut Carried,
-        out: &mut Vec<Item>,
-    ) -> Option<()> {
+    /// The block that it goes into has the open items from `start`.
+    fn repeat(&mut self, body: u32, mut trips: Trips, old: usize, start: usize) -> Option<()> {
         while trips.value(self.trips) > 0 {
-            let (block, is_steady) = self.block(old, carried)?;
-            append(out, body, if is_steady { trips } else { Trips::Fixed(1) }, block);
+            let (block, is_steady) = self.block(old)?;
+            self.append(body, if is_steady { trips } else { Trips::Fixed(1) }, block, start);
             if is_steady {
                 return Some(());
             }
@@ -155,24 +178,41 @@ impl Pass<'_> {
         Some(())
     }
 
-    fn delay(&self, own: Instruction, aside: &mut Carried, out: &mut Vec<Item>) -> Option<()> {
-        let is_blocked = |aside: &Carried, at: usize| {
-            aside[..at].iter().any(|earlier| aside[at].must_follow(earlier, self.sites))
-        };
-        let (motion, last) = (self.sites.get(own.site).motion, aside.len());
-        let tile_before = aside.iter().position(|earlier| earlier.site == own.site);
-        aside.push(own);
-        let due = match motion {
-            Motion::Late => tile_before,
-            Motion::Follows | Motion::Clings => Some(last).filter(|&last| !is_blocked(aside, last)),
+    /// Joins a repeat to the one before it, if that has the same block.
+    fn append(&mut self, body: u32, trips: Trips, block: u32, start: usize) {
+        if let [.., Item::Repeat { body: own, trips: before, block: same }] =
+            &mut self.open[start..]
+            && (*own, *same) == (body, block)
+            && let Some(both) = before.plus(trips)
+        {
+            *before = both;
+        } else {
+            self.open.push(Item::Repeat { body, trips, block });
+        }
+    }
+
+    fn is_blocked(&self, at: usize) -> bool {
+        let (own, before) = (self.carried[at], &self.carried[..at]);
+        before.iter().any(|earlier| own.must_follow(earlier, self.sites, self.forms))
+    }
+
+    fn delay(&mut self, own: Instruction) -> Option<()> {
+        let last = self.carried.len();
+        self.carried.push(own);
+        let due = match self.sites.get(own.site).motion {
+            Motion::Late => {
+                self.carried[..last].iter().position(|earlier| earlier.site == own.site)
+            }
+            Motion::Follows | Motion::Clings => Some(last).filter(|&last| !self.is_blocked(last)),
             Motion::Early | Motion::Fixed => Some(last),
         };
         let Some(due) = due else { return Some(()) };
-        self.issue(due, aside, out)?;
+        self.issue(due)?;
         let mut at = 0;
-        while at < aside.len() {
-            if self.sites.get(aside[at].site).motion != Motion::Late && !is_blocked(aside, at) {
-                self.issue(at, aside, out)?;
+        while at < self.carried.len() {
+            if self.sites.get(self.carried[at].site).motion != Motion::Late && !self.is_blocked(at)
+            {
+                self.issue(at)?;
             } else {
                 at += 1;
             }
@@ -180,45 +220,34 @@ impl Pass<'_> {
         Some(())
     }
 
-    fn prefetch(&self, own: Instruction, rising: &mut Carried, out: &mut Vec<Item>) -> Option<()> {
+    fn prefetch(&mut self, own: Instruction) -> Option<()> {
         let is_early = matches!(self.sites.get(own.site).motion, Motion::Early | Motion::Clings);
-        rising.push(own);
-        if is_early { Some(()) } else { self.issue(rising.len() - 1, rising, out) }
+        self.carried.push(own);
+        if is_early { Some(()) } else { self.issue(self.carried.len() - 1) }
     }
 
     /// Puts down one carried instruction, behind those met before it that it cannot pass.
-    fn issue(&self, at: usize, carried: &mut Carried, out: &mut Vec<Item>) -> Option<()> {
+    fn issue(&mut self, at: usize) -> Option<()> {
+        let Self { carried, sites, forms, direction, .. } = self;
         // Those that go are kept together, in `start..end`.
         let (mut start, mut end) = (at, at + 1);
         while start > 0 {
             start -= 1;
             let (other, going) = carried[start..end].split_first_mut()?;
-            let is_tied = |own: &Instruction| match self.direction {
-                Direction::Down => own.must_follow(other, self.sites),
-                Direction::Up => other.must_follow(own, self.sites),
+            let is_tied = |own: &Instruction| match direction {
+                Direction::Down => own.must_follow(other, sites, forms),
+                Direction::Up => other.must_follow(own, sites, forms),
             };
             if !going.iter().any(is_tied) {
-                going.iter_mut().try_for_each(|own| match self.direction {
-                    Direction::Down => own.pass(other),
-                    Direction::Up => other.pass(own),
+                going.iter_mut().try_for_each(|own| match direction {
+                    Direction::Down => own.pass(other, forms),
+                    Direction::Up => other.pass(own, forms),
                 })?;
                 (start..end - 1).for_each(|place| carried.swap(place, place + 1));
                 end -= 1;
             }
         }
-        out.extend(carried.drain(..end).map(Item::Instruction));
+        self.open.extend(carried.drain(..end).map(Item::Instruction));
         Some(())
-    }
-}
-
-/// Joins a repeat to the one before it, if that has the same block.
-fn append(out: &mut Vec<Item>, body: usize, trips: Trips, block: usize) {
-    if let Some(Item::Repeat { body: own, trips: before, block: same }) = out.last_mut()
-        && (*own, *same) == (body, block)
-        && let Some(both) = before.plus(trips)
-    {
-        *before = both;
-    } else {
-        out.push(Item::Repeat { body, trips, block });
     }
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::forms::Form;
 use super::instructions::{Instruction, Item, Program, Trips};
 use super::sites::{Action, BARRIER, SiteId, Wait, Waits, is_barrier};
 use crate::chip::Chip;
@@ -84,8 +85,10 @@ impl Timer {
             program,
             chip,
             series: vec![NO_SERIES; program.sites.all.len()],
+            moulds: Vec::with_capacity(program.forms.count()),
+            latest: vec![None; program.forms.count()],
             timer: Self {
-                steps: Vec::with_capacity(8 * program.blocks.len()),
+                steps: Vec::with_capacity(2 * program.blocks.items().len()),
                 blocks: Vec::with_capacity(program.blocks.len()),
                 clock_count: 0,
                 units: vec![Unit::Dma; amounts],
@@ -94,6 +97,7 @@ impl Timer {
         };
         maker.allot_clocks();
         (0..program.blocks.len()).for_each(|block| maker.add_block(block));
+        maker.timer.steps.shrink_to_fit();
         maker.timer
     }
 
@@ -102,11 +106,24 @@ impl Timer {
     }
 }
 
+/// What the instructions of one form have in common, if they stand behind the same release.
+struct Mould {
+    release: Option<Form>,
+    waits: Waits,
+    /// Those of the first such instruction, and which of them takes its time.
+    steps: Option<(Range<usize>, usize)>,
+    /// The one before it of its form.
+    earlier: Option<usize>,
+}
+
 struct Maker<'a> {
     program: &'a Program,
     chip: &'a Chip,
     /// For each site.
     series: Vec<Series>,
+    moulds: Vec<Mould>,
+    /// For each form, its latest mould.
+    latest: Vec<Option<usize>>,
     timer: Timer,
 }
 
@@ -123,18 +140,39 @@ impl Maker<'_> {
         sites.only_loads(buffer)
     }
 
-    /// Those of the instruction at `at`, without any that its unit's own order implies.
-    fn waits(&self, items: &[Item], at: usize, own: &Instruction) -> Waits {
-        if is_barrier(own.site) {
-            return self.program.sites.barrier_waits(own.site).collect();
+    /// That of an instruction which stands behind the items `before`.
+    #[inline]
+    fn mould(&mut self, before: &[Item], own: Instruction) -> usize {
+        let release = match before {
+            [.., Item::Instruction(last)] if self.is_folded(last.site) => Some(*last),
+            _ => None,
+        };
+        let mut next = self.latest[own.form as usize];
+        while let Some(at) = next {
+            if self.moulds[at].release == release.map(|x| x.form) {
+                return at;
+            }
+            next = self.moulds[at].earlier;
         }
-        let mut waits: Waits =
-            own.waits.iter().copied().filter(|x| !self.is_folded(x.site)).collect();
-        if waits.len() < own.waits.len()
-            && let Some(Item::Instruction(release)) = items[..at].last()
-            && own.waits.iter().any(|wait| (wait.site, wait.age) == (release.site, 0))
+        let earlier = self.latest[own.form as usize].replace(self.moulds.len());
+        let (waits, release) = (self.waits(own, release), release.map(|x| x.form));
+        self.moulds.push(Mould { release, waits, steps: None, earlier });
+        self.moulds.len() - 1
+    }
+
+    /// Without any that its unit's own order implies.
+    fn waits(&self, own: Instruction, release: Option<Instruction>) -> Waits {
+        let Program { sites, forms, .. } = self.program;
+        if is_barrier(own.site) {
+            return sites.barrier_waits(own.site).collect();
+        }
+        let all = forms.waits(own.form);
+        let mut waits = Waits::from_slice(all);
+        waits.retain(|wait| !self.is_folded(wait.site));
+        if let Some(release) = release
+            && all.iter().any(|wait| (wait.site, wait.age) == (release.site, 0))
         {
-            waits.extend_from_slice(&release.waits);
+            waits.extend_from_slice(forms.waits(release.form));
         }
         let engines = self.engines(own.site);
         waits.retain(|x| {
@@ -144,19 +182,18 @@ impl Maker<'_> {
     }
 
     fn allot_clocks(&mut self) {
-        let note = |series: &mut [Series], wait: Wait| {
-            let len = &mut series[usize::from(wait.site)].len;
-            *len = (u32::from(wait.age) + 1).max(*len);
-        };
-        self.results().into_iter().for_each(|wait| note(&mut self.series, wait));
-        for items in &self.program.blocks {
+        for items in self.program.blocks.iter() {
             for (at, item) in items.iter().enumerate() {
-                if let Item::Instruction(own) = item
+                if let Item::Instruction(own) = *item
                     && !self.is_folded(own.site)
                 {
-                    self.waits(items, at, own).into_iter().for_each(|x| note(&mut self.series, x));
+                    self.mould(&items[..at], own);
                 }
             }
+        }
+        for wait in self.results().iter().chain(self.moulds.iter().flat_map(|x| &x.waits)) {
+            let len = &mut self.series[usize::from(wait.site)].len;
+            *len = (u32::from(wait.age) + 1).max(*len);
         }
         let mut next = FIRST_OF_SITES;
         for series in self.series.iter_mut().filter(|series| series.len > 0) {
@@ -174,12 +211,12 @@ impl Maker<'_> {
         let (items, start) = (&self.program.blocks[block], self.timer.steps.len());
         for (at, item) in items.iter().enumerate() {
             match *item {
-                Item::Instruction(ref own) => self.add_instruction(own, items, at),
-                Item::Repeat { trips, block, .. } => self.add_repeat(trips, block),
+                Item::Instruction(own) => self.add_instruction(&items[..at], own),
+                Item::Repeat { trips, block, .. } => self.add_repeat(trips, block as usize),
             }
         }
         if block == self.program.top() {
-            self.add_steps(self.results(), NO_TIME, &[], Series { start: GATHERED, len: 1 });
+            self.add_steps(&self.results(), &[], Series { start: GATHERED, len: 1 });
         }
         self.timer
             .blocks
@@ -221,19 +258,32 @@ impl Maker<'_> {
         (FIRST_UNIT..is_set.len() as u32).filter(|&clock| is_set[clock as usize]).collect()
     }
 
-    fn add_instruction(&mut self, own: &Instruction, items: &[Item], at: usize) {
-        let (engines, ends) = (self.engines(own.site), self.series[usize::from(own.site)]);
-        if let Some((amount, unit)) = own.amount.zip(self.program.sites.get(own.site).unit) {
-            self.timer.units[amount as usize] = unit;
+    fn add_instruction(&mut self, before: &[Item], own: Instruction) {
+        let (unit, ends) =
+            (self.program.sites.get(own.site).unit, self.series[usize::from(own.site)]);
+        if unit.is_none() && ends.len == 0 {
+            return;
         }
-        if !engines.is_empty() || ends.len > 0 {
-            let duration = own.amount.map_or(NO_TIME, |amount| amount + 1);
-            self.add_steps(self.waits(items, at, own), duration, engines, ends);
+        let (mould, start) = (self.mould(before, own), self.timer.steps.len());
+        let timed = if let Some((steps, timed)) = self.moulds[mould].steps.clone() {
+            self.timer.steps.extend_from_within(steps);
+            timed
+        } else {
+            let waits = std::mem::take(&mut self.moulds[mould].waits);
+            let timed = self.add_steps(&waits, self.engines(own.site), ends) - start;
+            self.moulds[mould].steps = Some((start..self.timer.steps.len(), timed));
+            timed
+        };
+        if let Some((amount, unit)) = own.amount.zip(unit)
+            && let Step::Time { duration, .. } = &mut self.timer.steps[start + timed]
+        {
+            (*duration, self.timer.units[amount as usize]) = (amount + 1, unit);
         }
     }
 
     /// A step has three waits, and only one for a result. More are first gathered in one clock.
-    fn add_steps(&mut self, waits: Waits, duration: u32, engines: &[usize], ends: Series) {
+    /// Returns the step that is to get a duration.
+    fn add_steps(&mut self, waits: &[Wait], engines: &[usize], ends: Series) -> usize {
         let mut units = engines.iter().map(|&engine| FIRST_UNIT + engine as u32);
         let clock = |wait: &Wait| self.series[usize::from(wait.site)].start + u32::from(wait.age);
         let clocks =
@@ -246,17 +296,18 @@ impl Maker<'_> {
             let (waits, is_for_result) =
                 ([result.unwrap_or_else(&mut next), next(), next()], result.is_some());
             if results.is_empty() && others.is_empty() {
-                let first = units.next().unwrap_or(UNREAD);
+                let (first, timed) = (units.next().unwrap_or(UNREAD), self.timer.steps.len());
                 self.timer.steps.push(Step::Time {
                     waits,
                     is_for_result,
-                    duration,
+                    duration: NO_TIME,
                     unit: first,
                     ends,
                 });
                 let (waits, duration, ends) = ([first; 3], NO_TIME, NO_SERIES);
                 let also = |unit| Step::Time { waits, is_for_result: false, duration, unit, ends };
-                return self.timer.steps.extend(units.map(also));
+                self.timer.steps.extend(units.map(also));
+                return timed;
             }
             let (duration, unit, ends) = (NO_TIME, GATHERED, NO_SERIES);
             self.timer.steps.push(Step::Time { waits, is_for_result, duration, unit, ends });
