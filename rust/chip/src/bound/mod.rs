@@ -10,6 +10,8 @@ mod sure;
 
 pub use least::{ON_ARRAY, ON_LANES, SWAPPED, least, options};
 
+use smallvec::SmallVec;
+
 use crate::chip::{Chip, Memory};
 use crate::workload::{Access, Kind, Op, Workload};
 use links::{Crossing, Link};
@@ -35,6 +37,39 @@ struct Busy {
     either: Vec<(f64, f64)>,
 }
 
+/// What a workload's ops need, whatever is resident.
+struct Needs {
+    sure: Vec<Sure>,
+    busy: Busy,
+    energy: f64,
+    /// For each tensor, in bits.
+    loaded: Vec<f64>,
+    kernels: usize,
+}
+
+/// Those of one workload on one chip, with one or another tensor resident or stored.
+#[derive(Default)]
+pub struct Floors(Vec<Needs>);
+
+impl Floors {
+    /// A resident tensor is on the chip from the start. Of the tensors that are made, only the
+    /// stored ones must reach DRAM.
+    pub fn of(
+        &mut self,
+        workload: &Workload,
+        chip: &Chip,
+        is_resident: &dyn Fn(usize) -> bool,
+        is_stored: &dyn Fn(usize) -> bool,
+    ) -> Floor {
+        let sure = sure::of_each_op(workload, is_stored);
+        let at = self.0.iter().position(|needs| needs.sure == sure).unwrap_or_else(|| {
+            self.0.push(Needs::new(workload, chip, sure));
+            self.0.len() - 1
+        });
+        self.0[at].floor(workload, chip, is_resident, is_stored, 0)
+    }
+}
+
 impl Floor {
     pub fn of_workload(workload: &Workload, chip: &Chip) -> Self {
         Self::with_any_resident(workload, chip, 0)
@@ -43,50 +78,51 @@ impl Floor {
     /// For mappings in which any further weights may be resident, up to so many bytes.
     pub fn with_any_resident(workload: &Workload, chip: &Chip, bytes: u64) -> Self {
         let is_stored = |tensor: usize| workload.tensors[tensor].is_result;
-        Self::sparing(workload, chip, &|x| workload.is_resident(x), &is_stored, bytes)
+        let needs = Needs::new(workload, chip, sure::of_each_op(workload, &is_stored));
+        needs.floor(workload, chip, &|x| workload.is_resident(x), &is_stored, bytes)
+    }
+}
+
+impl Needs {
+    fn new(workload: &Workload, chip: &Chip, sure: Vec<Sure>) -> Self {
+        let (mut busy, mut energy) = (Busy::default(), 0.0);
+        for (op, sure) in workload.ops.iter().zip(&sure) {
+            energy += busy.add(workload, chip, op, *sure);
+        }
+        let (loaded, kernels) = (least_loaded(workload, chip, &sure), fewest_kernels(workload));
+        Self { sure, busy, energy, loaded, kernels }
     }
 
-    /// A resident tensor is on the chip from the start. Of the tensors that are made, only the
-    /// stored ones must reach DRAM.
-    pub fn new(
-        workload: &Workload,
-        chip: &Chip,
-        is_resident: &dyn Fn(usize) -> bool,
-        is_stored: &dyn Fn(usize) -> bool,
-    ) -> Self {
-        Self::sparing(workload, chip, is_resident, is_stored, 0)
-    }
-
-    fn sparing(
+    fn floor(
+        &self,
         workload: &Workload,
         chip: &Chip,
         is_resident: &dyn Fn(usize) -> bool,
         is_stored: &dyn Fn(usize) -> bool,
         spared_bytes: u64,
-    ) -> Self {
-        let sure = sure::of_each_op(workload, is_stored);
-        let (mut busy, mut energy) = (Busy::default(), 0.0);
-        for (op, sure) in workload.ops.iter().zip(&sure) {
-            energy += busy.add(workload, chip, op, *sure);
-        }
+    ) -> Floor {
         let made = workload.ops.iter().map(|op| op.output.tensor).filter(|&x| is_stored(x));
-        let stored: Vec<f64> = made.map(|tensor| whole_bits(workload, chip, tensor)).collect();
+        let stored: SmallVec<[f64; 8]> =
+            made.map(|tensor| whole_bits(workload, chip, tensor)).collect();
         let crossing = |link: Link| {
             // What is resident in the shared buffer must still reach the cores.
             let is_spared = link.is_to_dram || !chip.has(Memory::Shared);
-            let loaded = least_loaded(workload, chip, &sure, &|x| is_spared && is_resident(x));
+            let mut loaded = SmallVec::<[f64; 32]>::from_slice(&self.loaded);
+            (0..loaded.len())
+                .filter(|&x| is_spared && is_resident(x))
+                .for_each(|x| loaded[x] = 0.0);
             let spared = if is_spared { 8.0 * spared_bytes as f64 } else { 0.0 };
-            link.crossing(workload, chip, &sure, (&loaded, spared), &stored)
+            link.crossing(workload, chip, &self.sure, (&loaded, spared), &stored)
         };
-        let crossings: Vec<Crossing> = Link::all_of(chip).map(crossing).collect();
+        let crossings: SmallVec<[Crossing; 3]> = Link::all_of(chip).map(crossing).collect();
         // To make an operand again spares every link, so it counts for only one.
-        energy += crossings.iter().map(|x| x.energy).sum::<f64>()
-            + crossings.iter().map(|x| x.avoidable_energy).fold(0.0, f64::max);
+        let avoidable = crossings.iter().map(|x| x.avoidable_energy).fold(0.0, f64::max);
+        let energy = self.energy + (crossings.iter().map(|x| x.energy).sum::<f64>() + avoidable);
         let dram_bytes = (crossings[0].bits / 8.0).ceil();
         let shared_bytes =
             if chip.has(Memory::Shared) { dram_bytes + crossings[1].bits / 8.0 } else { 0.0 };
 
-        let Busy { matrix, vector, either } = busy;
+        let Busy { matrix, vector, ref either } = self.busy;
         let beside_units = |Crossing { cycles, loaded_or_remade, .. }: Crossing| {
             if chip.units_overlap {
                 return balanced(cycles, matrix, loaded_or_remade);
@@ -95,11 +131,11 @@ impl Floor {
             cycles + matrix + vector + shared.sum::<f64>()
         };
         let moving = crossings.into_iter().map(beside_units).fold(0.0, f64::max);
-        let latency = moving.max(balanced(matrix, vector, either));
+        let latency = moving.max(balanced(matrix, vector, either.clone()));
         let filled = if matrix > 0.0 { matrix + chip.fill_cycles() as f64 } else { 0.0 };
-        let starts = fewest_kernels(workload) as f64 * chip.kernel_overhead_cycles;
+        let starts = self.kernels as f64 * chip.kernel_overhead_cycles;
         let latency = latency.max(filled) + starts;
-        Self { latency, dram_bytes, shared_bytes, energy: energy + chip.leaked(latency) }
+        Floor { latency, dram_bytes, shared_bytes, energy: energy + chip.leaked(latency) }
     }
 }
 
@@ -150,19 +186,14 @@ fn fewest_kernels(workload: &Workload) -> usize {
 }
 
 /// For each tensor, the bits of it that must be loaded.
-fn least_loaded(
-    workload: &Workload,
-    chip: &Chip,
-    sure: &[Sure],
-    is_resident: &dyn Fn(usize) -> bool,
-) -> Vec<f64> {
+fn least_loaded(workload: &Workload, chip: &Chip, sure: &[Sure]) -> Vec<f64> {
     let is_input = |tensor: usize| workload.producer[tensor].is_none();
     let (mut loaded, mut picked) = (vec![0.0; workload.tensors.len()], Vec::new());
     let mut reads = Vec::new();
     for (op, sure) in workload.ops.iter().zip(sure) {
         for read in &op.reads {
             let tensor = read.access.tensor;
-            if is_input(tensor) && !is_resident(tensor) {
+            if is_input(tensor) {
                 let own = sure.touched(workload, op, read) * bits(workload, chip, tensor);
                 loaded[tensor] = own.max(loaded[tensor]);
                 reads.extend((own < whole_bits(workload, chip, tensor)).then_some((
@@ -189,7 +220,7 @@ fn least_loaded(
         }
     }
     picked.sort_by_key(|&(table, _)| table);
-    for own in picked.chunk_by(|a, b| a.0 == b.0).filter(|own| !is_resident(own[0].0)) {
+    for own in picked.chunk_by(|a, b| a.0 == b.0) {
         let (table, rows) = (own[0].0, own.iter().map(|x| x.1).sum::<f64>());
         let whole = whole_bits(workload, chip, table);
         let on_chip = match whole <= 8.0 * chip.capacity(Memory::Scratchpad) as f64 {

@@ -60,11 +60,19 @@ pub(super) fn of_products(
     loaded: &[f64],
     stores: Stores,
 ) -> Vec<Again> {
+    // One phase could do it all, even if no element had two uses.
+    let is_small = |op: &Op| {
+        let cubed: f64 = op.touched().map(|tensor| bits(workload, chip, tensor)).product();
+        op.points() as f64 * (cubed / stores.bits).sqrt() <= stores.bits * stores.count
+    };
     let is_counted = |&(op, sure): &(&Op, &Sure)| {
-        op.kind == Kind::Contraction && op.has_plain_output && *sure == Sure::All
+        op.kind == Kind::Contraction && op.has_plain_output && *sure == Sure::All && !is_small(op)
     };
     let mut products: Vec<&Op> =
         workload.ops.iter().zip(sure).filter(is_counted).map(|(op, _)| op).collect();
+    if products.is_empty() {
+        return Vec::new();
+    }
     products.sort_by_key(|op| std::cmp::Reverse(op.points()));
     let mut tracer =
         Tracer { workload, chip, sure, loaded, stores, is_taken: vec![false; loaded.len()] };

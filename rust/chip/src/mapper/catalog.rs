@@ -10,7 +10,7 @@ use super::constraints::{Constraints, Rule};
 use super::kernel::{Found, Genome, Role, Space};
 use super::objective::{Score, Totals, Weights};
 use super::segment::{Segment, op_shapes};
-use crate::bound::Floor;
+use crate::bound::Floors;
 use crate::chip::{Bytes, Chip, fits};
 use crate::place::Unplaced;
 use crate::tree::Node;
@@ -37,6 +37,7 @@ pub(super) struct Shape {
     pub starts: Vec<Genome>,
     /// The least by which any of those has scored above its floor.
     least_excess: f64,
+    floors: Floors,
 }
 
 pub(super) struct Problem {
@@ -110,6 +111,7 @@ impl<'a> Catalog<'a> {
                 space: Default::default(),
                 starts: Vec::new(),
                 least_excess: f64::INFINITY,
+                floors: Floors::default(),
             });
             self.shapes.len() - 1
         })
@@ -117,10 +119,10 @@ impl<'a> Catalog<'a> {
 
     pub(super) fn query_id(&mut self, shape: usize, roles: Roles, room: Bytes) -> u32 {
         let problem = *self.problem_ids.entry((shape, roles)).or_insert_with_key(|(_, roles)| {
-            let workload = &self.shapes[shape].workload;
-            let floor =
-                Floor::new(workload, self.chip, &|x| roles[x].is_resident, &|x| roles[x].is_needed)
-                    .into();
+            let Shape { workload, floors, .. } = &mut self.shapes[shape];
+            let floor = floors
+                .of(workload, self.chip, &|x| roles[x].is_resident, &|x| roles[x].is_needed)
+                .into();
             let (found, searches) = (Vec::new(), Vec::new());
             self.problems.push(Problem { shape, roles: roles.clone(), floor, found, searches });
             self.problems.len() - 1

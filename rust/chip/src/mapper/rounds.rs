@@ -12,10 +12,20 @@ use super::searcher::{DESCENDED, Searcher};
 use crate::tree::Kernel;
 
 /// How far above its floor an unsearched kernel is expected to be, and how hard kernels are searched.
-const STAGES: [(f64, u32); 9] =
-    [(0.3, 0), (0.3, 1), (0.12, 1), (0.12, 2), (0.05, 2), (0.05, 3), (0.02, 3), (0.0, 3), (0.0, 4)];
+const STAGES: [(f64, u32); 10] = [
+    (0.8, 0),
+    (0.3, 0),
+    (0.3, 1),
+    (0.12, 1),
+    (0.12, 2),
+    (0.05, 2),
+    (0.05, 3),
+    (0.02, 3),
+    (0.0, 3),
+    (0.0, 4),
+];
 /// After so many stages, every kernel of the mapping has had a whole descent.
-pub(super) const FIRST_PASS: usize = 4;
+pub(super) const FIRST_PASS: usize = 5;
 /// What a kernel searched at level 0 is hoped to gain for each level that it lags behind the stage.
 const HOPED_GAIN: f64 = 0.04;
 /// Or, if that is more, this share of what it lies above its floor.
@@ -70,7 +80,7 @@ impl Rounds<'_> {
         let ends = self.start_from(initial);
         let is_initial = |edge: &Edge| ends[edge.start as usize] == edge.end;
         self.searcher.is_free = true;
-        for stage in [0, 1] {
+        for stage in [1, 2] {
             let mut rounds = 0..REFITTING_ROUNDS;
             while rounds.next().is_some()
                 && self.searcher.has_budget()

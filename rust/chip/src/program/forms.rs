@@ -3,30 +3,57 @@
 
 use fuseplan_common::lists::Lists;
 
-use super::sites::{SiteId, Sites, Wait, Waits};
-
-/// Numbers a site together with a list of waits. Those of program order have their site's number.
-pub type Form = u32;
+use super::instructions::{Form, Instruction};
+use super::sites::{BARRIER, SHARED_BARRIER, SiteId, Sites, Wait, Waits, is_barrier};
+use crate::masks::{Mask, bit};
 
 #[derive(Clone, Debug)]
 pub struct Forms {
     waits: Lists<Wait>,
-    /// For each, the next of its site, or else 0.
-    next: Vec<Form>,
+    notes: Vec<Note>,
+}
+
+/// Past 64 sites, some share a flag.
+#[derive(Clone, Copy, Debug)]
+struct Note {
+    /// By flag: the sites that it waits for, and those whose latest instruction it cannot pass.
+    awaited: Mask,
+    blocking: Mask,
+    /// The next form of its site, or else 0.
+    next: Form,
+}
+
+fn flag(site: SiteId) -> Mask {
+    bit(usize::from(site % 64))
 }
 
 impl Forms {
     pub(super) fn new(sites: &Sites) -> Self {
         let count = sites.all.len();
-        let (mut waits, mut next) =
-            (Lists::with_capacity(3 * count, 8 * count), Vec::with_capacity(3 * count));
-        sites.all.iter().for_each(|site| waits.push(site.waits.iter().copied()));
-        next.resize(count, 0);
-        Self { waits, next }
+        let mut forms = Self {
+            waits: Lists::with_capacity(3 * count, 8 * count),
+            notes: Vec::with_capacity(3 * count),
+        };
+        sites.all.iter().zip(0..).for_each(|(own, site)| forms.add(site, &own.waits));
+        for barrier in [BARRIER, SHARED_BARRIER] {
+            let note = &mut forms.notes[usize::from(barrier)];
+            sites.barrier_waits(barrier).for_each(|wait| note.blocking |= flag(wait.site));
+        }
+        forms
+    }
+
+    fn add(&mut self, site: SiteId, waits: &[Wait]) {
+        let mut note = Note { awaited: 0, blocking: flag(site), next: 0 };
+        for wait in waits {
+            note.awaited |= flag(wait.site);
+            note.blocking |= if wait.age == 0 { flag(wait.site) } else { 0 };
+        }
+        self.notes.push(note);
+        self.waits.push(waits.iter().copied());
     }
 
     pub(super) fn count(&self) -> usize {
-        self.next.len()
+        self.notes.len()
     }
 
     #[inline]
@@ -37,31 +64,45 @@ impl Forms {
     pub(super) fn of(&mut self, site: SiteId, waits: &[Wait]) -> Form {
         let mut form = Form::from(site);
         while self.waits(form) != waits {
-            if self.next[form as usize] == 0 {
-                self.next[form as usize] = self.count() as Form;
-                self.next.push(0);
-                self.waits.push(waits.iter().copied());
+            if self.notes[form as usize].next == 0 {
+                self.notes[form as usize].next = self.count() as Form;
+                self.add(site, waits);
             }
-            form = self.next[form as usize];
+            form = self.notes[form as usize].next;
         }
         form
     }
 
-    /// One of `site`, with its waits for `awaited` older `by` so much. `None` if an age overflows.
+    /// Whether `own` must stay behind `earlier`, which stands just before it.
     #[inline]
-    pub(super) fn aged(
-        &mut self,
-        (site, form): (SiteId, Form),
-        awaited: SiteId,
-        by: i8,
-    ) -> Option<Form> {
-        if self.waits(form).iter().all(|wait| wait.site != awaited) {
-            return Some(form);
+    pub(super) fn must_follow(&self, own: Instruction, earlier: SiteId, sites: &Sites) -> bool {
+        let is_sure = || {
+            own.site == earlier
+                || (is_barrier(own.site) && sites.get(earlier).is_before[usize::from(own.site)])
+                || self.waits(own.form).iter().any(|wait| (wait.site, wait.age) == (earlier, 0))
+        };
+        self.notes[own.form as usize].blocking & flag(earlier) != 0
+            && (sites.all.len() <= 64 || is_sure())
+    }
+
+    /// Makes both read as they must once `own` is issued before `earlier`. `None` if an age overflows.
+    #[inline]
+    pub(super) fn pass(&mut self, own: &mut Instruction, earlier: &mut Instruction) -> Option<()> {
+        if self.notes[own.form as usize].awaited & flag(earlier.site) != 0 {
+            self.age(own, earlier.site, -1)?;
         }
-        let mut waits = Waits::from_slice(self.waits(form));
+        if self.notes[earlier.form as usize].awaited & flag(own.site) != 0 {
+            self.age(earlier, own.site, 1)?;
+        }
+        Some(())
+    }
+
+    fn age(&mut self, own: &mut Instruction, awaited: SiteId, by: i8) -> Option<()> {
+        let mut waits = Waits::from_slice(self.waits(own.form));
         for wait in waits.iter_mut().filter(|wait| wait.site == awaited) {
             wait.age = wait.age.checked_add_signed(by)?;
         }
-        Some(self.of(site, &waits))
+        own.form = self.of(own.site, &waits);
+        Some(())
     }
 }

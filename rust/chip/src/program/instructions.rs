@@ -2,8 +2,11 @@
 
 use fuseplan_common::lists::Lists;
 
-use super::forms::{Form, Forms};
-use super::sites::{SiteId, Sites, is_barrier};
+use super::forms::Forms;
+use super::sites::{SiteId, Sites};
+
+/// Numbers a site together with a list of waits. Those of program order have their site's number.
+pub type Form = u32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instruction {
@@ -11,24 +14,6 @@ pub struct Instruction {
     pub form: Form,
     /// The number of its amount, if it takes time.
     pub amount: Option<u32>,
-}
-
-impl Instruction {
-    /// Whether it must stay behind `earlier`, which stands just before it.
-    #[inline]
-    pub(super) fn must_follow(&self, earlier: &Self, sites: &Sites, forms: &Forms) -> bool {
-        self.site == earlier.site
-            || (is_barrier(self.site) && sites.get(earlier.site).is_before[usize::from(self.site)])
-            || forms.waits(self.form).iter().any(|wait| wait.site == earlier.site && wait.age == 0)
-    }
-
-    /// Makes both read as they must once it is issued before `earlier`. `None` if an age overflows.
-    #[inline]
-    pub(super) fn pass(&mut self, earlier: &mut Self, forms: &mut Forms) -> Option<()> {
-        self.form = forms.aged((self.site, self.form), earlier.site, -1)?;
-        earlier.form = forms.aged((earlier.site, earlier.form), self.site, 1)?;
-        Some(())
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -193,7 +193,7 @@ impl Pass<'_> {
 
     fn is_blocked(&self, at: usize) -> bool {
         let (own, before) = (self.carried[at], &self.carried[..at]);
-        before.iter().any(|earlier| own.must_follow(earlier, self.sites, self.forms))
+        before.iter().any(|earlier| self.forms.must_follow(own, earlier.site, self.sites))
     }
 
     fn delay(&mut self, own: Instruction) -> Option<()> {
@@ -235,13 +235,13 @@ impl Pass<'_> {
             start -= 1;
             let (other, going) = carried[start..end].split_first_mut()?;
             let is_tied = |own: &Instruction| match direction {
-                Direction::Down => own.must_follow(other, sites, forms),
-                Direction::Up => other.must_follow(own, sites, forms),
+                Direction::Down => forms.must_follow(*own, other.site, sites),
+                Direction::Up => forms.must_follow(*other, own.site, sites),
             };
             if !going.iter().any(is_tied) {
                 going.iter_mut().try_for_each(|own| match direction {
-                    Direction::Down => own.pass(other, forms),
-                    Direction::Up => other.pass(own, forms),
+                    Direction::Down => forms.pass(own, other),
+                    Direction::Up => forms.pass(other, own),
                 })?;
                 (start..end - 1).for_each(|place| carried.swap(place, place + 1));
                 end -= 1;

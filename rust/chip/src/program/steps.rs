@@ -6,8 +6,7 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::forms::Form;
-use super::instructions::{Instruction, Item, Program, Trips};
+use super::instructions::{Form, Instruction, Item, Program, Trips};
 use super::sites::{Action, BARRIER, SiteId, Wait, Waits, is_barrier};
 use crate::chip::Chip;
 use crate::plan::Unit;

@@ -19,6 +19,8 @@ mod starts;
 mod trees;
 mod trials;
 
+use std::hash::{Hash, Hasher};
+
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
@@ -48,7 +50,7 @@ const NEAR_ENOUGH: f64 = 0.01;
 const RESTART_ODDS: usize = 5;
 
 /// What one of a segment's tensors is to the kernels around it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Role {
     pub is_resident: bool,
     /// Held from this kernel on.
@@ -60,6 +62,26 @@ pub(super) struct Role {
 impl Role {
     pub(super) fn is_held(self) -> bool {
         self.is_resident || self.is_kept
+    }
+
+    /// Up to ten, as one number.
+    pub(super) fn packed(roles: &[Self]) -> i32 {
+        roles.iter().fold(0, |all, x| {
+            all << 3
+                | i32::from(x.is_resident)
+                | i32::from(x.is_kept) << 1
+                | i32::from(x.is_needed) << 2
+        })
+    }
+}
+
+impl Hash for Role {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Self::hash_slice(&[*self], state);
+    }
+
+    fn hash_slice<H: Hasher>(roles: &[Self], state: &mut H) {
+        roles.chunks(10).for_each(|own| state.write_i32(Self::packed(own)));
     }
 }
 

@@ -78,6 +78,7 @@ pub(in crate::mapper) struct Space {
     /// By [`flag`]: those that are small enough to start out whole.
     pub(super) small: Mask,
     pub(super) side: u64,
+    /// Whether a cut of the last op may repeat a sum: there are several, or one is broadcast.
     pub(super) fuses_sums: bool,
     /// 2 or 4.
     pub(super) bands: usize,
@@ -153,6 +154,8 @@ impl Space {
         let small =
             bytes.iter().fold(0, |a, &b| b.max(a)).min(chip.capacity(Memory::Scratchpad)) / SMALL;
         let is_small = |&x: &usize| bytes[x] <= small && workload.producer[x].is_none();
+        let sums = || workload.ops.iter().filter(|op| op.summed != 0);
+        let elements = |op: &Op| workload.tensors[op.output.tensor].elements();
         Self {
             kinds: workload.ops.iter().map(|op| op.kind).collect(),
             quickest: workload.ops.iter().zip(&options).filter_map(quickest).collect(),
@@ -160,7 +163,7 @@ impl Space {
             shared: (0..bytes.len()).filter(is_shared).collect(),
             small: (0..bytes.len()).filter(is_small).filter(|_| bytes.len() <= 64).map(flag).sum(),
             side: chip.rows.max(chip.columns),
-            fuses_sums: workload.ops.iter().filter(|op| op.summed != 0).count() > 1,
+            fuses_sums: sums().count() > 1 || sums().any(|op| elements(op) < elements(last)),
             bands: if chip.cores > 1 || chip.has(Memory::Shared) { 4 } else { 2 },
             cores: chip.cores,
             has_shared: chip.has(Memory::Shared),

@@ -163,17 +163,20 @@ impl Decoder {
         check_dram(&space.workload, chip, moved).map_err(|fault| fault.code)
     }
 
+    pub fn shape(&self, kernel: usize) -> &Shape {
+        &self.kernels.shapes[self.kernels.runs[self.structure.parts[kernel].run].shape]
+    }
+
     /// A kernel of the row that was decoded last: its shape, genome, roles and passing bytes.
     pub fn kernel(&self, space: &MapSpace, row: &[i32], at: usize) -> (&Shape, Genome, Roles, u64) {
-        let shape = &self.kernels.shapes[self.kernels.runs[self.structure.parts[at].run].shape];
+        let shape = self.shape(at);
         let (roles, passing) = self.structure.roles(space, &self.kernels, at);
         (shape, shape.wiring.genome(&shape.space, &self.tiling(space, row, at)), roles, passing)
     }
 
     /// Its genes, once repaired.
     fn tiling(&self, space: &MapSpace, row: &[i32], at: usize) -> Vec<i32> {
-        let own =
-            || self.structure.tiling_genes(space, at).flatten().map(|gene| row[gene]).collect();
+        let own = || self.structure.tiling(space, row, at).genes;
         self.kernels.prices[self.prices[at].0].genes.as_deref().map_or_else(own, Vec::from)
     }
 }

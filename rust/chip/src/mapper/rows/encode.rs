@@ -1,11 +1,17 @@
 //! From a mapping to its row.
 
+use rustc_hash::FxHashMap;
+
 use super::MapSpace;
 use super::kernels::Kernels;
 use super::structure::Structure;
-use crate::mapper::kernel::genome_of;
+use crate::mapper::catalog::Roles;
+use crate::mapper::kernel::{Genome, genome_of};
 use crate::mapper::segment::Segment;
-use crate::tree::Kernel;
+use crate::tree::{Kernel, Node};
+
+/// By shape, roles and tree.
+type Genomes = FxHashMap<(usize, Roles, Vec<Node>), Option<Genome>>;
 
 /// Why a legal mapping has no row, with the kernel that shows it.
 #[derive(Debug)]
@@ -21,17 +27,16 @@ impl MapSpace {
     /// `kernels` are a legal mapping.
     pub fn encode(&self, kernels: &[Kernel]) -> Result<Vec<i32>, Foreign> {
         // The mapper lists a kernel's ops in the usual order, or else by their numbers.
-        let mut by_number = vec![false; kernels.len()];
-        loop {
-            let outcome = self.with_decoders(1, |decoders| {
-                decoders[0].forget_if_full();
-                self.encode_as(kernels, &by_number, &mut decoders[0].kernels)
-            });
-            match outcome {
-                Err(Foreign::Tree(at)) if !by_number[at] => by_number[at] = true,
-                outcome => return outcome,
+        let (mut by_number, mut found) = (vec![false; kernels.len()], Genomes::default());
+        self.with_decoders(1, |decoders| {
+            decoders[0].forget_if_full();
+            loop {
+                match self.encode_as(kernels, &by_number, &mut decoders[0].kernels, &mut found) {
+                    Err(Foreign::Tree(at)) if !by_number[at] => by_number[at] = true,
+                    outcome => return outcome,
+                }
             }
-        }
+        })
     }
 
     fn encode_as(
@@ -39,6 +44,7 @@ impl MapSpace {
         kernels: &[Kernel],
         by_number: &[bool],
         known: &mut Kernels,
+        found: &mut Genomes,
     ) -> Result<Vec<i32>, Foreign> {
         let mut row = Draft { genes: vec![None; self.genes.len()], is_torn: false };
         let (mut homes, mut before) = (vec![0; self.order.len()], (0, 0));
@@ -70,7 +76,6 @@ impl MapSpace {
         let (mut structure, mut genes) = (Structure::default(), row.finished()?);
         structure.find_kernels(self, known, &mut genes);
         structure.find_stays(self, &self.chip, &mut genes);
-        let mut found = rustc_hash::FxHashMap::default();
         for (at, kernel) in kernels.iter().enumerate() {
             let held = structure.stays.iter().filter(|stay| (stay.from..stay.to).contains(&at));
             if held.clone().count() + self.workload.resident.len() != kernel.hold.len()

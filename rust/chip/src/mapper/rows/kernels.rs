@@ -142,11 +142,7 @@ impl Kernels {
     ) -> Option<usize> {
         self.key.clear();
         self.key.extend([id.whole, shape as i32]);
-        let packed = |x: &Role| {
-            i32::from(x.is_resident) | i32::from(x.is_kept) << 1 | i32::from(x.is_needed) << 2
-        };
-        self.key
-            .extend(roles.chunks(8).map(|own| own.iter().fold(0, |all, x| all << 3 | packed(x))));
+        self.key.extend(roles.chunks(10).map(Role::packed));
         let start = self.key.len();
         genes.for_each(|own| self.key.extend_from_slice(own));
         let genes = start..self.key.len();

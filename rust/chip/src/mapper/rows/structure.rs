@@ -39,6 +39,19 @@ pub(super) struct Stay {
     pub gene: usize,
 }
 
+/// A kernel's tiling genes, side by side.
+pub(super) struct Tiling {
+    /// In the row.
+    pub places: Vec<usize>,
+    pub genes: Vec<i32>,
+}
+
+impl Tiling {
+    pub fn write_to(&self, row: &mut [i32]) {
+        self.places.iter().zip(&self.genes).for_each(|(&gene, &value)| row[gene] = value);
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Structure {
     pub order: Vec<usize>,
@@ -81,6 +94,15 @@ impl Structure {
             let (start, own) = (self.starts[op], &space.places[op]);
             start + own.tiling..start + own.own.len()
         })
+    }
+
+    pub fn tiling(&self, space: &MapSpace, row: &[i32], kernel: usize) -> Tiling {
+        let mut tiling = Tiling { places: Vec::with_capacity(64), genes: Vec::with_capacity(64) };
+        for own in self.tiling_genes(space, kernel) {
+            tiling.genes.extend_from_slice(&row[own.clone()]);
+            tiling.places.extend(own);
+        }
+        tiling
     }
 
     /// Cuts what cannot be one kernel, and says whether that has changed the row.

@@ -4,6 +4,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::decode::Decoder;
+use super::structure::Tiling;
 use super::{MOST_TILE_GENE, MapSpace, Trait};
 use crate::mapper::kernel::Lever;
 
@@ -80,9 +81,8 @@ impl Decoder {
 
     /// Those of a kernel's tree.
     fn tiling_levers(&self, space: &MapSpace, row: &[i32], kernel: usize) -> Vec<Lever> {
-        let places: Vec<usize> = self.structure.tiling_genes(space, kernel).flatten().collect();
-        let genes: Vec<i32> = places.iter().map(|&gene| row[gene]).collect();
-        let shape = &self.kernels.shapes[self.kernels.runs[self.structure.parts[kernel].run].shape];
+        let (Tiling { places, genes }, shape) =
+            (self.structure.tiling(space, row, kernel), self.shape(kernel));
         let placed = |mut lever: Lever| {
             lever.gene = places[lever.gene];
             lever
@@ -171,24 +171,24 @@ impl Decoder {
         gene: usize,
         random: &mut impl Rng,
     ) {
+        row[gene] ^= 1;
+        if space.genes[gene].says != Trait::Fused {
+            return;
+        }
         let op = space.genes[gene].op;
         let position = self.structure.order.iter().position(|&own| own == op).unwrap_or(0);
-        let is_fusion = space.genes[gene].says == Trait::Fused;
-        row[gene] ^= 1;
-        if is_fusion {
-            // What is no longer fused is best held.
-            let holds =
-                (gene..space.places[op].own.end).filter(|&x| space.genes[x].says == Trait::Hold(0));
-            holds.for_each(|hold| row[hold] |= i32::from(random.random::<bool>()));
-            let next = self.structure.fused_gene(space, (position + 1).min(space.order.len() - 1));
-            if let Some(next) = next.filter(|_| row[gene] == 1 && random.random_bool(0.3)) {
-                row[next] = 1;
-            }
-            self.lay_out(space, row);
+        // What is no longer fused is best held.
+        let holds =
+            (gene..space.places[op].own.end).filter(|&x| space.genes[x].says == Trait::Hold(0));
+        holds.for_each(|hold| row[hold] |= i32::from(random.random::<bool>()));
+        let next = self.structure.fused_gene(space, (position + 1).min(space.order.len() - 1));
+        if let Some(next) = next.filter(|_| row[gene] == 1 && random.random_bool(0.3)) {
+            row[next] = 1;
         }
-        for position in (position..space.order.len()).take(if is_fusion { 2 } else { 0 }) {
+        self.lay_out(space, row);
+        for &op in self.structure.order[position..].iter().take(2) {
             if random.random() {
-                self.restart(space, row, self.structure.order[position], random);
+                self.restart(space, row, op, random);
             }
         }
     }
@@ -196,15 +196,13 @@ impl Decoder {
     /// Gives an op's kernel one of the kinds of tree that the mapper starts from.
     fn restart(&self, space: &MapSpace, row: &mut [i32], op: usize, random: &mut impl Rng) {
         let kernel = self.structure.homes[op];
-        let places: Vec<usize> = self.structure.tiling_genes(space, kernel).flatten().collect();
-        let mut genes: Vec<i32> = places.iter().map(|&gene| row[gene]).collect();
-        let shape = &self.kernels.shapes[self.kernels.runs[self.structure.parts[kernel].run].shape];
+        let (mut tiling, shape) = (self.structure.tiling(space, row, kernel), self.shape(kernel));
         if let Some(genome) =
             shape.usual.get_or_init(|| shape.space.usual_genomes(true)).choose(random)
         {
-            shape.wiring.write(&shape.space, genome, &mut genes);
+            shape.wiring.write(&shape.space, genome, &mut tiling.genes);
         }
-        places.into_iter().zip(genes).for_each(|(gene, value)| row[gene] = value);
+        tiling.write_to(row);
     }
 }
 
