@@ -5,7 +5,9 @@ use fuseplan_common::lists::Lists;
 
 use super::instructions::{Form, Instruction};
 use super::sites::{BARRIER, SHARED_BARRIER, SiteId, Sites, Wait, Waits, is_barrier};
-use crate::masks::{Mask, bit};
+
+/// A bit for each site. Where there are more sites, some share one.
+type Flags = u128;
 
 #[derive(Clone, Debug)]
 pub struct Forms {
@@ -13,18 +15,37 @@ pub struct Forms {
     notes: Vec<Note>,
 }
 
-/// Past 64 sites, some share a flag.
 #[derive(Clone, Copy, Debug)]
 struct Note {
     /// By flag: the sites that it waits for, and those whose latest instruction it cannot pass.
-    awaited: Mask,
-    blocking: Mask,
+    awaited: Flags,
+    blocking: Flags,
     /// The next form of its site, or else 0.
     next: Form,
 }
 
-fn flag(site: SiteId) -> Mask {
-    bit(usize::from(site % 64))
+/// By flag: the sites of some instructions, and those that they may have to heed at any age.
+#[derive(Clone, Copy)]
+pub(super) struct Reach {
+    own: Flags,
+    heeded: Flags,
+}
+
+impl Reach {
+    /// If not, any of the one can pass any of the other, and no age changes.
+    #[inline]
+    pub fn meets(self, other: Self) -> bool {
+        self.own & other.heeded | self.heeded & other.own != 0
+    }
+
+    #[inline]
+    pub fn with(self, other: Self) -> Self {
+        Self { own: self.own | other.own, heeded: self.heeded | other.heeded }
+    }
+}
+
+fn flag(site: SiteId) -> Flags {
+    1 << (u32::from(site) % Flags::BITS)
 }
 
 impl Forms {
@@ -73,6 +94,12 @@ impl Forms {
         form
     }
 
+    #[inline]
+    pub(super) fn reach(&self, own: Instruction) -> Reach {
+        let note = &self.notes[own.form as usize];
+        Reach { own: flag(own.site), heeded: note.awaited | note.blocking }
+    }
+
     /// Whether `own` must stay behind `earlier`, which stands just before it.
     #[inline]
     pub(super) fn must_follow(&self, own: Instruction, earlier: SiteId, sites: &Sites) -> bool {
@@ -82,7 +109,7 @@ impl Forms {
                 || self.waits(own.form).iter().any(|wait| (wait.site, wait.age) == (earlier, 0))
         };
         self.notes[own.form as usize].blocking & flag(earlier) != 0
-            && (sites.all.len() <= 64 || is_sure())
+            && (sites.all.len() <= Flags::BITS as usize || is_sure())
     }
 
     /// Makes both read as they must once `own` is issued before `earlier`. `None` if an age overflows.

@@ -62,6 +62,8 @@ struct Pass<'a> {
     open: Vec<Item>,
     /// In the order in which the pass met them.
     carried: Vec<Instruction>,
+    /// Those that are being put down together, the last first.
+    going: Vec<Instruction>,
     crossings: Vec<Crossing>,
     loads: Vec<Instruction>,
     /// For each old block, its latest crossing.
@@ -83,6 +85,7 @@ impl Pass<'_> {
             new: Lists::with_capacity(3 * blocks, 3 * items),
             open: Vec::with_capacity(40),
             carried: Vec::with_capacity(16),
+            going: Vec::with_capacity(8),
             crossings: Vec::with_capacity(3 * blocks),
             loads: Vec::with_capacity(12 * blocks),
             latest: vec![None; blocks],
@@ -208,7 +211,8 @@ impl Pass<'_> {
         };
         let Some(due) = due else { return Some(()) };
         self.issue(due)?;
-        let mut at = 0;
+        // Only the going of one that was carried can free others.
+        let mut at = if (due, self.carried.len()) == (last, last) { last } else { 0 };
         while at < self.carried.len() {
             if self.sites.get(self.carried[at].site).motion != Motion::Late && !self.is_blocked(at)
             {
@@ -228,26 +232,31 @@ impl Pass<'_> {
 
     /// Puts down one carried instruction, behind those met before it that it cannot pass.
     fn issue(&mut self, at: usize) -> Option<()> {
-        let Self { carried, sites, forms, direction, .. } = self;
-        // Those that go are kept together, in `start..end`.
-        let (mut start, mut end) = (at, at + 1);
-        while start > 0 {
-            start -= 1;
-            let (other, going) = carried[start..end].split_first_mut()?;
+        let Self { carried, going, sites, forms, direction, .. } = self;
+        going.push(carried.remove(at));
+        let mut all = forms.reach(going[0]);
+        for place in (0..at).rev() {
+            let other = &mut carried[place];
+            if !all.meets(forms.reach(*other)) {
+                continue;
+            }
             let is_tied = |own: &Instruction| match direction {
                 Direction::Down => forms.must_follow(*own, other.site, sites),
                 Direction::Up => forms.must_follow(*other, own.site, sites),
             };
-            if !going.iter().any(is_tied) {
+            if going.iter().any(is_tied) {
+                all = all.with(forms.reach(*other));
+                going.push(carried.remove(place));
+            } else {
                 going.iter_mut().try_for_each(|own| match direction {
                     Direction::Down => forms.pass(own, other),
                     Direction::Up => forms.pass(other, own),
                 })?;
-                (start..end - 1).for_each(|place| carried.swap(place, place + 1));
-                end -= 1;
             }
         }
-        self.open.extend(carried.drain(..end).map(Item::Instruction));
+        while let Some(own) = going.pop() {
+            self.open.push(Item::Instruction(own));
+        }
         Some(())
     }
 }
