@@ -66,7 +66,7 @@ const GAIN_A_CHECK: f64 = 0.003;
 /// The best path is searched further whenever the iterations have grown by this factor.
 const POLISH_GROWTH: u64 = 2;
 const MOST_MENDINGS: usize = 8;
-const TILTS: [f64; 5] = [1.0, 0.4, 1.0, 0.4, 2.5];
+const TILTS: [f64; 6] = [1.0, 1.0, 0.4, 1.0, 0.4, 2.5];
 
 pub struct Options {
     pub objective: Objective,
