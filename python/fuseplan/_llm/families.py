@@ -43,11 +43,12 @@ _FREE = (
     r"(torch_)?dtype|auto_map|model_name|name_or_path|id2label|label2id|task_specific_params|"
     r"transformers\.js_config|initializer_range|use_cache|cache_implementation|pretraining_tp|"
     r"attn_implementation|gradient_checkpointing|is_llama_config|is_decoder|tokenizer_class|"
-    r"(max|min)_length|do_sample|temperature|top_[kp]|typical_p|num_(beams|beam_groups|return_.*)|"
+    r"min_length|do_sample|temperature|top_[kp]|typical_p|num_(beams|beam_groups|return_.*)|"
     r"rope_(interleaved?|local_base_freq)|original_max_position_embeddings|interpolate_factor|"
     r"initial_context_length|query_pre_attn_scalar|reorder_and_upcast_attn|n_ctx|"
     r"predict_special_tokens|swiglu_(alpha|limit)|router_jitter_noise|norm_topk_prob|"
-    r"routed_scaling_factor|aux_loss_alpha|seq_aux|ep_size"
+    r"routed_scaling_factor|aux_loss_alpha|seq_aux|ep_size|no_repeat_ngram_size|early_stopping|"
+    r"(use_)?flash_att(n|ention)(_2)?|(model_)?max_(seq(uence)?_)?len(gth)?|max_new_tokens"
 )
 _FREE_IN = {
     "gemma": "hidden_act",
@@ -81,7 +82,7 @@ def read_model(data: object) -> Model:
             **keys.defaults,
             "tie_word_embeddings": outer.flag("tie_word_embeddings", True),
         }
-    model = quantized(_model(keys, family), outer.object("quantization_config"))
+    model = quantized(_model(keys, family), outer.object("quantization_config|compression_config"))
     keys.check_rest(f"{_FREE}|architectures|{_FREE_IN.get(family, '')}", family)
     if keys is not outer:
         outer.check_rest(f"{_FREE}|vision_config|mm_tokens_per_image", "gemma3")
@@ -132,6 +133,7 @@ def _attention(keys: Keys, family: str, width: int, heads: int, turning: float) 
     if family not in ("mistral", "mixtral", "qwen2", "phi3", "gpt2"):
         bias = keys.flag("attention_bias", family == "gpt_oss")
     keys.expect("full_attn_mod", 1)
+    keys.expect("use_qk_norm", has_norms := family in ("qwen3", "qwen3_moe", "gemma3_text"))
     return Attention(
         heads,
         groups,
@@ -139,7 +141,7 @@ def _attention(keys: Keys, family: str, width: int, heads: int, turning: float) 
         rotary=int(size * turning) // 2 * 2,
         bias=bias or family == "qwen2",
         output_bias=bias,
-        head_norms=family in ("qwen3", "qwen3_moe", "gemma3_text"),
+        head_norms=has_norms,
         softcap=keys.number("attn_logit_softcapping") if family in _WITH_POST_NORMS else None,
         sinks=family == "gpt_oss",
     )

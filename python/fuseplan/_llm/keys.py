@@ -82,13 +82,16 @@ class Keys:
             raise FuseplanError(f"{self.place(key)} is {shown(value)}; only {known} is understood")
 
     def check_rest(self, free: str, of_what: str) -> None:
-        """`free` matches the keys that cost nothing. Null, false and empty turn nothing on."""
+        """`free` matches the keys that cost nothing. Null, false and empty turn nothing on.
+
+        An object within an inner object has rules for modules, whatever it is called.
+        """
         for key, value in self._data.items():
             is_off = isinstance(value, int | float | str | list | dict | None) and not value
             if is_off or key in self._read or re.fullmatch(free, str(key)):
                 continue
             unknown = f"the key {brief(f'{self.prefix}{key}')} is not understood for {of_what}"
-            if _STRUCTURAL.search(str(key)):
+            if _STRUCTURAL.search(str(key)) or (isinstance(value, dict) and self.prefix):
                 raise FuseplanError(
                     f"{unknown}, and may change the cost; if it does not, delete it"
                 )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from fuseplan._core.checks import whole_between
+from fuseplan._core.checks import as_list, whole_between
 from fuseplan._core.chip.op_checks import MAX_BITS
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.values import brief
@@ -18,23 +18,28 @@ _SCALE_BITS = 16
 # How the codes were chosen and which kernel reads them.
 _FREE = (
     r"_.*|.*(version|backend|format|fmt|exllama.*|cuda.*|dtype|threshold|_name|_path|_id|seqlen)|"
-    r"activation_(scheme|scale_ub)|weight_block_size|damp_.*|desc_act|act_group_aware|sym|"
+    r"activation_scale_ub|weight_block_size|damp_.*|desc_act|act_group_aware|sym|"
     r"static_groups|true_sequential|dataset|tokenizer|batch_size|meta|max_input_length|"
     r"cache_block_outputs|block_name_to_quantize|module_name_preceding_first_block|do_fuse|"
     r"fuse_max_seq_len|bnb_4bit_quant_(type|storage)|llm_int8_enable_fp32_cpu_offload|"
-    r"global_compression_ratio|quantization_status"
+    r"global_compression_ratio|quantization_status|enable_(quanted_input|.*_tuning)|iters|"
+    r"(minmax_)?lr|n_?samples|amp|low_gpu_mem_usage|gradient_accumulate_steps|train_bs"
 )
 
 
 def quantized(model: Model, keys: Keys | None) -> Model:
     if keys is None:
         return model
-    method = keys.choice("quant_method", _METHODS)
+    # The first configs of bitsandbytes named no method.
+    is_loaded = keys.flag("load_in_4bit") or keys.flag("load_in_8bit")
+    method = keys.choice("quant_method", _METHODS, "bitsandbytes" if is_loaded else None)
     form, is_excepted = _format(keys, method), _matcher(keys)
+    key = "modules_in_block_to_quantize"
+    only = tuple(f".{x}" for own in keys.items(key) for x in as_list(own, f"an entry of {key}"))
 
     def of_sublayer(at: int, sublayer: Sublayer) -> Quantization:
         names = _modules(model.family, at, sublayer)
-        kept = list(filter(is_excepted, names))
+        kept = [x for x in names if is_excepted(x) or (only and not x.endswith(only))]
         if 0 < len(kept) < len(names):
             raise FuseplanError(
                 f"quantization_config leaves out {kept[0]}, but not the matrices beside it; only a "
@@ -64,8 +69,13 @@ def with_widths(
 
     def changed(form: Quantization) -> Quantization:
         if "weight_bits" in own and own["weight_bits"] != form.bits:
-            form = Quantization(own["weight_bits"], activation_bits=form.activation_bits)
-        return replace(form, activation_bits=own.get("activation_bits", form.activation_bits))
+            # Under floats, narrow activations would gain nothing.
+            form = form if own["weight_bits"] else FLOATS
+            form = replace(form, bits=own["weight_bits"], group=None, scale_bits=None)
+        if (taken := own.get("activation_bits", form.activation_bits)) != form.activation_bits:
+            # Nothing was calibrated for this width, so the scales must be found on the way.
+            form = replace(form, activation_bits=taken, dynamic=taken is not None)
+        return form
 
     return _with_formats(model, lambda _, x: changed(x.weight_bits))._replace(
         head=changed(model.head),
@@ -97,7 +107,8 @@ def _format(keys: Keys, method: str) -> Quantization:
             raise FuseplanError("quantization_config needs one of load_in_4bit and load_in_8bit")
         if not is_8:
             return Quantization(4, 64, 8 if is_nested else 32)
-    return Quantization(8, activation_bits=8)
+    scheme = keys.choice("activation_scheme", ("dynamic", "static"), "dynamic")
+    return Quantization(8, activation_bits=8, dynamic=scheme == "dynamic")
 
 
 def _compressed(keys: Keys) -> Quantization:
@@ -109,14 +120,19 @@ def _compressed(keys: Keys) -> Quantization:
     group.expect("targets", ["Linear"])
     weights, inputs = group.object("weights"), group.object("input_activations")
     group.check_rest("format", "compressed-tensors")
+    if sparsity := keys.object("sparsity_config"):
+        sparsity.expect("format", "dense")
+        sparsity.expect("sparsity_structure", "unstructured", "0:0")
     taken = inputs.size("num_bits", most=MAX_BITS) if inputs else None
+    # "local" is for a scale in each small group.
+    is_dynamic = inputs is not None and (inputs.get("dynamic") == "local" or inputs.flag("dynamic"))
     if weights is None:
-        return Quantization(activation_bits=taken)
+        return Quantization(activation_bits=taken, dynamic=is_dynamic)
     bits, size = weights.size("num_bits", most=MAX_BITS), weights.size("group_size", 0, least=-1)
     # Floats of 4 bits, as in MXFP4 and NVFP4, have a byte for a scale.
     scale = 8 if weights.get("type") == "float" and bits < 8 else _SCALE_BITS
     zeros = 0 if weights.flag("symmetric", True) else bits
-    return Quantization(bits, max(size, 0), scale + zeros, taken)
+    return Quantization(bits, max(size, 0), scale + zeros, taken, is_dynamic)
 
 
 def _matcher(keys: Keys) -> Callable[[str], object]:
@@ -124,7 +140,8 @@ def _matcher(keys: Keys) -> Callable[[str], object]:
     patterns = []
     for key in _EXCEPTIONS:
         for name in map(str, keys.items(key)):
-            plain = re.escape(name).replace(r"\*", ".*")
+            # Gemma 3's checkpoints have their layers within this.
+            plain = re.escape(name.replace("language_model.", "")).replace(r"\*", ".*")
             text = f"^(?:{name[3:]})" if name.startswith("re:") else rf"(^|\.){plain}(\.|$)"
             try:
                 patterns.append(re.compile(text))

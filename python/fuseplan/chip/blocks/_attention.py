@@ -8,8 +8,10 @@ from fuseplan._core.chip.expressions import Index
 from fuseplan._core.chip.workload import WorkloadBuilder
 from fuseplan.chip.blocks._writing import (
     Format,
+    Taken,
     checked_flag,
     checked_size,
+    computed,
     element,
     format_of,
     narrowed,
@@ -150,11 +152,10 @@ def latent_attention(
         if query_latent is not None:
             own.extents["q"] = checked_size(query_latent, "query_latent")
             own.project("query_latent", "mq", token, "kq")
-            source, value = (
-                own("query_normed", "mq"),
-                own.normalised("query_latent", "mq", "query_norm"),
+            value = own.normalised("query_latent", "mq", "query_norm")
+            source = computed(
+                builder, f"{name}.query_normed", [*rows_of(shape), "q"], value, own.form
             )
-            builder.op(f"{source} = {value}", bits=own.form.activation_bits)
         summed = "k" if query_latent is None else "q"
         own.project("queries", "hmd", source, f"{summed}hd")
         own.project("rotary_queries", "hmr", source, f"{summed}hr")
@@ -217,15 +218,16 @@ class _Attention:
     def __call__(self, part: str, ranks: Sequence[str]) -> str:
         return element(f"{self._name}.{part}", *self._batch, *ranks)
 
-    def narrowed(self, tensor: str, ranks: str, part: str) -> str:
-        point = [*self._batch, *ranks]
-        return narrowed(self._builder, tensor, point, f"{self._name}.{part}", self.form)
+    def narrowed(self, tensor: str, ranks: str, part: str) -> Taken:
+        point, rows = [*self._batch, *ranks], [*self._batch, "t" if "t" in ranks else "m"]
+        value, name = element(tensor, *point), f"{self._name}.{part}"
+        return narrowed(self._builder, value, point, rows, name, self.form)
 
     def project(
         self,
         part: str | None,
         ranks: str,
-        taken: str,
+        taken: Taken,
         sides: str,
         bias: bool = False,
         stem: str | None = None,

@@ -10,12 +10,14 @@ from fuseplan._core.values import brief
 from fuseplan.chip.blocks._writing import (
     STATISTICS_BITS,
     Format,
+    Taken,
     add_product,
     checked_flag,
     checked_size,
     element,
     format_of,
     narrowed,
+    narrowed_rows,
     normalised,
     one_block,
     project,
@@ -41,7 +43,7 @@ def linear(
         rows, form = rows_of(shape), format_of(weight_bits)
         sides = {"k": shape[-1], "n": checked_size(features, "features")}
         bias = checked_flag(bias, "bias")
-        taken = narrowed(builder, x, [*rows, "k"], f"{name}.input", form)
+        taken = narrowed_rows(builder, x, f"{name}.input", form)
         if tied is None:
             project(builder, name, [*rows, "n"], taken, sides, form, bias)
         elif bias or builder.shape(tied) != (sides["n"], sides["k"]):
@@ -50,7 +52,7 @@ def linear(
                 f"to be tied, {brief(tied)} needs the shape {needed}, and bias=False"
             )
         else:
-            add_product(builder, element(name, *rows, "n"), taken, tied, "nk", form)
+            add_product(builder, name, [*rows, "n"], taken, tied, "nk", form)
     return name
 
 
@@ -119,12 +121,20 @@ def convolution(
         shape = (channels, ranks["c"], *windows)
         form = format_of(weight_bits)
         weight = builder.weight(f"{name}.weight", shape, bits=form.bits)
-        if form.activation_bits:
-            narrowed(builder, x, ["n", "c", *places], f"{name}.input", form)
-            x = f"{name}.input"
+        pixel, codes = ["n", "c", *places], f"{name}.input"
+        scale = narrowed(builder, element(x, *pixel), pixel, ["n"], codes, form).scale
+        image = Taken(element(codes if form.activation_bits else x, "n", into, *reads), scale)
         product = f"{name}.product" if bias else name
-        made, image = element(product, "n", out, *places), element(x, "n", into, *reads)
-        add_product(builder, made, image, weight, [out, "c", *taps], form, ranks=ranks)
+        add_product(
+            builder,
+            product,
+            ["n", out, *places],
+            image,
+            weight,
+            [out, "c", *taps],
+            form,
+            ranks=ranks,
+        )
         if bias:
             offset, point = builder.weight(f"{name}.bias", (channels,)), ("n", "k", *places)
             builder.op(

@@ -7,12 +7,14 @@ from fuseplan._core.chip.workload import WorkloadBuilder
 from fuseplan.chip.blocks._layers import linear
 from fuseplan.chip.blocks._writing import (
     Format,
+    Taken,
     add_product,
     checked_flag,
     checked_size,
+    computed,
     element,
     format_of,
-    narrowed,
+    narrowed_rows,
     one_block,
     project,
     rows_of,
@@ -115,12 +117,13 @@ def mixture_of_experts(
         builder.op(f"{pick} = min(where({score} == {best}, e, {experts - 1}))", bits=_PICK_BITS)
         builder.op(f"{own('shares', 'j')} = softmax({best}, j)")
 
-        def layer(part: str, rows_in: str, ranks: str, sides: tuple[int, int]) -> str:
+        def layer(part: str, rows_in: Taken, ranks: str, sides: tuple[int, int]) -> str:
             """The text of the layer's result."""
             weight = builder.weight(f"{name}.{part}.weight", (experts, *sides), bits=form.bits)
             builder.op(f"{own(f'{part}.picked', 'j', *ranks)} = {element(weight, pick, *ranks)}")
             made, picked = own(part, "j", ranks[1]), f"{name}.{part}.picked"
-            add_product(builder, made, rows_in, picked, [*rows, "j", *ranks], form, weight)
+            point, indices = [*rows, "j", ranks[1]], [*rows, "j", *ranks]
+            add_product(builder, f"{name}.{part}", point, rows_in, picked, indices, form, weight)
             if not bias:
                 return made
             offsets = builder.weight(f"{name}.{part}.bias", (experts, sides[1]))
@@ -129,10 +132,10 @@ def mixture_of_experts(
             builder.op(f"{own(f'{part}.biased', 'j', ranks[1])} = {made} + {offset}")
             return own(f"{part}.biased", "j", ranks[1])
 
-        token = narrowed(builder, x, [*rows, "k"], f"{name}.input", form)
+        token = narrowed_rows(builder, x, f"{name}.input", form)
         ups = {part: layer(part, token, "kh", (width, hidden)) for part in ("gate", "up")}
-        active = own("active", "j", "h")
-        builder.op(f"{active} = {_gate(activation).format(**ups)}", bits=form.activation_bits)
+        gated = _gate(activation).format(**ups)
+        active = computed(builder, f"{name}.active", [*rows, "j", "h"], gated, form)
         down = layer("down", active, "hn", (hidden, width))
         # Vector work, as in a runtime: `op` would make it a contraction, and count its MACs.
         total = f"{element(name, *rows, 'n')} = sum({down} * {own('shares', 'j')})"
@@ -150,12 +153,12 @@ def _feed_forward(
     """`value` is the text of the hidden features, with `{up}` and perhaps `{gate}` in it."""
     shape, form, bias = builder.shape(x), format_of(given), checked_flag(bias, "bias")
     rows, sides = rows_of(shape), {"k": shape[-1], "h": checked_size(hidden, "hidden")}
-    token = narrowed(builder, x, [*rows, "k"], f"{name}.input", form)
+    token = narrowed_rows(builder, x, f"{name}.input", form)
     ups = {
         part: project(builder, f"{name}.{part}", [*rows, "h"], token, sides, form, bias)
         for part in ("gate", "up")
         if f"{{{part}}}" in value
     }
-    active, sides = element(f"{name}.active", *rows, "h"), {"h": sides["h"], "n": shape[-1]}
-    builder.op(f"{active} = {value.format(**ups)}", bits=form.activation_bits)
+    active = computed(builder, f"{name}.active", [*rows, "h"], value.format(**ups), form)
+    sides = {"h": sides["h"], "n": shape[-1]}
     project(builder, name, [*rows, "n"], active, sides, form, bias, f"{name}.down")

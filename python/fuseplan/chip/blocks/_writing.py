@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from fuseplan._core.errors import placed
 from fuseplan._core.values import brief, brief_fields
 
 STATISTICS_BITS = 32
+# For a row of zeros.
+_LEAST_SCALE = 1e-12
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -30,6 +33,8 @@ class Quantization:
     """The width of a scale, with its zero point if it has one."""
     activation_bits: int | None = None
     """What the matrices multiply is first cast to this width."""
+    dynamic: bool = False
+    """Whether each token is then divided by its largest magnitude, and the product multiplied."""
 
     __repr__ = brief_fields
 
@@ -38,6 +43,7 @@ class Quantization:
             if (value := getattr(self, key)) is not None:
                 limits = (0, op_checks.MAX_EXTENT) if key == "group" else (1, op_checks.MAX_BITS)
                 object.__setattr__(self, key, whole_between(value, key, WorkloadError, *limits))
+        object.__setattr__(self, "dynamic", checked_flag(self.dynamic, "dynamic"))
 
 
 Format = int | Quantization | None
@@ -66,20 +72,54 @@ def one_block(
         yield shape
 
 
+class Taken(NamedTuple):
+    """The text of what a matrix multiplies, and of each row's scale if it has those."""
+
+    codes: str
+    scale: str | None = None
+
+
 def narrowed(
-    builder: WorkloadBuilder, x: str, ranks: Sequence[str], name: str, form: Quantization
-) -> str:
-    """The text of `x` as a matrix takes it. If that needs a cast, `name` is its result."""
+    builder: WorkloadBuilder,
+    value: str,
+    point: Sequence[str],
+    rows: Sequence[str],
+    name: str,
+    form: Quantization,
+) -> Taken:
+    """`value` is an element at `point`. If it needs a cast, `name` is the result of that."""
     if form.activation_bits is None:
-        return element(x, *ranks)
-    builder.op(f"{element(name, *ranks)} = cast({element(x, *ranks)})", bits=form.activation_bits)
-    return element(name, *ranks)
+        return Taken(value)
+    scale = element(f"{name}.scale", *rows) if form.dynamic else None
+    if scale:
+        builder.op(f"{scale} = max(abs({value}))", bits=STATISTICS_BITS)
+        value = f"{value} / maximum({scale}, {_LEAST_SCALE})"
+    builder.op(f"{element(name, *point)} = cast({value})", bits=form.activation_bits)
+    return Taken(element(name, *point), scale)
+
+
+def narrowed_rows(builder: WorkloadBuilder, x: str, name: str, form: Quantization) -> Taken:
+    """For a matrix that sums the last axis of `x`, as `k`."""
+    rows = rows_of(builder.shape(x))
+    return narrowed(builder, element(x, *rows, "k"), [*rows, "k"], rows, name, form)
+
+
+def computed(
+    builder: WorkloadBuilder, name: str, point: Sequence[str], value: str, form: Quantization
+) -> Taken:
+    """Makes `name` for a matrix that sums its last rank. Only a row's scale needs it wide first."""
+    if not (form.dynamic and form.activation_bits):
+        builder.op(f"{element(name, *point)} = {value}", bits=form.activation_bits)
+        return Taken(element(name, *point))
+    builder.op(f"{element(name, *point)} = {value}")
+    return narrowed(builder, element(name, *point), point, point[:-1], f"{name}.codes", form)
 
 
 def add_product(
     builder: WorkloadBuilder,
-    made: str,
-    taken: str,
+    name: str,
+    point: Sequence[str],
+    taken: Taken,
     weight: str,
     indices: Iterable[str],
     form: Quantization,
@@ -87,18 +127,24 @@ def add_product(
     ranks: Mapping[str, int] | None = None,
     bits: int | None = None,
 ) -> None:
-    """`made += taken * weight[indices]`. `weight` may have been picked from a `table`."""
-    assembly, narrow = builder._assembly, [table or weight]
-    op = assembly.parsed(f"{made} += {taken} * {element(weight, *indices)}", ranks)
-    scales = form.group, form.scale_bits
-    assembly.add_op(op, None, bits, lambda x, _: dequantised(x, assembly, narrow, None, *scales))
+    """`name[point] += taken * weight[indices]`. `weight` may have been picked from a `table`."""
+    assembly, narrow, scales = builder._assembly, [table or weight], (form.group, form.scale_bits)
+    made = element(f"{name}.unscaled" if taken.scale else name, *point)
+    assembly.add_op(
+        assembly.parsed(f"{made} += {taken.codes} * {element(weight, *indices)}", ranks),
+        None,
+        None if taken.scale else bits,
+        lambda x, _: dequantised(x, assembly, narrow, None, *scales),
+    )
+    if taken.scale:
+        builder.op(f"{element(name, *point)} = {made} * {taken.scale}", bits=bits)
 
 
 def project(
     builder: WorkloadBuilder,
     name: str,
     point: Sequence[str],
-    taken: str,
+    taken: Taken,
     sides: Mapping[str, int],
     form: Quantization,
     bias: bool = False,
@@ -111,12 +157,12 @@ def project(
     """
     stem, made = stem or name, element(name, *point)
     weight = builder.weight(f"{stem}.weight", list(sides.values()), bits=form.bits)
-    product = element(f"{stem}.product", *point) if bias else made
-    add_product(builder, product, taken, weight, sides, form, bits=None if bias else bits)
+    product = f"{stem}.product" if bias else name
+    add_product(builder, product, point, taken, weight, sides, form, bits=None if bias else bits)
     if bias:
         kept = [rank for rank in sides if rank in point]
         offset = builder.weight(f"{stem}.bias", [sides[rank] for rank in kept])
-        builder.op(f"{made} = {product} + {element(offset, *kept)}", bits=bits)
+        builder.op(f"{made} = {element(product, *point)} + {element(offset, *kept)}", bits=bits)
     return made
 
 
