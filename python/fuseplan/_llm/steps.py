@@ -11,15 +11,11 @@ from fuseplan._core.chip.cost import Cost
 from fuseplan._core.chip.links import exchange_us, result_bytes
 from fuseplan._core.chip.mapping import Mapping
 from fuseplan._core.chip.nodes import Buffer, Compute, Kernel, Node, rebuilt
-from fuseplan._core.chip.solve import Solution, solve
+from fuseplan._core.chip.solve import Solution
 from fuseplan._core.chip.workload import Workload
 from fuseplan._llm.model import Model
 from fuseplan._llm.parts import INPUT, Kind, Part, Tokens, first_of_each, parts_of, workload_of
-from fuseplan._studies.study import refuse_interrupted
-
-ITERATIONS_PER_OP = 3000
-# Latent attention and experts have many small ops, which need little search.
-_MOST_ITERATIONS = 60_000
+from fuseplan._llm.search import solved
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -115,23 +111,15 @@ class Mapper:
 
     def step(self, model: Model, tokens: Tokens) -> LlmStep:
         parts = list(parts_of(model))
-        counts, mapped = Counter(part.kind for part in parts), []
+        counts, found = Counter(part.kind for part in parts), []
         for kind, part in first_of_each(parts).items():
             if (key := (model.shards, kind, tokens)) not in self._solved:
-                self._solved[key] = self._solve(workload_of(model, [part], tokens))
+                workload = workload_of(model, [part], tokens)
+                self._solved[key] = solved(workload, self._chip, self._limits)
             mapping, cost = self._solved[key].mapping, self._solved[key].cost
             link_us = _joining_us(mapping, kind, model.shards)
-            mapped.append(LlmPart(part.name, counts[kind], mapping, cost, link_us))
-        return LlmStep(*tokens, tuple(mapped), model)
-
-    def _solve(self, workload: Workload) -> Solution:
-        limits = self._limits
-        if limits["time_limit"] is None and limits["iterations"] is None:
-            iterations = min(ITERATIONS_PER_OP * len(workload.ops), _MOST_ITERATIONS)
-            limits = limits | {"iterations": iterations}
-        solution = solve(workload, self._chip, **limits)
-        refuse_interrupted(solution.stop_reason)
-        return solution
+            found.append(LlmPart(part.name, counts[kind], mapping, cost, link_us))
+        return LlmStep(*tokens, tuple(found), model)
 
 
 def _joining_us(mapping: Mapping, kind: Kind, chips: int) -> float:
