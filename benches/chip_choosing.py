@@ -3,12 +3,14 @@
 `fc.size` searches 3,000 variants of `edge` for the least mean latency of MobileNetV2, ResNet-50 and
 MiniLM at 8 bits, within 4 mm² at `7nm`. Six keys vary. Each seed has the default two minutes, on
 all cores. For the grid's best, every chip within the budget is mapped with 300,000 iterations for
-each model, unless its lower bound is above the best so far. That takes a quarter of an hour.
+each model, until its lower bounds show that it is not among the best three. Those are then mapped
+again with 2,000,000, as a search gives its finalists longer.
 
 The second table maps each model at 16 sizes from 128 KiB to 23 MiB, at 16 bits and for latency, and
 gives the largest rise from one size to the next. The third lets MobileNetV2's weights stay.
 """
 
+import math
 import time
 from dataclasses import replace
 from itertools import pairwise, product
@@ -44,19 +46,27 @@ def best_of_the_grid(models: dict[str, fc.Workload]) -> tuple[int, fc.Chip, floa
     base = fc.Chip.load("edge").with_technology("7nm")
     chips = [replace(base, **dict(zip(AXES, x, strict=True))) for x in product(*AXES.values())]
     bounds = {
-        chip: fmean(fc.lower_bound(x, chip) for x in models.values())
+        chip: {name: fc.lower_bound(x, chip) for name, x in models.items()}
         for chip in chips[:: scaled(1, 1500)]
         if chip.area_mm2 <= AREA
     }
-    values, iterations = {}, scaled(300_000, 0)
-    for chip in sorted(bounds, key=bounds.get):
-        if values and bounds[chip] > min(values.values()):
-            break
-        values[chip] = fmean(
-            fc.solve(x, chip, iterations=iterations).value for x in models.values()
-        )
-    best = min(values, key=values.get)
-    return len(values), best, values[best]
+
+    def value(chip: fc.Chip, iterations: int, ceiling: float = math.inf) -> float:
+        """Once it is sure to be over the ceiling, the models that are left count their bounds."""
+        own = dict(bounds[chip])
+        for name in sorted(own, key=own.get, reverse=True):
+            if fmean(own.values()) <= ceiling:
+                own[name] = fc.solve(models[name], chip, iterations=scaled(iterations, 0)).value
+        return fmean(own.values())
+
+    values = {}
+    for chip in sorted(bounds, key=lambda x: fmean(bounds[x].values())):
+        third = sorted([*values.values(), *[math.inf] * 3])[2]
+        if fmean(bounds[chip].values()) <= third:
+            values[chip] = value(chip, 300_000, third)
+    finals = {chip: value(chip, 2_000_000) for chip in sorted(values, key=values.get)[:3]}
+    best = min(finals, key=finals.get)
+    return len(values), best, finals[best]
 
 
 def described(chip: fc.Chip) -> str:

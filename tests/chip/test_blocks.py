@@ -231,3 +231,33 @@ def test_a_head_can_be_tied_to_an_embedding():
     mapping = fc.solve(workload, "edge", iterations=0).mapping
     out = fc.run(mapping, {"ids": np.array([8, 0, 3]), "e.weight": table})
     assert_close(out["y"], table[[8, 0, 3]] @ table.T)
+
+
+@pytest.mark.parametrize(
+    ("block", "arguments", "options"),
+    [
+        ("linear", (12,), {}),
+        ("convolution", (4, 3), {"padding": 1}),
+        ("gated_mlp", (24,), {"bias": True}),
+        ("mixture_of_experts", (24, 3, 2), {"bias": True}),
+        ("attention", (4,), {"kv_heads": 2, "cached": 3, "bias": True}),
+        ("latent_attention", (2,), {"latent": 8, "head_size": 4, "rotary": 2, "query_latent": 6}),
+        ("latent_attention", (2,), {"latent": 8, "head_size": 4, "rotary": 2, "cached": 3}),
+    ],
+)
+def test_dynamic_scales_cost_vector_work_and_change_no_value(block, arguments, options):
+    def built(dynamic):
+        builder = fc.WorkloadBuilder()
+        form = fc.blocks.Quantization(8, activation_bits=8, dynamic=dynamic)
+        x = builder.input("x", (1, 1, 16) if block == "mixture_of_experts" else (2, 5, 16))
+        getattr(fc.blocks, block)(builder, x, *arguments, **options, weight_bits=form)
+        return fc.solve(builder.build(), "edge", iterations=0, threads=1)
+
+    static, dynamic = built(False), built(True)
+    dice, tensors = np.random.default_rng(0), static.mapping.workload.tensors
+    given = {k: dice.normal(size=x.shape) for k, x in tensors.items() if x.kind != "activation"}
+    expected, found = (fc.run(x.mapping, given) for x in (static, dynamic))
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-3, atol=1e-3)
+    assert dynamic.cost.macs == static.cost.macs
+    assert len(dynamic.mapping.workload.ops) >= len(static.mapping.workload.ops) + 2

@@ -78,7 +78,8 @@ def llm(  # type: ignore[misc]
     and those of a stage share each of its layers.
 
     The widths replace the config's own: `weight_bits` of every matrix, `activation_bits` of what
-    those multiply, and `cache_bits`, which follows `activation_bits` unless it is given.
+    those multiply, with a scale for each token, and `cache_bits`, which follows `activation_bits`
+    unless it is given.
 
     The limits are `solve`'s, for each distinct part of a step. With neither, a part gets a number
     of iterations for each op, so that a run repeats.
@@ -87,10 +88,10 @@ def llm(  # type: ignore[misc]
     `chips`, the result is a table in which such a point is `out_of_dram`. `progress` then gets how
     many points are finished, and of how many.
     """
+    stages = whole_between(stages, "stages", most=_MOST_STAGES)
     chip, batches, counts = Chip.load(chip), _counts(batch, "batch"), _counts(chips, "chips")
     prompt = whole_between(prompt, "prompt", most=_MOST)
     generate = whole_between(generate, "generate", most=_MOST)
-    stages = whole_between(stages, "stages", most=_MOST_STAGES)
     mapper = Mapper(chip, search_limits(time_limit, iterations, seed) | {"threads": threads})
     model = with_widths(
         load_model(config), chip.float_bits, weight_bits, activation_bits, cache_bits

@@ -53,6 +53,11 @@ class Search(Protocol[Hardware]):
     def proposed(self, outcomes: Mapping[Hardware, Found[Any]]) -> dict[Hardware, Hardware | None]:
         """New points, each with a finished one to start from. With none, the study ends."""
 
+    def finalists(
+        self, outcomes: Mapping[Hardware, Found[Any]]
+    ) -> dict[Hardware, Callable[[Hardware], Found[Any]]]:
+        """The points that deserve a longer search at the end, each with that search."""
+
     def is_over(self) -> bool:
         """Whether its time is up."""
 
@@ -127,6 +132,8 @@ def run_study(
                     keep(point, work_for(point)(point))
 
     failures: list[BaseException] = []
+    # These are not stored, or a rerun would go another way.
+    finals: dict[Hardware, Found[Plan]] = {}
     try:
         report()
         finish_grid()
@@ -135,17 +142,22 @@ def run_study(
             follows.update((point, x) for point, x in more.items() if x is not None)
             outcomes.update((point, known[point]) for point in more if point in known)
             finish_grid()
-        result = finish(study.repriced(grid, outcomes))
+        work = search.finalists(outcomes) if search and not failures else {}
+        if executor is None:
+            finals.update((point, own(point)) for point, own in work.items())
+        else:
+            failures += _dispatch(executor, work.__getitem__, list(work), finals.__setitem__)
+        result = finish(study.repriced(grid, outcomes | finals))
     except KeyboardInterrupt:
         resumable = put_by()
-        raise SweepInterrupted(finish(study.repriced(grid, outcomes)), resumable) from None
+        raise SweepInterrupted(finish(study.repriced(grid, outcomes | finals)), resumable) from None
     except BaseException:
         put_by()
         raise
     if failures:
         cause = f"{type(failures[0]).__name__}: {failures[0]}".rstrip(": .")
         advice = "run again to resume" if put_by() else "the error's result holds the rest"
-        count = f"{len(grid) - len(outcomes):,} of {len(grid):,}"
+        count = f"{len(grid) - len(outcomes) or len(failures):,} of {len(grid):,}"
         raise SweepError(
             f"{count} points did not finish ({cause}); {advice}", result
         ) from failures[0]

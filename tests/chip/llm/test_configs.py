@@ -80,6 +80,13 @@ def test_a_window_bounds_its_layers_cache():
         ({"quant_method": "fp8", "activation_scheme": "dynamic"}, 8),
         ({"quant_method": "fp8", "ignored_layers": ["model.layers.1"]}, 12),
         ({"quant_method": "fp8", "ignored_layers": ["re:.*"]}, 16),
+        ({"quant_method": "fp8", "ignore": ["language_model.model.layers.1"]}, 12),
+        ({"load_in_8bit": True, "llm_int8_threshold": 6.0}, 8),
+        (
+            {"quant_method": "gptq", "bits": 4, "group_size": 16, "enable_quanted_input": True}
+            | {"modules_in_block_to_quantize": [[f"self_attn.{x}_proj" for x in "qkvo"]]},
+            0.4 * (4 + 20 / 16) + 0.6 * 16,
+        ),
         (
             {
                 "quant_method": "compressed-tensors",
@@ -95,7 +102,37 @@ def test_a_configs_own_quantisation(quantization, bits):
         counted(config()).weight_bytes
         - counted(config(quantization_config=quantization)).weight_bytes
     )
-    assert saved == MATRICES * (16 - bits) / 8
+    assert saved == pytest.approx(MATRICES * (16 - bits) / 8)
+
+
+def _compressed(inputs, **others):
+    group = {"targets": ["Linear"], "weights": {"num_bits": 8}, "input_activations": inputs}
+    return {"quant_method": "compressed-tensors", "config_groups": {"a": group}} | others
+
+
+@pytest.mark.parametrize(
+    ("quantization", "widths", "is_dynamic"),
+    [
+        ({"quant_method": "fp8"}, {}, True),
+        ({"quant_method": "fp8"}, {"weight_bits": 16}, False),
+        ({"quant_method": "fp8", "activation_scheme": "static"}, {"activation_bits": 8}, False),
+        (_compressed({"num_bits": 8, "dynamic": True}), {}, True),
+        (_compressed({"num_bits": 8, "dynamic": False}), {}, False),
+        (None, {"weight_bits": 8, "activation_bits": 8}, True),
+    ],
+)
+def test_activations_find_their_scales_unless_those_are_static(quantization, widths, is_dynamic):
+    found = serve(config(quantization_config=quantization), iterations=0, **widths)
+    ops = found.decode.parts[2].mapping.workload.ops
+    assert sum(op.reduction == "max" for op in ops) == 2 * is_dynamic
+
+
+def test_keys_that_real_configs_have():
+    sparsity = {"format": "dense", "global_sparsity": 1.2, "sparsity_structure": "unstructured"}
+    older = config(compression_config=_compressed(None, sparsity_config=sparsity))
+    assert counted(older) == counted(config(quantization_config=_compressed(None)))
+    free = {"use_qk_norm": True, "no_repeat_ngram_size": 3, "use_flash_attn": True}
+    assert counted(config("qwen3_moe", **free)) == counted(config("qwen3_moe"))
 
 
 def test_widths_replace_the_configs():
@@ -127,6 +164,15 @@ def test_widths_replace_the_configs():
         (
             config(quantization_config={"quant_method": "fp8", "ignore": ["q_proj"]}),
             "leaves out model.layers.0.self_attn.q_proj",
+        ),
+        (config("qwen3", use_qk_norm=False), "use_qk_norm is .*only True"),
+        (
+            config(quantization_config={"quant_method": "gptq", "bits": 4, "dynamic": {"-:x": {}}}),
+            "'quantization_config.dynamic' is not understood",
+        ),
+        (
+            config(quantization_config=_compressed(None, sparsity_config={"format": "sparse-24"})),
+            "sparsity_config.format",
         ),
         (7, "must be a path, a dict or a name"),
     ],

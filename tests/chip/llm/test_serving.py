@@ -25,6 +25,13 @@ def test_a_step_is_one_legal_mapping_of_the_whole_model(family):
     assert found.decode.workload.caches
 
 
+def test_a_short_search_does_not_repeat_a_norm_on_every_core():
+    wide = config(hidden_size=7168, intermediate_size=1152, num_attention_heads=8, head_dim=8)
+    found = serve(wide, "h100", prompt=1024, weight_bits=8, activation_bits=8, iterations=10_000)
+    mlp = found.prefill.parts[2]
+    assert mlp.cost.latency_us < 4 * fc.lower_bound(mlp.mapping.workload, "h100")
+
+
 def test_one_stage_by_hand():
     found = serve(batch=4)
     prefill, decode = (fc.reference.evaluate(x.mapping) for x in (found.prefill, found.decode))

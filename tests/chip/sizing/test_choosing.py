@@ -239,6 +239,26 @@ def test_a_search_is_the_same_on_dask(tmp_path):
         assert choose(**options, executor=client.get_executor(pure=False)) == choose(**options)
 
 
+def test_a_timed_search_maps_its_best_chips_again_for_longer(monkeypatch, tmp_path):
+    calls = []
+
+    def solve(workload, chip, time_limit, iterations, initial, **options):
+        calls.append((chip, time_limit))
+        more = 3000 if time_limit > 1 else 0
+        return fc.solve(workload, chip, iterations=more, initial=initial, **options)
+
+    monkeypatch.setattr("fuseplan._studies.size.study.solve", solve)
+    options = LARGE | {"search_chips": 8, "iterations": None, "time_limit": 1}
+    plain = choose(**options, resume=(path := tmp_path / "resume.jsonl"))
+    calls.clear()
+    found = choose(**options, search_time=90, resume=path)
+    assert [seconds for _, seconds in calls] == pytest.approx([90 / 5 / 3 / 2] * 3 * 2)
+    assert calls[0][0] == plain.best.chip
+    assert found.best.value < plain.best.value
+    with ThreadPoolExecutor(2) as pool:
+        assert choose(**options, search_time=90, resume=path, executor=pool) == found
+
+
 def test_a_search_with_no_time_maps_one_chip_of_a_vast_grid():
     axes = {"scratchpad": range(4096, 2**21, 4096), "array": range(4, 200), "bandwidth": None}
     found = choose(**axes, max_area_mm2=5, search_time=1e-6)

@@ -35,6 +35,10 @@ class Mix(Study[Chip, Plans, SizePoint]):
         starts = zip(self._models, start or [None] * len(self._models), strict=True)
         return _together(model.search(hardware, own) for model, own in starts)
 
+    def longer(self, seconds: float) -> "Mix":
+        models = (model.longer(seconds / len(self._models)) for model in self._models)
+        return Mix(dict(zip(self._names, models, strict=True)), self._weights)
+
     def bound(self, chip: Chip, goal: str) -> float:
         pairs = zip(self._weights, self._models, strict=True)
         return math.fsum(weight * model.bound(chip, goal) for weight, model in pairs)

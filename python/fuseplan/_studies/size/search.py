@@ -4,12 +4,15 @@ To map a chip takes far longer than to bound it. So a chip's *hope* is its lower
 hopeful guess at its gap from the chips mapped so far. pymoo's NSGA-II breeds chips for little area
 and a low hope, and each round maps those that promise most: half for the best chip, and half for
 the rest of the front. A chip is never mapped if one no larger already beats its bound.
+
+The best few chips differ by less than a longer mapping gains, so they get the last of the time.
 """
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
@@ -28,6 +31,7 @@ Row = tuple[int, ...]
 """A chip, by the number of its value on each axis."""
 
 _ROUND, _LEADERS = 8, 3
+_FINAL_SHARE = 0.2
 _POPULATION, _GENERATIONS = 48, 8
 # The gap that a chip with no mapping teaches, so that its neighbours are put off.
 _UNMAPPED_GAP = 1.5
@@ -72,7 +76,11 @@ class Searcher:
         chips: int | None,
     ) -> None:
         require("pymoo", extra="search", feature="a search of a large grid")
-        self._study, self._budget, self._seconds, self._most = study, budget, seconds, chips
+        self._study, self._budget, self._most = study, budget, chips
+        # A count of iterations asks for a result that repeats.
+        is_timed = seconds is not None and study.header["settings"]["iterations"] is None
+        self._final_seconds = _FINAL_SHARE * (seconds or 0.0) * is_timed
+        self._seconds = seconds and seconds - self._final_seconds
         self._axes = {key: _in_order(values) for key, values in axes.items()}
         self._coordinates = list(map(coordinates, self._axes.values()))
         self._objective, seed = (study.header["settings"][x] for x in ("objective", "seed"))
@@ -108,6 +116,19 @@ class Searcher:
             raise self._budget.too_small(map(self._chip, self._excess))
         self._asked = self._promising(int(room))
         return {self._candidates[row].chip: self._nearest(row, outcomes) for row in self._asked}
+
+    def finalists(
+        self, outcomes: Mapping[Chip, Found[Any]]
+    ) -> dict[Chip, Callable[[Chip], Found[Any]]]:
+        if not self._final_seconds:
+            return {}
+        study = self._study.longer(self._final_seconds / _LEADERS)
+        chips = (self._candidates[row].chip for row in self._leaders())
+        return {chip: partial(_improved, study, self._budget, outcomes[chip]) for chip in chips}
+
+    def _leaders(self) -> list[Row]:
+        good = (row for row, x in self._mapped.items() if x.is_ok)
+        return sorted(good, key=lambda row: self._mapped[row].value)[:_LEADERS]
 
     def _grid(self) -> int:
         return math.prod(map(len, self._axes.values()))
@@ -200,10 +221,9 @@ class Searcher:
 
     def _admit_near_the_best(self) -> None:
         """At the edge of a budget, a better chip has more of one thing and less of another."""
-        good = [row for row, x in self._mapped.items() if x.is_ok]
         counts = list(map(len, self._axes.values()))
         steps = [(axis, step) for axis in range(len(counts)) for step in (-1, 1)]
-        for row in sorted(good, key=lambda x: self._mapped[x].value)[:_LEADERS]:
+        for row in self._leaders():
             for moves in combinations_with_replacement([(0, 0), *steps], 2):
                 near = list(row)
                 for axis, step in moves:
@@ -246,6 +266,12 @@ class Searcher:
         kin = [x for x, chip in chips.items() if chip.array == array and outcomes[chip].plan]
         distances = ((self._places(kin) - self._places([row])) ** 2).sum(1)
         return chips[kin[distances.argmin()]] if kin else None
+
+
+def _improved(study: Sizing | Mix, budget: Budget, before: Found[Any], chip: Chip) -> Found[Any]:
+    """A faster mapping may draw too much power."""
+    found: Found[Any] = study.search(chip, before.plan)
+    return found if budget.judged(study.point(chip, found)).status == "ok" else before
 
 
 def _in_order(values: list[Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """One workload's mappings on many chips: how each is searched, stored and chosen."""
 
 import contextlib
+import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -50,6 +51,7 @@ _FORMER_VALUES = {
 }
 # Less than one search gets alone, since points share what they find.
 _SECONDS_AN_OP, _LEAST_SECONDS, _MOST_SECONDS = 0.05, 0.1, 0.75
+_MOST_LONGER = 4
 
 
 class Plan(NamedTuple):
@@ -94,6 +96,12 @@ class Sizing(Study[Chip, Plan, SizePoint]):
             return Found(None)
         refuse_interrupted(solution.stop_reason)
         return Found(Plan(solution.mapping.kernels, solution.mapping.resident))
+
+    def longer(self, seconds: float) -> "Sizing":
+        """The same, with more time for a chip, but at most this much."""
+        twin, most = copy.copy(self), _MOST_LONGER * self._options["time_limit"]
+        twin._options = self._options | {"time_limit": min(most, seconds)}
+        return twin
 
     def bound(self, chip: Chip, goal: Any) -> float:
         return lower_bound(self._workload, chip, goal, resident="resident" in self._options)
