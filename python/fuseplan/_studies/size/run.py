@@ -74,7 +74,8 @@ def size(
 
     A grid of chips with areas is searched if it needs over 300 mappings, or as `search` says. That
     needs the extra `search`, and ends after `search_time` seconds or `search_chips` mapped chips;
-    with neither, after two minutes. Any other grid has at most 2,000 points.
+    with neither, after two minutes. Unless `iterations` is given, the last fifth of that time maps
+    the three best chips for longer. Any other grid has at most 2,000 points.
 
     `objective`, `resident`, the limits, `seed` and `threads` are `solve`'s, for each mapping.
     With no limit, that gets 0.1 to 0.75 s. A point of a grid then chooses among all mappings found
