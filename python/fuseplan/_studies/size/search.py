@@ -32,6 +32,8 @@ Row = tuple[int, ...]
 
 _ROUND, _LEADERS = 8, 3
 _FINAL_SHARE = 0.2
+# How many standard deviations a hope is below the guess. To miss the best chip is the worse loss.
+_BOLD, _CAUTIOUS = 2, 1
 _POPULATION, _GENERATIONS = 48, 8
 # The gap that a chip with no mapping teaches, so that its neighbours are put off.
 _UNMAPPED_GAP = 1.5
@@ -167,7 +169,9 @@ class Searcher:
         columns = np.array(rows, int).reshape(-1, len(self._axes)).T
         return np.hstack([own[at] for own, at in zip(self._coordinates, columns, strict=True)])
 
-    def _hopes(self, rows: list[Row], known: Mapping[Row, _Mapped]) -> Floats:
+    def _hopes(
+        self, rows: list[Row], known: Mapping[Row, _Mapped], boldness: int = _BOLD
+    ) -> Floats:
         """Three rows: the candidates' hopes, their expected values, and their least power."""
         known_places, places = self._places(list(known)), self._places(rows)
 
@@ -179,7 +183,8 @@ class Searcher:
 
         bounds, gaps, doubt = guess("bound", "value")
         powers, more, power_doubt = guess("power", "power")
-        hopes = bounds + np.maximum(gaps - doubt, 0)
+        # With nothing mapped, only doubt keeps a round from being eight chips of one kind.
+        hopes = bounds + np.maximum(gaps - boldness * doubt, 0 if self._mapped else -math.inf)
         return np.array([hopes, bounds + gaps, powers + more - power_doubt])
 
     def _breed(self) -> None:
@@ -246,10 +251,12 @@ class Searcher:
         rows = self._open([row for row in self._candidates if row not in self._mapped])
         known, chosen, limit = dict(self._mapped), list[Row](), math.log(self._budget.power_w)
         while rows and len(chosen) < count:
-            hopes, values, powers = self._hopes(rows, known)
+            is_for_front = len(chosen) % 2 == 1
+            boldness = _CAUTIOUS if is_for_front and self._mapped else _BOLD
+            hopes, values, powers = self._hopes(rows, known, boldness)
             best = min((x.value for x in known.values() if x.is_ok), default=math.inf)
             is_within = powers <= limit
-            is_for_best = len(chosen) % 2 == 0 and (hopes[is_within] < best).any()
+            is_for_best = not is_for_front and (hopes[is_within] < best).any()
             # Below the smallest chip that is known, the front is taken to be the worst of them all.
             front = np.minimum(self._front_at(rows, known), values.max())
             gains = -hopes if is_for_best else front - hopes
