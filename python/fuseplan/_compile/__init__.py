@@ -8,7 +8,8 @@ points    loops over a tile, and an op's value at one point
 transfers  computes  products  merges      a function for each site
 kernels   the program's repeats, which call those
 model     DRAM, the weights and the files
-compiled  the system's compiler, the cache and the callable
+building  the system's compiler, whose results `cache` keeps
+compiled  the callable
 ```
 
 `runtime/` is the C that every model shares.

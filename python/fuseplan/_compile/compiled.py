@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import hashlib
+import mmap
 import os
 import pickle
 import threading
@@ -15,14 +15,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fuseplan._compile.building import MOST_CACHED_BYTES, build, cache_folder, compiler, trim
+from fuseplan._compile.building import build, compiler
+from fuseplan._compile.cache import MOST_CACHED_BYTES, Cache
 from fuseplan._compile.dram import aligned
 from fuseplan._compile.formats import CompileError
 from fuseplan._compile.model import Generated, generate
 from fuseplan._core.checks import shown
 from fuseplan._core.chip.mapping import Mapping, checked_mapping
 from fuseplan._core.errors import FuseplanError
-from fuseplan._core.files import StrPath, write_atomically
+from fuseplan._core.files import StrPath
 from fuseplan._core.values import brief
 from fuseplan._onnx.run import check_exact, checked_array, model_arrays
 
@@ -34,11 +35,18 @@ if TYPE_CHECKING:
 _Arrays = abc.Mapping[str, ArrayLike]
 
 # A library's scratchpads are static, and equal models share a library.
-_LOCKS: dict[Path, threading.Lock] = {}
+_LOCKS: dict[int, threading.Lock] = {}
+# A thread that holds one does not live on in a forked child.
+os.register_at_fork(after_in_child=_LOCKS.clear)
 
 
 class _Report(ctypes.Structure):
     _fields_ = [(name, ctypes.c_int64) for name in ("dram_bytes", "link_bytes", "macs", "fault")]
+
+
+class _Run(NamedTuple):
+    library: ctypes.CDLL
+    arena: NDArray[Any]
 
 
 class RunCounts(NamedTuple):
@@ -59,45 +67,43 @@ class Compiled:
     text of model.c, and `arena_bytes` the room for the tensors between kernels.
     """
 
-    def __init__(self, mapping: Mapping, generated: Generated, arrays: ModelArrays | None) -> None:
+    def __init__(self, mapping: Mapping, generated: Generated) -> None:
         self.mapping, self.arena_bytes = mapping, generated.arena_bytes
         self.source = generated.files["model.c"]
         self.inputs = {port.name: str(port.format) for port in generated.inputs}
         self.outputs = {port.name: str(port.format) for port in generated.outputs}
-        self._generated, self._arena = generated, aligned(generated.arena_bytes)
-        # Only these are kept of the model, so that its weights are not in memory twice.
-        self._results = arrays.outputs({}) if arrays else None
-        self._run = self._loaded([])
+        self._generated, self._run = generated, self._loaded(generated, [])
 
-    def _loaded(self, flags: list[str]) -> tuple[Any, threading.Lock]:
-        path = build(self._generated.files, flags)
-        function = ctypes.CDLL(str(path)).model_run
-        function.restype, function.argtypes = _Report, [ctypes.c_void_p] * 4
-        return function, _LOCKS.setdefault(path, threading.Lock())
+    @staticmethod
+    def _loaded(generated: Generated, flags: list[str]) -> _Run:
+        library = ctypes.CDLL(str(build(generated.files, flags)))
+        library.model_run.restype, library.model_run.argtypes = _Report, [ctypes.c_void_p] * 4
+        return _Run(library, aligned(generated.arena_bytes))
 
     def __call__(self, inputs: _Arrays) -> dict[str, NDArray[Any]]:
         outputs = self._called(self._run, inputs)[0]
-        if self._results is None:
+        if (results := self._generated.results) is None:
             return outputs
         with np.errstate(all="ignore"):
             return {
-                x: outputs.get(x, y).astype(y.dtype, copy=False) for x, y in self._results.items()
+                name: outputs[name].astype(dtype, copy=False)
+                if name in outputs
+                else np.zeros(shape, dtype)
+                for name, (shape, dtype) in results.items()
             }
 
     def count(self, inputs: _Arrays) -> RunCounts:
         """Runs a build whose hooks count what they are handed."""
-        report = self._called(self._loaded(["-DFP_COUNT"]), inputs)[1]
+        report = self._called(self._loaded(self._generated, ["-DFP_COUNT"]), inputs)[1]
         return RunCounts(report.dram_bytes, report.link_bytes, report.macs)
 
-    def _called(
-        self, run: tuple[Any, threading.Lock], inputs: _Arrays
-    ) -> tuple[dict[str, NDArray[Any]], _Report]:
-        own, (function, lock) = self._generated, run
+    def _called(self, run: _Run, inputs: _Arrays) -> tuple[dict[str, NDArray[Any]], _Report]:
+        own, (library, arena) = self._generated, run
         given = encoded_inputs(self.mapping, own, inputs)
         made = [aligned(port.bytes) for port in own.outputs]
         tables = ((ctypes.c_void_p * len(x))(*(y.ctypes.data for y in x)) for x in (given, made))
-        with lock:
-            report = function(own.weights.ctypes.data, self._arena.ctypes.data, *tables)
+        with _LOCKS.setdefault(library._handle, threading.Lock()):
+            report = library.model_run(own.weights.ctypes.data, arena.ctypes.data, *tables)
         if report.fault < 0:
             raise CompileError(f"{self.mapping.chip.cores:,} threads could not be started")
         if report.fault:
@@ -106,7 +112,7 @@ class Compiled:
         return {x.name: x.format.decode(data, x.shape) for x, data in ports}, report
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self.mapping, self._generated, self._results)
+        return _restored, (self.mapping, self._generated)
 
     def __repr__(self) -> str:
         return (
@@ -114,12 +120,10 @@ class Compiled:
         )
 
 
-def _restored(mapping: Mapping, generated: Generated, results: Any) -> Compiled:
+def _restored(mapping: Mapping, generated: Generated) -> Compiled:
     weights = aligned(len(generated.weights))
     weights[:] = generated.weights
-    own = Compiled(mapping, generated._replace(weights=weights), None)
-    own._results = results
-    return own
+    return Compiled(mapping, generated._replace(weights=weights))
 
 
 def _check_dict(value: object, name: str, of: str) -> None:
@@ -171,7 +175,11 @@ def generated(
         weights, dtypes = arrays.weights, {**arrays.input_dtypes(), **dtypes}
     wanted = (x for x in tensors.values() if x.kind == "weight")
     checked = {x.name: checked_array(x, weights, "weights") for x in wanted}
-    return generate(mapping, checked, dtypes), arrays
+    made = generate(mapping, checked, dtypes)
+    if arrays is None:
+        return made, None
+    results = {name: (x.shape, x.dtype) for name, x in arrays.outputs({}).items()}
+    return made._replace(results=results), arrays
 
 
 def compile(
@@ -190,29 +198,32 @@ def compile(
     """
     compiler()
     given = {} if weights is None else weights, {} if dtypes is None else dtypes
-    path = None
+    cache, key = Cache(), None
     if isinstance(model, str | os.PathLike) and weights is None and dtypes is None:
-        path = _cached_path(checked_mapping(mapping), Path(model))
-    if path is not None:
-        with contextlib.suppress(FileNotFoundError):
-            os.utime(path)
-            return _restored(mapping, *pickle.loads(path.read_bytes()))
-    own = Compiled(mapping, *generated(mapping, model, *given))
-    if path is not None and len(own._generated.weights) < MOST_CACHED_BYTES // 2:
-        write_atomically(path, pickle.dumps((own._generated, own._results)))
-        trim(path.parent, path)
-    return own
+        key = _key(checked_mapping(mapping), Path(model))
+    if key and (found := cache.find(key)):
+        # The weights come first, so that they stay where they were read.
+        size = int.from_bytes(found.data[-8:].tobytes(), "little")
+        own = pickle.loads(found.data[size:].data)._replace(weights=found.data[:size])
+        return Compiled(mapping, own)
+    own = generated(mapping, model, *given)[0]
+    if key and len(own.weights) < MOST_CACHED_BYTES // 2:
+        rest = pickle.dumps(own._replace(weights=own.weights[:0]))
+        parts = own.weights.data, rest, len(own.weights).to_bytes(8, "little")
+        cache.add(key, ".model", lambda path: path.write_bytes(b"".join(parts)))
+    return Compiled(mapping, own)
 
 
-def _cached_path(mapping: Mapping, model: Path) -> Path | None:
-    """Where the source and packed weights are kept, if these two and this package decide them."""
-    if not model.is_file() or model.stat().st_size > MOST_CACHED_BYTES:
+def _key(mapping: Mapping, model: Path) -> str | None:
+    """Of the source and the packed weights, if these two and this package decide them."""
+    if not model.is_file() or not 0 < model.stat().st_size <= MOST_CACHED_BYTES:
         return None
-    # A model names the other files that hold its weights under this key.
-    if b"location" in (data := model.read_bytes()):
-        return None
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        # A model names the other files that hold its weights under this key.
+        if data.find(b"location") >= 0:
+            return None
+        digest = hashlib.sha256(data)
     package = sorted(Path(__file__).parents[1].rglob("*"))
     stamps = [(x, x.stat().st_mtime_ns) for x in package if x.suffix in (".py", ".c", ".h", ".so")]
-    digest = hashlib.sha256(data)
     digest.update(repr([mapping.to_json(), stamps, np.__version__]).encode())
-    return cache_folder() / f"{digest.hexdigest()}.pickle"
+    return digest.hexdigest()

@@ -1,21 +1,22 @@
 """The computes and rescales. Products are in `products`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from fuseplan._compile import products
 from fuseplan._compile.code import Column
-from fuseplan._compile.formats import FLOAT32
+from fuseplan._compile.formats import FLOAT32, centring
 from fuseplan._compile.masks import clear_skipped, is_masked, making
 from fuseplan._compile.plan import Compute
-from fuseplan._compile.points import COMBINED, IDENTITIES, Loops, fill, number
+from fuseplan._compile.points import COMBINED, IDENTITIES, LANES, Loops, fill, least, number
 from fuseplan._compile.rooms import LOADS, STORES, Pointers, Rooms, Site
 from fuseplan._compile.transfers import move, transfer
 from fuseplan._compile.views import Lengths, Linear, Point, Read, View, linear, read_of
 from fuseplan._core.chip.expressions import Call, Expression, Index
+from fuseplan._core.chip.ops import Op
 
 _CLAUSES = {"sum": "+", "prod": "*", "max": "max", "min": "min"}
 
@@ -39,6 +40,10 @@ def compute(rooms: Rooms, own: Compute) -> Site:
         [op.value], op.operands, lambda at, _: (views[sources[at].number], sources[at].tensor.shape)
     )
     point, sums = loops.point(op.output, is_output=True), rooms.sums(target, visits)
+    value, coded = op.value, sums.format
+    if centred := coded.slot is not None and centring(op):
+        # It writes the codes themselves, and leaves the zero point for its readers.
+        value, sums = centred[0], sums._replace(format=coded._replace(slot=None))
     output = loops.use(read_of(sums, point, target.tensor.shape, loops.lengths))
     with _summing(rooms, own, site, sums) as adds:
         if op.kind == "contraction":
@@ -48,7 +53,9 @@ def compute(rooms: Rooms, own: Compute) -> Site:
         elif op.kind == "lookup":
             _lookup(rooms, own, loops, output, table and rooms.view(table, visits))
         else:
-            _vector(own, loops, output, adds)
+            _vector(op, value, loops, output, adds)
+    if centred:
+        function.add(f"{least(coded)} = {number(coded.least)} - {loops.value(centred[1])};")
     return site
 
 
@@ -93,18 +100,15 @@ def is_told(rooms: Rooms, own: Compute) -> bool:
     return is_position and not any(x.table[:, STORES].any() for x in buffers)
 
 
-def _vector(own: Compute, loops: Loops, output: Read, adds: Column) -> None:
-    function, op, how = loops.function, own.op, own.op.reduction or "sum"
+def _vector(op: Op, made: Expression, loops: Loops, output: Read, adds: Column) -> None:
+    function, how = loops.function, op.reduction or "sum"
     loops.may_be_infinite = how in ("max", "min")
     kept = dict.fromkeys(rank for index in op.output.indices for rank, _ in index.terms)
     inner = loops.order(loops.variables(rank for rank in op.ranks if rank not in kept))
-    outer = (loops.joined if inner else loops.order)(loops.variables(kept))
+    outer = loops.order(loops.variables(kept))
     loops.declare(outer, inner)
-    with loops.each(outer, None if inner else ""):
-        if inner:
-            function.add(f"{loops.real} total = {number(IDENTITIES[how], loops.real)};")
-            _reduce(loops, inner, how, op.value)
-        value = "total" if inner else loops.value(op.value)
+
+    def finish(value: str) -> None:
         if np.any(adds):
             is_there = [loops.condition(output), function.value(adds, "adds")]
             test = " && ".join(x for x in is_there if x not in ("", "1"))
@@ -112,6 +116,57 @@ def _vector(own: Compute, loops: Loops, output: Read, adds: Column) -> None:
             before = f"{test} ? {before} : {number(IDENTITIES[how])}" if test else before
             value = loops.call(COMBINED[how], loops.let(before, "before"), value)
         loops.put(output, value)
+
+    if not inner:
+        with loops.each(outer, ""):
+            finish(loops.value(made))
+    elif outer and _runs_across(loops, op, outer, inner):
+        _reduce_across(loops, op, outer, inner, finish)
+    else:
+        with loops.each(outer):
+            function.add(f"{loops.real} total = {number(IDENTITIES[how], loops.real)};")
+            _reduce(loops, inner, how, op.value)
+            finish("total")
+
+
+def _runs_across(loops: Loops, op: Op, outer: Lengths, inner: Lengths) -> bool:
+    """Whether neighbouring results fill a vector better than one result's terms do."""
+
+    def run(lengths: Lengths) -> int:
+        name = next(reversed(lengths))
+        strides = (np.max(np.abs(x.at.factor(name))) for y in op.operands for x in loops.reads(y))
+        return int(np.max(lengths[name])) * (max(strides, default=0) <= 2)
+
+    return run(inner) < LANES <= run(outer) and all(len(x.parts) == 1 for x in op.operands)
+
+
+def _reduce_across(
+    loops: Loops, op: Op, outer: Lengths, inner: Lengths, finish: Callable[[str], None]
+) -> None:
+    """A stretch of results at a time, as a pool or a sum of columns needs."""
+    function, how, (*others, last) = loops.function, op.reduction or "sum", outer
+    total, others_in_use = f"totals[{last} - from]", [*others, *inner]
+
+    def add(expression: str) -> None:
+        function.add(f"{total} = {loops.call(COMBINED[how], total, expression)};")
+
+    with loops.each({x: outer[x] for x in others}), loops.stretches(outer[last]):
+        loops.running("totals", IDENTITIES[how])
+        with loops.each(inner):
+            function.add("ix low = from, high = to;")
+            bounds = [x for y in op.operands for x in loops.reads(y)[0].bounds]
+            for index, size in bounds:
+                at, step = index.text(function, others_in_use), index.factor(last)
+                function.add(
+                    f"fp_narrow({at}, {function.value(step, 'step')}, {size}, &low, &high);"
+                )
+            for ends in [("from", "low"), ("high", "to")] * bool(bounds):
+                with loops.between(last, *ends):
+                    add(loops.value(op.value))
+            with loops.between(last, "low", "high", is_simd=True):
+                add(loops.value(op.value, is_inside=True))
+        with loops.between(last, "from", "to", is_simd=True):
+            finish(total)
 
 
 def _reduce(loops: Loops, lengths: Lengths, how: str, expression: Expression) -> None:

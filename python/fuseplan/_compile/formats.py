@@ -29,16 +29,18 @@ class CompileError(FuseplanError):
 
 
 class Format(NamedTuple):
-    """An integer may be a *code*, which stands for `(code + least) * scale`."""
+    """An integer may be a *code*, which stands for `(code + least) * scale`. Where the model works
+    out its zero point, `least` is known only in a run, and is number `slot` of the C's `leasts`."""
 
     kind: Literal["float", "int", "uint"]
     bits: int
     least: int = 0
     scale: float = 1.0
+    slot: int | None = None
 
     @property
     def is_coded(self) -> bool:
-        return (self.least, self.scale) != (0, 1)
+        return (self.least, self.scale, self.slot) != (0, 1, None)
 
     def __str__(self) -> str:
         return f"{self.kind}{self.bits}"
@@ -158,9 +160,14 @@ def _of_activation(
         match op.value:
             case Operand(parts, fill) if fill in (0, _IGNORED.get(op.reduction)):
                 [first, *others] = {formats[part.tensor] for part in parts}
-                has_zero = first.least <= 0 < first.least + 2**bits
+                has_zero = first.slot is None and first.least <= 0 < first.least + 2**bits
                 if first.is_coded and first.bits == bits and has_zero and not others:
                     return first
+        if centred := centring(op):
+            codes = _span_made(op, centred[0], spans)
+            if span and codes and codes[1] - codes[0] < 2**bits <= span[1] - span[0]:
+                slot = len({x.slot for x in formats.values()} - {None})
+                return _whole("uint", bits, what)._replace(least=int(codes[0]), slot=slot)
         codes, scale = span, 1.0
         match op.value:
             case Call("mul", (steps, float(size))) if not span and size > 0 and not op.reduction:
@@ -172,6 +179,15 @@ def _of_activation(
     raise CompileError(
         f"{what} has {bits} bits, but may hold numbers from {span[0]:g} to {span[1]:g}; clip it"
     )
+
+
+def centring(op: Op) -> tuple[Expression, Operand] | None:
+    """The codes and the zero point, if it only takes one number from all of some codes."""
+    match op.value:
+        case Call("sub", (codes, Operand() as zero)) if not op.reduction:
+            is_one = not any(index.terms for x in zero.parts for index in x.indices)
+            return (codes, zero) if is_one and all(x.rank for x in op.output.indices) else None
+    return None
 
 
 def _picks(workload: Workload) -> set[str]:
@@ -223,6 +239,11 @@ def _span_made(op: Op, value: Expression, spans: Mapping[str, _Span | None]) -> 
     for part in distinct_parts(value):
         if isinstance(part, Call):
             known[part] = _span_called(part.function, [known[x] for x in part.arguments])
+            match part.arguments:
+                case [Call("clip", (_, float(low), float(high)))] if (
+                    known[part] == _ANY and part.function in _ROUNDINGS
+                ):
+                    known[part] = float(np.floor(min(low, high))), float(np.ceil(high))
         elif isinstance(part, Operand):
             is_ignored = part == value and part.fill == _IGNORED.get(op.reduction)
             fills = [] if is_ignored else [_number(part.fill)]
@@ -264,6 +285,7 @@ _MONOTONIC: dict[str, Callable[[float, float], float]] = {
     "maximum": max,
     "minimum": min,
 }
+_ROUNDINGS = "round", "floor", "ceil", "trunc"
 _TRUTHS = "equal", "not_equal", "less", "greater", "is", "logical"
 
 
@@ -272,7 +294,7 @@ def _span_called(function: str, arguments: list[_Span | None]) -> _Span | None:
         return 0, 1
     if function == "sign":
         return -1, 1
-    if function in ("round", "floor", "ceil", "trunc"):
+    if function in _ROUNDINGS:
         return arguments[0] or _ANY
     if function in ("where", "codebook"):
         return _hull(arguments[1:])

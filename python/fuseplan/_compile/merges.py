@@ -9,12 +9,10 @@ import numpy as np
 from fuseplan._compile.code import Function
 from fuseplan._compile.computes import is_told
 from fuseplan._compile.plan import Compute, Visits
-from fuseplan._compile.points import COMBINED, IDENTITIES, Loops, number
+from fuseplan._compile.points import COMBINED, IDENTITIES, Loops
 from fuseplan._compile.rooms import THERE, Rooms, Site
 from fuseplan._compile.transfers import each_within, route, shape_of, store_part, transfer
 from fuseplan._compile.views import Box, Linear, Point, Read, points_of
-
-_STRETCH = 256
 
 
 def _parts(rooms: Rooms, own: Compute) -> Visits:
@@ -53,22 +51,18 @@ def add(rooms: Rooms, own: Compute) -> Site:
     if rooms.partial(own).bits > 32:
         loops.real = "double"
     loops.declare(lengths)
-    length = function.value(lengths.get(last, 1), "length")
-    stretches = f"for (ix from = 0; from < {length}; from += {_STRETCH})"
     function.add("ix turn = 0;")
-    with loops.each({name: lengths[name] for name in outer}), function.block(stretches):
+    with loops.each({name: lengths[name] for name in outer}), loops.stretches(lengths.get(last, 1)):
         function.add("if (turn++ % core->cores != core->id) continue;")
-        function.add(f"const ix to = from + {_STRETCH} < {length} ? from + {_STRETCH} : {length};")
         starts = {"sums": IDENTITIES[own.op.reduction or "sum"]}
         if own.streamed_by is not None:
             starts |= {"peaks": -np.inf, "totals": 0}
         for name, value in starts.items():
-            function.add(f"{loops.real} {name}[{_STRETCH}];")
-            function.add(f"for (ix at = 0; at < to - from; at++) {name}[at] = {number(value)};")
+            loops.running(name, value)
         for inner, parts in each_within(site, _parts(rooms, own)):
             around = rooms.output_box(own, parts.up(site.visits.body))
             _add_part(rooms, own, Loops(inner, lengths, {}), parts, around, loops.real)
-        with function.block(f"for (ix {last} = from; {last} < to; {last}++)"):
+        with loops.between(last, "from", "to"):
             for output in outputs:
                 loops.put(output, f"sums[{last} - from]")
     return site
@@ -94,9 +88,7 @@ def _add_part(
         if side is not sums.box[-1]:
             function.add(f"if ({last} < {first} || {last} >= {end}) continue;")
     function.add(f"const ix stop = {end} < to ? {end} : to;")
-    with function.block(
-        f"for (ix {last} = {first} > from ? {first} : from; {last} < stop; {last}++)"
-    ):
+    with loops.between(last, f"{first} > from ? {first} : from", "stop"):
         value, total = loops.let(loops.get(reads[0])), f"sums[{last} - from]"
         if statistics:
             _weigh(function, loops, reads, f"[{last} - from]", value)

@@ -26,9 +26,6 @@ MOST_CORES = 1024
 MOST_STATIC_BYTES = 2**30
 """Of the chip's memories together, which are static arrays."""
 
-MARK = "// A mapping, compiled by fuseplan."
-"""How model.h starts."""
-
 RUNTIME = "hooks.c", "product.c", "main.c", "hooks.h", "numbers.h", "program.h"
 
 
@@ -53,6 +50,8 @@ class Generated(NamedTuple):
     arena_bytes: int
     faults: list[str]
     """What each number that a run can report means, from 1."""
+    results: Mapping[str, tuple[tuple[int, ...], np.dtype[Any]]] | None = None
+    """The shapes and types of an ONNX model's outputs, in its order."""
 
 
 def generate(
@@ -185,6 +184,8 @@ def _code(model: Model, calls: list[tuple[str, Pointers]]) -> str:
         memories += (
             f"static _Alignas(64) char shared[{chip.shared_bytes}] __attribute__((unused));\n"
         )
+    if slots := {x.slot for x in model.formats.values()} - {None}:
+        memories += f"static _Atomic float leasts[{len(slots)}];\n"
     functions, burst = "\n".join(model.source.texts), chip.dram_burst_bytes
     return f"""\
 {comment(f"A mapping for the chip {chip.name}, compiled by fuseplan.")}
@@ -221,7 +222,7 @@ def _header(model: Model, inputs: list[Port], outputs: list[Port]) -> str:
 
     faults = "".join(comment(f"{at}: {x}") + "\n" for at, x in enumerate(model.picks, 1))
     return f"""\
-{MARK}
+// A mapping, compiled by fuseplan.
 #ifndef MODEL_H
 #define MODEL_H
 

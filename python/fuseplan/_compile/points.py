@@ -1,12 +1,13 @@
 """Loops over the points of a tile, and the value of an expression at one of them."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
-from fuseplan._compile.code import Function
+from fuseplan._compile.code import Column, Function
+from fuseplan._compile.formats import Format
 from fuseplan._compile.views import (
     Box,
     Lengths,
@@ -21,6 +22,10 @@ from fuseplan._compile.views import (
 )
 from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand, distinct_parts
 
+LANES = 8
+"""The floats in a vector."""
+
+_STRETCH = 256
 _MOST_EXACT_FLOAT = 2**24
 _LIBM = "sqrt log sin cos tan sinh cosh floor ceil trunc"
 _INFIX = (
@@ -66,6 +71,11 @@ _TEMPLATES = {
 
 COMBINED = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 IDENTITIES = {"sum": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf}
+
+
+def least(own: Format, real: str = "float") -> str:
+    """What code 0 stands for, before its scale."""
+    return number(own.least, real) if own.slot is None else f"leasts[{own.slot}]"
 
 
 def number(value: float, real: str = "float") -> str:
@@ -176,6 +186,30 @@ class Loops:
             loops[-1] = f"#pragma omp simd {simd}".rstrip() + f"\n{loops[-1]}"
         return self.function.block(*loops or [""])
 
+    @contextmanager
+    def stretches(self, length: Column) -> Iterator[None]:
+        """Cuts a loop into short ones, each from `from` until `to`."""
+        end = self.function.value(length, "length")
+        with self.function.block(f"for (ix from = 0; from < {end}; from += {_STRETCH})"):
+            self.function.add(
+                f"const ix to = from + {_STRETCH} < {end} ? from + {_STRETCH} : {end};"
+            )
+            yield
+
+    def running(self, name: str, first: float) -> None:
+        """Declares a number for each point of a stretch."""
+        self.function.add(f"{self.real} {name}[{_STRETCH}];")
+        with self.between("each", "from", "to", is_simd=True):
+            self.function.add(f"{name}[each - from] = {number(first)};")
+
+    def between(
+        self, name: str, start: str, end: str, *, is_simd: bool = False
+    ) -> AbstractContextManager[None]:
+        """With `is_simd`, the trips are independent, unless packed elements share a byte."""
+        is_simd &= not any(x.view.format.is_packed for x in self._reads)
+        loop = f"for (ix {name} = {start}; {name} < {end}; {name}++)"
+        return self.function.block("#pragma omp simd\n" * is_simd + loop)
+
     def index(self, own: Linear) -> str:
         return own.text(self.function, self.variables_in_use)
 
@@ -190,7 +224,7 @@ class Loops:
         if own.is_packed:
             text = f"({self.real})fp_get_packed({pointer}, {own.code}, {at})"
         if own.is_coded:
-            text = f"(({text} + {number(own.least, self.real)}) * {number(own.scale, self.real)})"
+            text = f"(({text} + {least(own, self.real)}) * {number(own.scale, self.real)})"
         return text
 
     def put(self, read: Read, value: str, at: str | None = None) -> None:
@@ -198,7 +232,7 @@ class Loops:
         at = at or self.index(read.at)
         if own.is_coded:
             steps = self.call("round", f"({value}) * {number(1 / own.scale, self.real)}")
-            value = f"{steps} - {number(own.least, self.real)}"
+            value = f"{steps} - {least(own, self.real)}"
         if own.kind != "float" and self.may_be_infinite:
             value = self.call("clip", self.let(value), *(number(x, self.real) for x in own.span))
         if own.is_packed:
@@ -221,8 +255,8 @@ class Loops:
             *arguments, f="f" * (self.real == "float"), real=self.real
         )
 
-    def value(self, expression: Expression) -> str:
-        """Writes what it needs, and gives a variable or a literal."""
+    def value(self, expression: Expression, *, is_inside: bool = False) -> str:
+        """Writes what it needs, and gives a variable or a literal. `is_inside` tests no bounds."""
         known: dict[Expression, str] = {}
 
         def of(part: Expression) -> str:
@@ -240,7 +274,8 @@ class Loops:
                 text = number(part.fill, self.real)
                 for read in reversed(self._operands[part]):
                     own = self.get(read)
-                    text = f"{self.condition(read)} ? {own} : {text}" if read.bounds else own
+                    is_tested = read.bounds and not is_inside
+                    text = f"{self.condition(read)} ? {own} : {text}" if is_tested else own
                 known[part] = self.let(text)
         return of(expression)
 

@@ -8,13 +8,13 @@ import numpy as np
 from fuseplan._compile.code import Column, Function
 from fuseplan._compile.formats import FLOAT32
 from fuseplan._compile.plan import Compute
-from fuseplan._compile.points import Loops, number
+from fuseplan._compile.points import LANES, Loops, least, number
 from fuseplan._compile.rooms import Rooms
 from fuseplan._compile.views import Read, elements
 from fuseplan._core.chip.expressions import Access, Operand
 
 # Those of runtime/product.c.
-_LANES, _COLUMNS, _GATHERED_ROWS = 8, 16, 48
+_COLUMNS, _GATHERED_ROWS = 2 * LANES, 48
 
 
 class Arrangement(NamedTuple):
@@ -63,7 +63,7 @@ def arranged(rooms: Rooms, own: Compute) -> Arrangement:
         n = [x for x in kept if x in right and x not in left]
         stored = [*left, *right] if is_weight(b) else [*right, *left]
         k = [x for x in dict.fromkeys([*stored, *lengths]) if x not in kept and lengths[x] > 1]
-        if k and lengths[k[-1]] < _LANES:
+        if k and lengths[k[-1]] < LANES:
             k.append(k.pop(k.index(max(reversed(k), key=lengths.__getitem__))))
         return Arrangement(a, b, ([x for x in kept if x not in (*m, *n)], m, n, k))
 
@@ -75,7 +75,7 @@ def arranged(rooms: Rooms, own: Compute) -> Arrangement:
         if not is_plain(way.a):
             gathering = gathering * -(-m // _GATHERED_ROWS) + m * k
         writing = m * n * (0.1 if runs_along(op.output, way.groups[2]) else 1.5)
-        return k * max(m, 4) * -(-n // _LANES) / 2 + gathering + writing
+        return k * max(m, 4) * -(-n // LANES) / 2 + gathering + writing
 
     return min(arrangement(*op.operands), arrangement(*op.operands[::-1]), key=cycles)
 
@@ -125,7 +125,7 @@ def _part(function: Function, read: Read, names: list[str]) -> str:
         factors = function.values(map(index.factor, names), "factor")
         bounds.append(f"{{{function.value(index.start, 'index')}, {size}, {factors}}}")
     listed = f"(fp_bound[]){{{', '.join(bounds)}}}" if bounds else "NULL"
-    code = f"{number(read.view.format.least)}, {number(read.view.format.scale)}"
+    code = f"{least(read.view.format)}, {number(read.view.format.scale)}"
     room = function.value(elements(read.view.box), "size")
     box = read.view.described(function, read.at, names)
     return f"{{{box}, {room}, {len(bounds)}, {listed}, {code}}}"

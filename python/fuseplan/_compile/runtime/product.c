@@ -5,7 +5,7 @@
 // panel, 6 rows at a time, with the 6 x 16 sums in registers.
 #include "hooks.h"
 
-enum { LANES = 8, COLUMNS = 2 * LANES, ROWS = 6, DEPTH = 384, ROWS_OF_A = 48 };
+enum { LANES = 8, COLUMNS = 2 * LANES, ROWS = 6, DEPTH = 384, ROWS_OF_A = 48, TAPS = 64 };
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t mask __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -78,25 +78,44 @@ static void find_lanes(const fp_tile *tile, const fp_part *part, group own, ix f
     out->pace = part->box.type == FP_FLOAT(32) && (pace == 1 || pace == 2) ? pace : 0;
 }
 
-// A bit for each lane that has an element at `point`. Shortens `steps`, along the last rank, to those
-// for which that stays so.
-FP_INLINE unsigned find_present(const fp_tile *tile, const fp_part *part, const lanes *own, const ix *point, ix *steps) {
+// A bit for each lane that is within a bound, and for how many steps along the last rank that stays so.
+typedef struct { ix start, steps; unsigned inside; } edge;
+
+static edge find_edge(const fp_bound *bound, const ix *index, int count, ix start, ix step) {
+    edge own = {start, DEPTH, 0};
+    for (int lane = 0; lane < count; lane++) own.inside |= (unsigned)((uint64_t)(start + index[lane]) < (uint64_t)bound->size) << lane;
+    for (int lane = 0; step && lane < count; lane++) {
+        // Mirrored, an index that falls is one that rises.
+        const ix rising = step > 0 ? start + index[lane] : bound->size - 1 - start - index[lane];
+        const ix room = rising < 0 ? -rising : bound->size - rising, pace = step > 0 ? step : -step;
+        if (room > 0 && room < own.steps * pace) own.steps = (room + pace - 1) / pace;
+    }
+    return own;
+}
+
+// A window meets the same few edges in every channel, so a panel remembers them.
+enum { EDGES = 8 };
+typedef struct { ix start; unsigned known; edge edges[EDGES]; } edges;
+
+static void begin_edges(const fp_tile *tile, const fp_part *part, const ix *batch, edges *out) {
+    for (int at = 0; at < part->bounds; at++)
+        out[at].start = part->bound[at].at + dot(part->bound[at].factor, batch, 0, tile->m), out[at].known = 0;
+}
+
+// A bit for each lane that has an element at `point` of a group. Shortens `steps`, along the last rank,
+// to those for which that stays so.
+FP_INLINE unsigned find_present(const fp_part *part, const lanes *own, edges *seen, group along, const ix *point, ix *steps) {
     unsigned present = (1u << own->count) - 1;
-    for (int at = 0; at < part->bounds; at++) {
+    for (int at = 0; at < part->bounds; at++, seen++) {
         const fp_bound *bound = &part->bound[at];
-        const ix start = bound->at + dot(bound->factor, point, 0, tile->ranks), step = bound->factor[tile->ranks - 1];
-        const ix reach = (*steps - 1) * step;
+        const ix start = seen->start + dot(bound->factor, point, along.first, along.last + 1), step = bound->factor[along.last];
+        const ix reach = (*steps - 1) * step, slot = start & (EDGES - 1);
         if (start + own->least[at] + MIN(reach, 0) >= 0 && start + own->most[at] + MAX(reach, 0) < bound->size) continue;
-        unsigned inside = 0;
-        for (int lane = own->count - 1; lane >= 0; lane--)
-            inside = 2 * inside + ((uint64_t)(start + own->index[at][lane]) < (uint64_t)bound->size);
-        present &= inside;
-        for (int lane = 0; step && lane < own->count; lane++) {
-            // Mirrored, an index that falls is one that rises.
-            const ix index = start + own->index[at][lane], rising = step > 0 ? index : bound->size - 1 - index;
-            const ix room = rising < 0 ? -rising : bound->size - rising, pace = step > 0 ? step : -step;
-            if (room > 0 && room < *steps * pace) *steps = (room + pace - 1) / pace;
-        }
+        edge *found = &seen->edges[slot];
+        if (!(seen->known >> slot & 1) || found->start != start) *found = find_edge(bound, own->index[at], own->count, start, step);
+        seen->known |= 1u << slot;
+        present &= found->inside;
+        *steps = MIN(*steps, found->steps);
     }
     return present;
 }
@@ -201,19 +220,20 @@ static void gather(const pass *own, const fp_operand *operand, group across, ix 
     const fp_tile *tile = own->tile;
     const int last = own->k.last;
     ix point[FP_AXES];
-    memcpy(point, own->batch, sizeof point);
     // The first part that has an element wins, so it is written last.
     for (int at = operand->parts - 1; at >= 0; at--) {
         const fp_part *part = &operand->part[at];
         const float *fill = at == operand->parts - 1 ? &operand->fill : NULL;
         lanes columns;
         find_lanes(tile, part, across, first, count, &columns);
+        edges seen[FP_AXES];
+        begin_edges(tile, part, own->batch, seen);
+        const ix origin = part->box.at + dot(part->box.stride, own->batch, 0, tile->m), stride = part->box.stride[last];
         go_to(tile, own->k, own->first, point);
         for (ix k = 0, steps; k < own->depth; k += steps, advance(tile, own->k, steps, point)) {
             steps = MIN(own->depth - k, tile->length[last] - point[last]);
-            const unsigned present = find_present(tile, part, &columns, point, &steps);
-            const ix start = part->box.at + dot(part->box.stride, point, 0, tile->ranks);
-            const ix stride = part->box.stride[last];
+            const unsigned present = find_present(part, &columns, seen, own->k, point, &steps);
+            const ix start = origin + dot(part->box.stride, point, tile->k, tile->ranks);
             if (!gather_runs(part, &columns, present, fill, start, stride, steps, out + k))
                 for (int half = 0; half * LANES < count; half++)
                     gather_half(part, &columns, half, present, fill, start, stride, steps, out + k);
@@ -233,10 +253,12 @@ static void scatter(const pass *own, const lanes *columns, ix first, int rows, f
     const fp_part *c = &tile->c;
     ix point[FP_AXES], one = 1;
     memcpy(point, own->batch, sizeof point);
+    edges seen[FP_AXES];
+    begin_edges(tile, c, own->batch, seen);
     for (int row = 0; row < rows; row++) {
         go_to(tile, own->m, first + row, point);
         const ix start = c->box.at + dot(c->box.stride, point, 0, tile->n);
-        const unsigned present = find_present(tile, c, columns, point, &one);
+        const unsigned present = find_present(c, columns, seen, own->m, point, &one);
         for (int lane = 0; lane < columns->count; lane++) {
             const ix at = start + columns->offset[lane];
             if (!(present >> lane & 1)) continue;
@@ -249,12 +271,21 @@ static void scatter(const pass *own, const lanes *columns, ix first, int rows, f
 typedef struct { float *base; ix stride, first; } rows_of_c;
 
 static void put_each(const pass *own, const lanes *columns, rows_of_c c, int rows, float sums[ROWS][COLUMNS]) {
-    if (!c.base) scatter(own, columns, c.first, rows, sums);
-    for (int row = 0; c.base && row < rows; row++, c.base += c.stride)
-        for (int lane = 0; lane < columns->count; lane++) {
-            float *out = c.base + columns->offset[lane];
-            *out = own->adds ? *out + sums[row][lane] : sums[row][lane];
-        }
+    if (!c.base) {
+        scatter(own, columns, c.first, rows, sums);
+        return;
+    }
+    const bool adds = own->adds;
+    int lane = 0;
+#define PUT(type) \
+    for (int row = 0; row < rows; row++) { \
+        type *out = (type *)(c.base + row * c.stride + columns->offset[lane]); \
+        if (adds) *out += *(type *)&sums[row][lane]; \
+        else *out = *(type *)&sums[row][lane]; \
+    }
+    typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+    for (; columns->pace == 1 && lane + 4 <= columns->count; lane += 4) PUT(quad)
+    for (; lane < columns->count; lane++) PUT(float)
 }
 
 // `count` blocks of so many rows, and so many halves of a panel.
@@ -361,6 +392,10 @@ static void add_pass(const pass *own) {
     const ix b_step = b_box.stride[own->k.last];
     const bool may_stay = own->m.size <= (b_step < 256 ? 12 * ROWS : ROWS) && is_plain(&tile->b) && own->k.first == own->k.last &&
                           own->n.first == own->n.last && b_box.stride[own->n.last] == 1;
+    // Gathered rows lie evenly whatever their ranks, so only `c` can end a run of them.
+    bool is_one_run = gathers_a;
+    for (int rank = own->m.first; rank < own->m.last; rank++)
+        is_one_run &= tile->c.box.stride[rank] == tile->c.box.stride[rank + 1] * tile->length[rank + 1];
 
     for (ix m_first = 0, m_end; m_first < own->m.size; m_first = m_end) {
         m_end = gathers_a || spreads_a ? MIN(own->m.size, m_first + ROWS_OF_A) : own->m.size;
@@ -381,7 +416,7 @@ static void add_pass(const pass *own) {
             }
             for (ix m = m_first, rows; m < m_end; m += rows) {
                 go_to(tile, own->m, m, point);
-                rows = MIN(m_end - m, tile->length[own->m.last] - point[own->m.last]);
+                rows = is_one_run ? m_end - m : MIN(m_end - m, tile->length[own->m.last] - point[own->m.last]);
                 const ix lane = (m - m_first) % COLUMNS;
                 if (gathers_a) rows = MIN(rows, COLUMNS - lane);
                 const float *row = gathers_a   ? &of_a.panels[(m - m_first) / COLUMNS][0][lane]
@@ -393,10 +428,81 @@ static void add_pass(const pass *own) {
     }
 }
 
+// Whether it is a window with its own weights for each channel, as a depthwise convolution is.
+static bool is_depthwise(const pass *own, group batch) {
+    const fp_tile *tile = own->tile;
+    const fp_part *b = tile->b.part, *c = &tile->c;
+    const ix pace = b->box.stride[own->n.last];
+    bool is_alike = true;
+    for (int at = 0; at < b->bounds; at++)
+        for (int rank = 0; rank < tile->m; rank++) is_alike &= !b->bound[at].factor[rank];
+    return is_alike && batch.size > 1 && own->m.size == 1 && own->k.size <= TAPS && is_plain(&tile->a) &&
+           tile->b.parts == 1 && b->box.type == FP_FLOAT(32) && tile->b.fill == 0 && (pace == 1 || pace == 2) &&
+           c->box.type == FP_FLOAT(32) && !c->bounds && c->box.stride[own->n.last] == 1;
+}
+
+// One element of a window, for a vector of neighbouring outputs.
+typedef struct { mask kept; ix a, b; } tap;
+
+// `count` outputs from number `first`. A panel would be read once, but the padding lies alike in all
+// channels, so that is found once and they are read where they lie.
+static void add_windows(const pass *own, group batch, ix first, int count) {
+    const fp_tile *tile = own->tile;
+    const fp_part *a = tile->a.part, *b = tile->b.part, *c = &tile->c;
+    const ix pace = b->box.stride[own->n.last], size = own->k.size;
+    ix point[FP_AXES] = {0}, least = INT64_MAX, most = INT64_MIN, one = 1;
+    tap taps[TAPS];
+    lanes columns;
+    edges seen[FP_AXES];
+    find_lanes(tile, b, own->n, first, count, &columns);
+    begin_edges(tile, b, point, seen);
+    for (tap *at = taps; at < taps + size; at++, advance(tile, own->k, 1, point)) {
+        at->kept = lanes_of(find_present(b, &columns, seen, own->k, point, &one));
+        at->a = dot(a->box.stride, point, tile->k, tile->ranks);
+        at->b = dot(b->box.stride, point, tile->k, tile->ranks);
+        least = MIN(least, at->b), most = MAX(most, at->b);
+    }
+    go_to(tile, own->n, first, point);
+    const ix c_start = c->box.at + dot(c->box.stride, point, tile->n, tile->k), channels = tile->length[batch.last];
+    const ix a_step = a->box.stride[batch.last], b_step = b->box.stride[batch.last], c_step = c->box.stride[batch.last];
+    const float scale = tile->scale, *x = b->box.base;
+    const bool adds = tile->adds;
+    for (ix number = 0; number < batch.size; number += channels) {
+        go_to(tile, batch, number, point);
+        const float *weights = (const float *)a->box.base + a->box.at + dot(a->box.stride, point, 0, tile->m);
+        float *out = (float *)c->box.base + c_start + dot(c->box.stride, point, 0, tile->m);
+        ix start = b->box.at + columns.offset[0] + dot(b->box.stride, point, 0, tile->m);
+        for (ix left = channels; left--; weights += a_step, start += b_step, out += c_step) {
+            vec sums = {0};
+#define EACH_TAP for (const tap *at = taps; at < taps + size; at++)
+            if (start + least < 0 || start + most + pace * LANES > b->size) {
+                EACH_TAP {
+                    vec row = {0};
+                    for (int i = 0; i < count; i++) row[i] = at->kept[i] ? x[start + at->b + i * pace] : 0;
+                    sums += weights[at->a] * row;
+                }
+            } else if (pace == 1) {
+                EACH_TAP sums += weights[at->a] * (vec)(AT(x + start + at->b) & at->kept);
+            } else {
+                EACH_TAP sums += weights[at->a] * (vec)(EVEN(x + start + at->b) & at->kept);
+            }
+            sums *= scale;
+            if (count == LANES && !adds) *(vec *)out = sums;
+            else UNROLLED for (int i = 0; i < LANES; i++) if (i < count) out[i] = adds ? out[i] + sums[i] : sums[i];
+        }
+    }
+}
+
 void fp_portable_product(const fp_tile *tile) {
     const group batch = group_of(tile, 0, tile->m);
     pass own = {.tile = tile, .m = group_of(tile, tile->m, tile->n), .n = group_of(tile, tile->n, tile->k),
                 .k = group_of(tile, tile->k, tile->ranks)};
+    if (is_depthwise(&own, batch)) {
+        const ix width = tile->length[own.n.last];
+        for (ix row = 0; row < own.n.size; row += width)
+            for (ix at = 0; at < width; at += LANES) add_windows(&own, batch, row + at, (int)MIN(LANES, width - at));
+        return;
+    }
     const ix passes = (own.k.size + DEPTH - 1) / DEPTH, depth = (own.k.size + passes - 1) / passes;
     for (ix number = 0; number < batch.size; number++) {
         go_to(tile, batch, number, own.batch);

@@ -88,7 +88,7 @@ def _mappings(chip: Chip) -> Iterator[Mapping]:
 def runner(mapping: Mapping) -> Callable[[], object]:
     """Compiles it, with made-up weights and inputs."""
     own, _ = generated(mapping, None, drawn_weights(mapping), {})
-    return partial(Compiled(mapping, own, None), drawn_inputs(own.inputs))
+    return partial(Compiled(mapping, own), drawn_inputs(own.inputs))
 
 
 def least_times_us(runs: Sequence[Callable[[], object]], rounds: int, cores: int) -> list[float]:
