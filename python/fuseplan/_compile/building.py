@@ -16,6 +16,8 @@ FLAGS = (
     *("-std=c11", "-O2", "-march=native", "-pthread"),
     # These let loops be vectorised, and keep infinities and NaNs.
     *("-fopenmp-simd", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
+    # For the fault of GCC's that program.h describes.
+    "-fno-delete-null-pointer-checks",
 )
 
 

@@ -176,4 +176,4 @@ class Function:
             return None
         body = "\n".join([*first, *lines])
         body = textwrap.indent(body, "    ")
-        return self.source.define(kind, f"static void @(SITE_ARGUMENTS) {{\n{body}\n}}\n", about)
+        return self.source.define(kind, f"SITE void @(SITE_ARGUMENTS) {{\n{body}\n}}\n", about)

@@ -89,6 +89,20 @@ def test_a_store_leaves_alone_what_a_strided_reader_did_not_have_made(tmp_path):
     check(mapping, arrays_for(mapping), tmp_path)
 
 
+def test_the_optimiser_drops_no_site():
+    """GCC 12 takes this loop over three buffers for a null pointer's, unless it is told not to."""
+    builder = fc.WorkloadBuilder()
+    builder.input("C", (128,), bits=8)
+    for name, shape in {"A": (128, 128), "B": (128, 128), "M": (128,), "S": (128,)}.items():
+        builder.input(name, shape)
+    builder.op("Y[m,n] = where(C[m], A[m,n], exp(B[m,n] - M[m]) / S[m])")
+    tile = [*(Buffer(x, 2) for x in "CABMSY"), Compute("Y")]
+    mapping = fc.Mapping(builder.build(), CHIP, Kernel(Loop("m", 16, tile)))
+    arrays = arrays_for(mapping)
+    expected = fc.run(mapping, arrays)["Y"]
+    np.testing.assert_allclose(compiled_run(mapping, arrays)["Y"], expected, 1e-5)
+
+
 @pytest.mark.parametrize("bits", [32, 64])
 def test_every_function_means_what_numpys_does(bits):
     builder = fc.WorkloadBuilder()

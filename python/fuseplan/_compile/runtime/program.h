@@ -4,6 +4,14 @@
 
 #include "hooks.h"
 
+// GCC 12 can rewrite a loop's addresses as offsets from 0, take those for null pointers, and then drop
+// every call of the function. Whatever the flags, this keeps it from looking inside.
+#if defined(__GNUC__) && !defined(__clang__)
+#define SITE static __attribute__((noipa))
+#else
+#define SITE static
+#endif
+
 // A site's function does its instruction number `n`, for one core's tile.
 #define SITE_ARGUMENTS fp_core *core __attribute__((unused)), ix n __attribute__((unused))
 
