@@ -97,7 +97,7 @@ def test_the_optimiser_drops_no_site():
         builder.input(name, shape)
     builder.op("Y[m,n] = where(C[m], A[m,n], exp(B[m,n] - M[m]) / S[m])")
     tile = [*(Buffer(x, 2) for x in "CABMSY"), Compute("Y")]
-    mapping = fc.Mapping(builder.build(), CHIP, Kernel(Loop("m", 16, tile)))
+    mapping = fc.Mapping(builder.build(), CHIP, Kernel(Loop("m", 64, tile)))
     arrays = arrays_for(mapping)
     expected = fc.run(mapping, arrays)["Y"]
     np.testing.assert_allclose(compiled_run(mapping, arrays)["Y"], expected, 1e-5)

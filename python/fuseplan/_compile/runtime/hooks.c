@@ -7,7 +7,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-enum { SPINS = 2000 };
+enum { SPINS = 2000, LINE = 64, SHORT_ROW = 2048, AHEAD = 6 };
 
 typedef struct {
     void (*program)(fp_core *);
@@ -107,12 +107,29 @@ static void copy_row(fp_box to, fp_box from, axis row) {
         fp_put(to.base, to.type, to.at + done * row.to, fp_get(from.base, from.type, from.at + done * row.from));
 }
 
+FP_INLINE void prefetch(fp_box box, ix step, ix bytes) {
+    const char *row = (char *)box.base + (box.at + step) * FP_BITS(box.type) / 8;
+    for (ix at = 0; at < bytes; at += LINE) __builtin_prefetch(row + at);
+    __builtin_prefetch(row + bytes - 1);
+}
+
 static void copy(fp_box to, fp_box from, const axis *own, int inner) {
     if (!inner) {
         copy_row(to, from, *own);
         return;
     }
-    for (ix i = 0; i < own->length; i++, to.at += own->to, from.at += own->from) copy(to, from, own + 1, inner - 1);
+    // A short row ends before the processor has learnt to fetch ahead, so that is done here, on the
+    // side that has the gaps.
+    const bool gaps_in_to = own->to > own->from;
+    const ix bytes = own[1].length * FP_BITS(gaps_in_to ? to.type : from.type) / 8;
+    const bool is_short = inner == 1 && own[1].to == 1 && own[1].from == 1 && bytes && bytes <= SHORT_ROW;
+    for (ix i = 0; i < own->length; i++, to.at += own->to, from.at += own->from) {
+        if (is_short && i + AHEAD < own->length) {
+            if (gaps_in_to) prefetch(to, AHEAD * own->to, bytes);
+            else prefetch(from, AHEAD * own->from, bytes);
+        }
+        copy(to, from, own + 1, inner - 1);
+    }
 }
 
 void fp_transfer(fp_core *core, const fp_move *move) {
