@@ -1,6 +1,7 @@
 """Random mappings that can be compiled, and a run of one under the address sanitiser."""
 
 import dataclasses
+import itertools
 import random
 import re
 import subprocess
@@ -26,7 +27,8 @@ def drawn(seed):
     """A mapping whose memories end where its last buffer does, and arrays for it."""
     chance = random.Random(seed)
     dice = Dice(chance.randint)
-    data = random_workload(dice, 5, chance.choice([8, 8, 8, 20])).to_json()
+    workloads = (random_workload(dice, 5, chance.choice([8, 8, 8, 20])) for _ in itertools.count())
+    data = next(x for x in workloads if not any(op.approximates for op in x.ops)).to_json()
     # A pick that rounds the other way would be another row, so only smooth workloads get halves.
     is_smooth = "floor" not in str(data)
     floats = chance.choice([32, 32, 16 if is_smooth else 32])

@@ -45,6 +45,22 @@ def test_a_port_of_the_hooks_is_kept_and_run(mapped):
     assert "kept your hooks.c" in run.stdout
 
 
+def test_compiling_again_loses_no_change_and_renews_the_rest(mapped):
+    run_cli("compile", "m.json", "out")
+    changed = {name: Path("out", name) for name in ("main.c", "product.c", "inputs.bin", "notes")}
+    for path in changed.values():
+        path.write_text("mine")
+    fc.solve(timings.product(8, 8, 8), "host", iterations=9).mapping.save("m.json")
+    kept = run_cli("compile", "m.json", "out", "--json").json["kept"]
+    assert sorted(kept) == ["inputs.bin", "main.c", "product.c"]
+    assert {path.read_text() for path in changed.values()} == {"mine"}
+    assert Path("out/weights.bin").stat().st_size == 8 * 8 * 4
+    (source := Path("out/model.c")).write_text("mine")
+    run = run_cli("compile", "m.json", "out")
+    assert (run.status, source.read_text()) == (2, "mine")
+    assert "model.c has been changed" in run.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -86,10 +102,10 @@ def test_the_host_counts_a_cores_threads_once_and_divides_a_shared_cache(tmp_pat
 
 @pytest.mark.slow
 def test_calibrating_the_host_finds_the_rates_that_its_kernels_ran_at(tmp_path, monkeypatch):
-    true = dataclasses.replace(fc.Chip.load("host"), matrix_efficiency=0.009, dram_efficiency=0.2)
+    true = dataclasses.replace(fc.Chip.load("host"), matrix_efficiency=0.03, dram_efficiency=0.1)
     monkeypatch.setattr(timings, "_ITERATIONS", 500)
     monkeypatch.setattr(timings, "runner", lambda x: fc.evaluate(x.with_chip(true)).latency_us)
     monkeypatch.setattr(timings, "least_times_us", lambda runs, *_: [x + 50 for x in runs])
     assert run_cli("calibrate", "--host", tmp_path / "mine.json").status == 0
     fitted = fc.Chip.load(tmp_path / "mine.json")
-    assert (fitted.matrix_efficiency, fitted.dram_efficiency) == pytest.approx((0.009, 0.2), 0.05)
+    assert (fitted.matrix_efficiency, fitted.dram_efficiency) == pytest.approx((0.03, 0.1), 0.05)

@@ -1,10 +1,12 @@
 """`fc.compile`, on mappings that are larger or of other types than the random ones."""
 
 import dataclasses
+import multiprocessing
 import os
 import pickle
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import pytest
 import fuseplan as fp
 import fuseplan.chip as fc
 from chip.compiling.drawn import arrays_for, check, priced, split, tight
+from fuseplan._compile import compiled
 from fuseplan._compile.code import Source, summed
 from fuseplan._core.chip.functions import FUNCTIONS
 from fuseplan._studies.calibrate.host import attention, product, written
@@ -48,6 +51,27 @@ def test_the_product_on_every_way_that_its_operands_lie(tmp_path):
     builder.op("strided[k,p,q] += X[c,2*p+r-1,2*q+s-1] * W[k,c,r,s]", {"p": 7, "q": 20})
     builder.op("scattered[k,2*p+r-1,q] += X[c,p,q] * W[k,c,r,0]", shape=(20, 25, 40))
     mapping = tight(op_by_op(builder.build()))
+    check(mapping, arrays_for(mapping), tmp_path)
+
+
+def test_windows_and_columns_that_are_done_a_vector_at_a_time(tmp_path):
+    builder = fc.WorkloadBuilder()
+    builder.input("X", (2, 5, 9, 21))
+    builder.input("L", (3, 600))
+    builder.weight("W", (5, 3, 3))
+    builder.op("same[b,c,p,q] += X[b,c,p+r-1,q+s-1] * W[c,r,s] / 2", {"p": 9, "q": 21})
+    builder.op("halved[c,p,q] += X[1,c,2*p+r-1,2*q+s-1] * W[c,r,s]", {"p": 5, "q": 11})
+    builder.op("few[k,p,q] += X[0,c,2*p+r-1,3*q+s-1] * W[k,r,s]", {"p": 5, "q": 7})
+    builder.op(
+        "pool[c,p,q] = max((X[0,c,2*p+r-1,2*q+s-2] | -inf))", {"p": 5, "q": 12, "r": 3, "s": 4}
+    )
+    builder.op("mirror[m,q] = sum((L[m+r-1,601-q-s] | 2) * L[m,q])", {"q": 600, "r": 2, "s": 5})
+    builder.op("columns[n] = min(L[m,n])")
+    kernels = list(op_by_op(workload := builder.build()).kernels)
+    for at in 1, 3:
+        *buffers, compute = kernels[at].body
+        kernels[at] = Kernel([*buffers, Loop("r", 2, compute)])
+    mapping = tight(fc.Mapping(workload, CHIP, kernels))
     check(mapping, arrays_for(mapping), tmp_path)
 
 
@@ -186,6 +210,21 @@ def test_quantised_values_are_kept_as_codes(tmp_path):
     check(mapping, arrays_for(mapping), tmp_path)
 
 
+def test_codes_may_have_a_zero_point_that_the_model_works_out(tmp_path):
+    builder = fc.WorkloadBuilder()
+    builder.input("X", (6, 20))
+    builder.weight("W", (20, 3), bits=8)
+    builder.op("low[()] = min(X[m,k])")
+    builder.op("zero[()] = round(clip(low[()] * -40, 0, 255))", bits=8)
+    builder.op("Q[m,k] = clip(round(X[m,k] * 40) + zero[()], 0, 255) - zero[()]", bits=8)
+    builder.op("Y[m,n] += Q[m,k] * W[k,n]")
+    builder.output("Q", "Y")
+    kernels = list(op_by_op(workload := builder.build()).kernels)
+    kernels[2:] = (Kernel(Loop("m", 2, x.body, spatial=True)) for x in kernels[2:])
+    mapping = fc.Mapping(workload, dataclasses.replace(CHIP, cores=3), kernels)
+    check(mapping, arrays_for(mapping), tmp_path)
+
+
 def test_an_onnx_model_on_this_computer(tmp_path):
     onnxruntime, model = pytest.importorskip("onnxruntime"), fp.examples.encoder()
     workload = fc.from_onnx(model, {"tokens": 50}).workload
@@ -216,6 +255,11 @@ def test_a_file_comes_from_the_cache_until_a_weight_in_it_changes(tmp_path, monk
     with monkeypatch.context() as patch:
         patch.delattr("fuseplan._compile.compiled.generated")
         np.testing.assert_array_equal(made(), first, strict=True)
+    for damaged in (tmp_path / "compiled").iterdir():
+        # By a new file, since the library is loaded.
+        (half := tmp_path / "half").write_bytes(damaged.read_bytes()[:-9])
+        half.replace(damaged)
+    np.testing.assert_array_equal(made(), first, strict=True)
     weight = max(model.graph.initializer, key=lambda x: len(x.raw_data))
     weight.raw_data = bytes(len(weight.raw_data))
     onnx.save(model, path)
@@ -325,6 +369,9 @@ def test_a_compiler_that_is_missing_or_fails(monkeypatch):
     monkeypatch.setenv("CFLAGS", "--no-such-flag")
     with pytest.raises(fc.CompileError, match=r"(?s)failed:.*no-such-flag"):
         fc.compile(mapping)
+    monkeypatch.setenv("CFLAGS", "'-O0")
+    with pytest.raises(fc.CompileError, match="CFLAGS cannot be split into words"):
+        fc.compile(mapping)
     monkeypatch.setenv("CC", "no-such-cc")
     with pytest.raises(fc.CompileError, match=r"no C compiler called 'no-such-cc'\. Install GCC"):
         fc.compile(mapping)
@@ -335,12 +382,29 @@ def test_the_cache_is_private_bounded_and_used(monkeypatch, tmp_path):
     monkeypatch.setenv("FUSEPLAN_CACHE", str(tmp_path))
     monkeypatch.setenv("CFLAGS", "-O0")
     fc.compile(mapping)
-    built = {path: path.stat().st_ino for path in folder.iterdir()}
+    built = {path: path.stat().st_ino for path in folder.glob("*.o")}
     with open(old := folder / "old.so", "wb") as file:
         file.truncate(2**28)
     os.utime(old, (0, 0))
+    next(x for x in folder.glob("*.so") if x != old).unlink()
     assert fc.compile(mapping)({"X": [1, 2, 3, 4]})["Y"].tolist() == [-1, -2, -3, -4]
-    assert {path: path.stat().st_ino for path in folder.iterdir()} == built
+    assert {path: path.stat().st_ino for path in folder.glob("*.o")} == built
+    assert not old.exists()
     folder.chmod(0o777)
     with pytest.raises(fc.CompileError, match="is not private to you"):
         fc.compile(mapping)
+    monkeypatch.setenv("FUSEPLAN_CACHE", __file__)
+    with pytest.raises(fc.CompileError, match=r"cannot be made \(Not a directory\); name another"):
+        fc.compile(mapping)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_during_a_call_can_call():
+    own = fc.compile(op_by_op(written("Y[m] = -X[m]", X=(4,))))
+    call = partial(own, {"X": np.ones(4)})
+    call()
+    child = multiprocessing.get_context("fork").Process(target=call, daemon=True)
+    with compiled._LOCKS[own._run.library._handle]:
+        child.start()
+    child.join(20)
+    assert child.exitcode == 0

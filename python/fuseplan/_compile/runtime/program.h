@@ -6,10 +6,12 @@
 
 // GCC 12 can rewrite a loop's addresses as offsets from 0, take those for null pointers, and then drop
 // every call of the function. Whatever the flags, this keeps it from looking inside.
-#if defined(__GNUC__) && !defined(__clang__)
+#ifndef __clang__
 #define SITE static __attribute__((noipa))
 #else
 #define SITE static
+// A loop that it cannot vectorise is no fault.
+#pragma clang diagnostic ignored "-Wpass-failed"
 #endif
 
 // A site's function does its instruction number `n`, for one core's tile.
@@ -53,7 +55,7 @@ FP_INLINE void fp_end_kernel(fp_core *core) {
     for (; at + 8 <= count; at += 8) FP_EACH(8) lanes[i] = combine(lanes[i], x[at + i]); \
     FP_EACH(4) lanes[i] = combine(lanes[i], lanes[i + 4]); \
     float result = combine(combine(lanes[0], lanes[1]), combine(lanes[2], lanes[3])); \
-    for (; at < count; at++) result = combine(result, x[at]); \
+    for (ix left = count % 8; left > 0; left--) result = combine(result, x[count - left]); \
     return result
 #define FP_EACH(count) _Pragma("GCC unroll 4") for (int i = 0; i < count; i++)
 FP_INLINE float fp_greater(float a, float b) { return b > a ? b : a; }

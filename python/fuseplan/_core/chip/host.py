@@ -28,15 +28,16 @@ def description() -> dict[str, Any]:
         "float_bits": 32,
         "units_overlap": False,
         "clock_hz": "3GHz",
-        # No core has such an array. But a product nears its peak once each side of its tile is 32,
-        # and this makes the mapper choose such tiles.
-        "array": [32, 32],
-        "matrix_efficiency": 0.014,
+        # No core has such an array. But a product goes through panels of 16 columns, and is slow
+        # if either of its other sides is shorter than that.
+        "array": [16, 16],
+        "matrix_efficiency": 0.048,
         "vector_lanes": 8,
         "dram_bytes_per_second": 50e9 * min(cores, 4),
-        "dram_efficiency": 0.4,
+        "dram_efficiency": 0.25,
         "dram_burst_bytes": 64,
-        "transfer_overhead_cycles": 200,
+        # A transfer starts on cold cache lines, and each tile that it brings has its own set-up.
+        "transfer_overhead_cycles": 800,
         "kernel_overhead_cycles": 1000,
         "sources": "The cores and the cache are the system's. The rest is assumed, until "
         "`fuseplan calibrate --host` fits it.",

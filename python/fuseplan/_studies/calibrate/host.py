@@ -70,13 +70,15 @@ def _mappings(chip: Chip) -> Iterator[Mapping]:
     rows = 64 * chip.cores
     workloads = [
         *(product(*x) for x in [(8 * rows, 640, 640), (2 * rows, 1280, 960), (24 * rows, 96, 320)]),
-        *(product(m, 1920, 1600) for m in (32, rows)),
+        product(32, 1920, 1600),
         *(mlp(4 * rows, k, 4 * k) for k in (160, 448)),
         *(attention(4 * chip.cores, *x) for x in [(640, 64), (320, 32)]),
         *(convolution(x, side * math.isqrt(chip.cores)) for x, side in [(96, 40), (192, 20)]),
         norm(16 * rows, 640),
         written("Y[m,n] = softmax(X[m,n], n)", X=(16 * rows, 640)),
         written("Y[m,n] = gelu(X[m,n]) + Z[m,n]", X=(16 * rows, 640), Z=(16 * rows, 640)),
+        # It moves little, which tells the vector unit's rate from DRAM's.
+        written(*(f"X{x + 1}[m,n] = gelu(X{x}[m,n] + 1)" for x in range(6)), X0=(4 * rows, 640)),
     ]
     for workload in workloads:
         # In less room there are more transfers and waves.
