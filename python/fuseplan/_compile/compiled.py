@@ -165,11 +165,13 @@ def generated(
             raise FuseplanError(f"{name} has {brief(own)}, which is no {kind} of the workload")
     for name, dtype in dtypes.items():
         try:
-            np.dtype(dtype)
+            is_real = np.can_cast(np.dtype(dtype), float, "same_kind")
         except TypeError:
+            is_real = False
+        if not is_real:
             raise FuseplanError(
-                f"the type of {brief(name)} is {shown(dtype)}, which numpy lacks"
-            ) from None
+                f"the type of {brief(name)} is {shown(dtype)}; it must be one of numpy's real types"
+            )
     if model is not None:
         arrays = model_arrays(mapping, model, weights)
         weights, dtypes = arrays.weights, {**arrays.input_dtypes(), **dtypes}

@@ -349,6 +349,7 @@ def _long():
             {"dtypes": {"X": "rational"}},
             "'X' is the string 'rational'",
         ),
+        (op_by_op(written("Y[m] = -X[m]", X=(4,))), {"dtypes": {"X": "c8"}}, "numpy's real types"),
         (
             op_by_op(
                 written("Y[m] = round(X[m] / 3)", X=(4,)), dataclasses.replace(CHIP, float_bits=8)
