@@ -102,10 +102,10 @@ def test_the_host_counts_a_cores_threads_once_and_divides_a_shared_cache(tmp_pat
 
 @pytest.mark.slow
 def test_calibrating_the_host_finds_the_rates_that_its_kernels_ran_at(tmp_path, monkeypatch):
-    true = dataclasses.replace(fc.Chip.load("host"), matrix_efficiency=0.03, dram_efficiency=0.1)
+    true = dataclasses.replace(fc.Chip.load("host"), matrix_efficiency=0.02, dram_efficiency=0.1)
     monkeypatch.setattr(timings, "_ITERATIONS", 500)
     monkeypatch.setattr(timings, "runner", lambda x: fc.evaluate(x.with_chip(true)).latency_us)
     monkeypatch.setattr(timings, "least_times_us", lambda runs, *_: [x + 50 for x in runs])
     assert run_cli("calibrate", "--host", tmp_path / "mine.json").status == 0
     fitted = fc.Chip.load(tmp_path / "mine.json")
-    assert (fitted.matrix_efficiency, fitted.dram_efficiency) == pytest.approx((0.03, 0.1), 0.05)
+    assert (fitted.matrix_efficiency, fitted.dram_efficiency) == pytest.approx((0.02, 0.1), 0.05)

@@ -44,6 +44,7 @@ def test_the_product_on_every_way_that_its_operands_lie(tmp_path):
     builder.weight("N", (512, 24), bits=4)
     builder.op("rows_clash[m,n] += A[m,k] * B[k,n]")
     builder.op("transposed[m,n] += A[m,k] * C[n,k] / 8")
+    builder.op("turned[n,m] += A[m,k] * B[k,n]")
     builder.op("narrow[m,n] += H[m,k] * N[k,n]")
     builder.op("one_row[n] += A[7,k] * B[k,n]")
     builder.op("parts[m,n] += A[m,k] * (B[k,n] | B[k-100,n-43] | 2)", {"n": 80, "k": 512})

@@ -8,6 +8,8 @@
 enum { LANES = 8, COLUMNS = 2 * LANES, ROWS = 6, DEPTH = 384, ROWS_OF_A = 48, TAPS = 64 };
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+typedef float pair __attribute__((vector_size(8), aligned(4), may_alias));
 typedef int32_t mask __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef float panel[DEPTH][COLUMNS];
 
@@ -276,16 +278,28 @@ static void put_each(const pass *own, const lanes *columns, rows_of_c c, int row
         return;
     }
     const bool adds = own->adds;
+#define PUT(type, to, from) \
+    do { \
+        if (adds) *(type *)(to) += *(const type *)(from); \
+        else *(type *)(to) = *(const type *)(from); \
+    } while (0)
     int lane = 0;
-#define PUT(type) \
-    for (int row = 0; row < rows; row++) { \
-        type *out = (type *)(c.base + row * c.stride + columns->offset[lane]); \
-        if (adds) *out += *(type *)&sums[row][lane]; \
-        else *out = *(type *)&sums[row][lane]; \
+    // If `c` runs along the rows, a column is turned into a run.
+    for (; c.stride == 1 && rows >= 4 && lane + LANES <= columns->count; lane += LANES) {
+        static const ix starts[LANES] = {0, COLUMNS, 2 * COLUMNS, 3 * COLUMNS, 4 * COLUMNS, 5 * COLUMNS};
+        float runs[LANES][COLUMNS];
+        transpose(sums[0] + lane, starts, runs, 0);
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            float *out = c.base + columns->offset[lane + i];
+            PUT(quad, out, runs[i]);
+            if (rows == 5) PUT(float, out + 4, runs[i] + 4);
+            if (rows == 6) PUT(pair, out + 4, runs[i] + 4);
+        }
     }
-    typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
-    for (; columns->pace == 1 && lane + 4 <= columns->count; lane += 4) PUT(quad)
-    for (; lane < columns->count; lane++) PUT(float)
+    for (; columns->pace == 1 && lane + 4 <= columns->count; lane += 4)
+        for (int row = 0; row < rows; row++) PUT(quad, c.base + row * c.stride + columns->offset[lane], &sums[row][lane]);
+    for (; lane < columns->count; lane++)
+        for (int row = 0; row < rows; row++) PUT(float, c.base + row * c.stride + columns->offset[lane], &sums[row][lane]);
 }
 
 // `count` blocks of so many rows, and so many halves of a panel.
@@ -324,7 +338,8 @@ FP_INLINE void blocks(const int rows, const int halves, const pass *own, const r
                 }
         } else {
             float each[ROWS][COLUMNS];
-            UNROLLED for (int i = 0; i < rows; i++) *(vec *)each[i] = sums[i][0], *(vec *)(each[i] + LANES) = sums[i][1];
+            UNROLLED for (int i = 0; i < ROWS; i++)
+                *(vec *)each[i] = sums[i % rows][0], *(vec *)(each[i] + LANES) = sums[i % rows][1];
             put_each(own, columns, c, rows, each);
             if (c.base) c.base += rows * c.stride;
         }

@@ -28,10 +28,11 @@ def description() -> dict[str, Any]:
         "float_bits": 32,
         "units_overlap": False,
         "clock_hz": "3GHz",
-        # No core has such an array. But a product goes through panels of 16 columns, and is slow
-        # if either of its other sides is shorter than that.
-        "array": [16, 16],
-        "matrix_efficiency": 0.048,
+        # No core has such an array. But a product keeps 6 x 16 sums in registers, and is slow
+        # unless about four such blocks share each panel that it gathers.
+        "array": [24, 16],
+        "dataflow": "output_stationary",
+        "matrix_efficiency": 0.034,
         "vector_lanes": 8,
         "dram_bytes_per_second": 50e9 * min(cores, 4),
         "dram_efficiency": 0.25,

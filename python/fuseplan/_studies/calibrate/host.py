@@ -16,7 +16,7 @@ from fuseplan._core.chip.solve import solve
 from fuseplan._core.chip.workload import Workload, WorkloadBuilder
 from fuseplan._studies.run import Progress, check_progress
 
-_ITERATIONS = 20_000
+_ITERATIONS, _LAYERS = 20_000, 24
 _ATTENTION = (
     "S[h,m,t] += Q[h,m,d] * K[h,t,d]",
     "P[h,m,t] = softmax(S[h,m,t] * 0.125, t)",
@@ -80,11 +80,17 @@ def _mappings(chip: Chip) -> Iterator[Mapping]:
         # It moves little, which tells the vector unit's rate from DRAM's.
         written(*(f"X{x + 1}[m,n] = gelu(X{x}[m,n] + 1)" for x in range(6)), X0=(4 * rows, 640)),
     ]
-    for workload in workloads:
+    layers = [f"X{x + 1}[m,n] += X{x}[m,k] * W{x}[k,n]" for x in range(_LAYERS)]
+    weights = {f"W{x}": (192, 192) for x in range(_LAYERS)}
+    chain = written(*layers, ranks={}, X0=(2 * rows, 192), **weights)
+    # Without many kernels in a row, what a call costs once would pass for each kernel's overhead.
+    jobs = [*((x, None) for x in workloads), (chain, [[op.name] for op in chain.ops])]
+    for workload, kernels in jobs:
         # In less room there are more transfers and waves.
         for share in 1, 8:
             smaller = replace(chip, scratchpad_bytes=chip.scratchpad_bytes // share)
-            yield solve(workload, smaller, iterations=_ITERATIONS).mapping.with_chip(chip)
+            found = solve(workload, smaller, iterations=_ITERATIONS, kernels=kernels)
+            yield found.mapping.with_chip(chip)
 
 
 def runner(mapping: Mapping) -> Callable[[], object]:
@@ -108,7 +114,7 @@ def least_times_us(runs: Sequence[Callable[[], object]], rounds: int, cores: int
 def time_host(
     chip: ChipLike = host.NAME, *, rounds: int = 20, progress: Progress | None = None
 ) -> list[tuple[Mapping, float]]:
-    """Compiles 28 small mappings for `chip`, and times them on this computer, for `calibrate`.
+    """Compiles 30 small mappings for `chip`, and times them on this computer, for `calibrate`.
 
     Each gets the least of `rounds` times, in µs, less that of a call which does next to nothing.
     `progress(finished, total)` is called after each is compiled.
