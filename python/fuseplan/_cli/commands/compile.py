@@ -103,7 +103,7 @@ def _write(folder: Path, files: dict[str, bytes]) -> list[str]:
     ledger, new = folder / _LEDGER, b"".join(line(*x) for x in files.items())
     known = new + (ledger.read_bytes() if ledger.exists() else b"")
     there = (name for name in files if (folder / name).exists())
-    kept = [name for name in there if line(name, (folder / name).read_bytes()) not in known]
+    kept = [name for name in there if line(name, (folder / name).read_bytes())[:-1] not in known]
     for name in (x for x in kept if x in _OF_THE_MAPPING):
         raise FuseplanError(f"{folder / name} has been changed; move it, or name another folder")
     folder.mkdir(parents=True, exist_ok=True)
