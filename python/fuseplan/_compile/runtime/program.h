@@ -4,6 +4,16 @@
 
 #include "hooks.h"
 
+// GCC 12 can rewrite a loop's addresses as offsets from 0, take those for null pointers, and then drop
+// every call of the function. Whatever the flags, this keeps it from looking inside.
+#ifndef __clang__
+#define SITE static __attribute__((noipa))
+#else
+#define SITE static
+// A loop that it cannot vectorise is no fault.
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 // A site's function does its instruction number `n`, for one core's tile.
 #define SITE_ARGUMENTS fp_core *core __attribute__((unused)), ix n __attribute__((unused))
 
@@ -45,7 +55,7 @@ FP_INLINE void fp_end_kernel(fp_core *core) {
     for (; at + 8 <= count; at += 8) FP_EACH(8) lanes[i] = combine(lanes[i], x[at + i]); \
     FP_EACH(4) lanes[i] = combine(lanes[i], lanes[i + 4]); \
     float result = combine(combine(lanes[0], lanes[1]), combine(lanes[2], lanes[3])); \
-    for (; at < count; at++) result = combine(result, x[at]); \
+    for (ix left = count % 8; left > 0; left--) result = combine(result, x[count - left]); \
     return result
 #define FP_EACH(count) _Pragma("GCC unroll 4") for (int i = 0; i < count; i++)
 FP_INLINE float fp_greater(float a, float b) { return b > a ? b : a; }
@@ -55,6 +65,15 @@ __attribute__((unused, noinline)) static float fp_greatest(const fp_float32 *x, 
 }
 __attribute__((unused, noinline)) static float fp_total(const fp_float32 *x, ix count) {
     FP_REDUCE(-0.f, fp_plus);  // plain zeros would be written by a slow memset
+}
+
+// Leaves of the numbers from `*low` until `*high` those for which `at + step * i` is in `range(size)`.
+FP_INLINE void fp_narrow(ix at, ix step, ix size, ix *low, ix *high) {
+    if (step < 0) at = size - 1 - at, step = -step;
+    const ix first = at >= 0 ? 0 : step ? (step - 1 - at) / step : *high;
+    const ix end = at >= size ? 0 : step ? (size + step - 1 - at) / step : *high;
+    if (first > *low) *low = first < *high ? first : *high;
+    if (end < *high) *high = end > *low ? end : *low;
 }
 
 // A computed index, which counts from the end if it is negative. One out of range is reported, as
