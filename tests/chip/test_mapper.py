@@ -180,7 +180,7 @@ def test_it_holds_activations_when_there_is_room():
 
 
 def test_equal_layers_get_equal_kernels():
-    few, many = (fc.solve(layers(count), small_chip(3000), iterations=200_000) for count in (8, 40))
+    few, many = (fc.solve(layers(count), small_chip(3000), iterations=400_000) for count in (8, 40))
     assert len({kernel.latency_us for kernel in many.cost.kernels}) <= 4
     assert many.value == pytest.approx(5 * few.value, rel=0.02)
 

@@ -193,7 +193,8 @@ def _softmax(rooms: Rooms, own: Compute, site: Site, loops: Loops, output: Read)
     function, op, reads = site.function, own.op, []
     reader = next((x for x in rooms.plan.computes if x.streamed_by == own.number), None)
     if reader and (is_rescaled(rooms, reader) or reader.merged_after is not None):
-        views = rooms.statistics(reader, site.visits)[: 2 + is_rescaled(rooms, reader)]
+        views = rooms.statistics(reader, site.visits)
+        views += [rooms.factors(reader, site.visits)] if is_rescaled(rooms, reader) else []
         # Within a part, a loop above those on the softmax's axes may run through a row again.
         cuts = (x for x in reader.summing_loops if x > reader.in_flight)
         bodies = [next((rooms.plan.bodies[x].parent for x in cuts), own.body)]
@@ -270,7 +271,7 @@ def rescale(rooms: Rooms, own: Compute) -> Site:
             Loops.over(site.function, visits.tile(own)),
             rooms.sums(rooms.plan.buffers[own.target], visits),
         )
-        factors = rooms.statistics(own, visits)[2]
+        factors = rooms.factors(own, visits)
         output = loops.use(Read(sums, sums.locate(loops.point(own.op.output, is_output=True))))
         factor = loops.use(Read(factors, factors.locate(loops.point(rooms.scores(own)))))
         kept = (rank for index in own.op.output.indices for rank, _ in index.terms)

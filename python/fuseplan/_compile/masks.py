@@ -28,6 +28,6 @@ def clear_skipped(rooms: Rooms, writer: Compute, function: Function, visits: Vis
     is_skipped = around.is_busy(writer) & ~np.isin(around.rows, computed.up(around.body).rows)
     for _ in function.when(is_skipped & (visits.boxes(buffer)[LOADS] == 0), "is_skipped"):
         fill(function, rooms.view(buffer, visits), rooms.output_box(writer, around))
-        if buffer.kind == "part":
-            for view, value in zip(rooms.part(writer, visits)[1:], [-math.inf, 0], strict=False):
+        if buffer.kind == "part" and writer.streamed_by is not None:
+            for view, value in zip(rooms.statistics(writer, visits), [-math.inf, 0], strict=True):
                 fill(function, view, view.box, value)

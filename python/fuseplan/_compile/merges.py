@@ -11,7 +11,7 @@ from fuseplan._compile.computes import is_told
 from fuseplan._compile.plan import Compute, Visits
 from fuseplan._compile.points import COMBINED, IDENTITIES, Loops
 from fuseplan._compile.rooms import THERE, Rooms, Site
-from fuseplan._compile.transfers import each_within, route, shape_of, store_part, transfer
+from fuseplan._compile.transfers import each_within, move_part, route, shape_of, transfer
 from fuseplan._compile.views import Box, Linear, Point, Read, points_of
 
 
@@ -29,7 +29,7 @@ def _site(rooms: Rooms, own: Compute, *, on_every_core: bool = False) -> Site:
 def gather(rooms: Rooms, own: Compute) -> Site:
     site, way = _site(rooms, own), route(rooms.plan.buffers[own.target], "LOAD")
     for function, parts in each_within(site, _parts(rooms, own)):
-        store_part(function, way, None, rooms.part(own, parts))
+        move_part(function, way, [], rooms.part(own, parts))
     return site
 
 

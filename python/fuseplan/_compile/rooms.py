@@ -273,16 +273,23 @@ class Rooms(Pointers):
         ]
 
     def statistics(self, reader: Compute, visits: Visits) -> list[View]:
-        """For each row in flight: the maximum, the total, and the factor for the sums so far."""
+        """For each row in flight, the maximum and the total. Each copy of a part has its own."""
+        sums = self.plan.buffers[reader.target]
+        first = 2 * self.copy(sums, visits) if sums.kind == "part" else 0
+        return [self._for_each_row(reader, visits, first + at) for at in range(2)]
+
+    def factors(self, reader: Compute, visits: Visits) -> View:
+        """For each row in flight, that for the sums so far."""
         assert reader.streamed_by is not None
+        sums = self.plan.buffers[reader.target]
+        pairs = self.plan.pieces[reader.target, "box"].copies if sums.kind == "part" else 1
+        scores = self.plan.buffers[self.plan.computes[reader.streamed_by].target]
+        return self._for_each_row(reader, visits, 2 * pairs + self.copy(scores, visits))
+
+    def _for_each_row(self, reader: Compute, visits: Visits, place: Column) -> View:
         own, piece = self.statistic(reader), self.plan.pieces[reader.target, "statistics"]
         size = own.bytes(
             np.max(elements(self.rows(reader, self.plan.busy(reader, reader.in_flight))))
         )
-        scores = self.plan.buffers[self.plan.computes[reader.streamed_by].target]
         box = self.rows(reader, visits.up(reader.in_flight))
-        places = 0, 1, 2 + self.copy(scores, visits)
-        views = [View(_BASES["scratchpad"], piece.address + x * size, own, box) for x in places]
-        if reader.merged_after is not None:
-            views[:2] = self.part(reader, visits)[1:]
-        return views
+        return View(_BASES["scratchpad"], piece.address + place * size, own, box)

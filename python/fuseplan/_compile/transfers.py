@@ -1,6 +1,7 @@
 """Loads and stores."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
 import numpy as np
 
@@ -89,7 +90,8 @@ def store(rooms: Rooms, buffer: Buffer) -> Site:
     if buffer.kind == "spilled":
         _store_sums(rooms, buffer, site)
     elif buffer.kind == "part":
-        store_part(function, way, near, rooms.part(writer, visits))
+        beside = rooms.statistics(writer, visits) if writer.streamed_by is not None else []
+        move_part(function, way, [near, *beside], rooms.part(writer, visits))
     elif _is_whole(rooms, buffer, writer):
         transfer(function, way, shape_of(buffer), near.box, near, rooms.far(buffer, visits))
     else:
@@ -102,11 +104,10 @@ def store(rooms: Rooms, buffer: Buffer) -> Site:
     return site
 
 
-def store_part(function: Function, way: str, near: View | None, views: list[View]) -> None:
-    """The softmax has written a part's statistics to their place itself."""
-    for at, far in enumerate(views):
-        shape = "FP_RUN" if far is views[-1] else "FP_OPEN"
-        transfer(function, way, shape, far.box, None if at else near, far)
+def move_part(function: Function, way: str, near: list[View], far: list[View]) -> None:
+    """Its sums and their statistics are one run. With nothing `near`, they are streamed."""
+    for there, own in zip_longest(far, near):
+        transfer(function, way, "FP_RUN" if there is far[-1] else "FP_OPEN", there.box, own, there)
 
 
 def each_within(site: Site, visits: Visits) -> Iterator[tuple[Function, Visits]]:

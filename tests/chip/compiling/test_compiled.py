@@ -93,6 +93,18 @@ def test_causal_attention_streamed_on_three_cores(tmp_path):
     check(mapping, arrays_for(mapping), tmp_path)
 
 
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_parts_statistics_lie_in_the_scratchpad_until_they_are_stored(copies, tmp_path):
+    einsums = [op.einsum for op in attention(1, 20, 4).ops]
+    einsums[1] = "P[h,m,t] = softmax(where(t <= m, S[h,m,t], -inf), t)"
+    workload = written(*einsums, **dict.fromkeys("QKV", (1, 20, 4)))
+    body = [*map(Buffer, "QKSPV"), Compute("S"), Compute("P", streamed=True), Compute("Y")]
+    part = [Buffer("Y", copies), *(body if copies == 1 else [Loop("t", 2, body)])]
+    kernel = Kernel(Loop("m", 8, Loop("t", 3, part, spatial=True)))
+    mapping = tight(fc.Mapping(workload, dataclasses.replace(CHIP, cores=2), kernel))
+    check(mapping, arrays_for(mapping), tmp_path)
+
+
 @pytest.mark.parametrize("keys", [{}, {"cores": 2, "shared_bytes": 4096}])
 def test_a_resident_weight_is_there_and_is_not_counted(keys, tmp_path):
     tile = [*map(Buffer, "XY" + "W" * bool(keys)), Compute("Y")]
