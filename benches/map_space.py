@@ -9,7 +9,7 @@ the whole networks are those of the mapper's benchmark.
   time.
 - The chips differ in bandwidth and scratchpad, and no two are equal. The mapping is the mapper's.
 - A full search is the mapper's default time on one thread, and the short one a fiftieth of that,
-  by the wall clock. The short one's first mapping may take longer, as the table shows.
+  by the wall clock. The short one has five seeds, and the table their median and their worst.
 """
 
 import dataclasses
@@ -75,16 +75,18 @@ def chips_a_second(workload: fc.Workload, count: int) -> list[object]:
 
 def searches(name: str, workload: fc.Workload) -> list[object]:
     limit = scaled(min(max(0.05 * len(workload.ops), 0.2), 3), 0.05)
+    options = {"time_limit": limit / 50, "threads": 1}
     start = time.perf_counter()
-    short = fc.solve(workload, CHIP, time_limit=limit / 50, threads=1)
-    taken = time.perf_counter() - start
+    short = [fc.solve(workload, CHIP, seed=seed, **options).value for seed in range(5)]
+    taken = (time.perf_counter() - start) / len(short)
     full = fc.solve(workload, CHIP, time_limit=limit, threads=1)
     space, end = fc.MapSpace(workload, CHIP, tied=True), time.process_time() + scaled(10, 0.01)
     (_, latency, rows), seconds = timed(
         lambda: EVOLVE(space, lambda _: time.process_time() > end, scaled(128, 4), threads=1)
     )
     genetic = round(rows / seconds), f"{latency / full.value:.2f}"
-    return [name, full.value, *genetic, f"{short.value / full.value:.2f}", taken * 1e3]
+    ratios = f"{np.median(short) / full.value:.2f}; {max(short) / full.value:.2f}"
+    return [name, full.value, *genetic, ratios, taken * 1e3]
 
 
 def main() -> None:

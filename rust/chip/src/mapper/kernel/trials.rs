@@ -19,6 +19,8 @@ const EFFORT_A_TRIAL: usize = 400;
 const STEPS_A_TRIAL: usize = 500;
 /// After a tiling that takes this much counting, the clock is read at once.
 const LONG_EFFORT: usize = 1 << 14;
+/// A search that has analysed so many forgets them. On cores, each may take tens of kilobytes.
+const MOST_TREES: usize = 1500;
 
 #[derive(Clone)]
 pub(super) struct Candidate {
@@ -131,6 +133,9 @@ impl<'a> Trials<'a> {
     /// Timing is dear, so only what fits and could score less than `bar` is timed.
     pub(super) fn priced(&mut self, genome: Genome, bar: Score) -> Option<Candidate> {
         let task = self.task;
+        if self.trees.count() >= MOST_TREES {
+            (self.trees, self.pricer) = (Trees::new(task.roles), None);
+        }
         let (analysed, is_new) = self.trees.of(task, &genome);
         self.spent += 1 + if is_new { TRIALS_A_TREE } else { 0 };
         let Analysed { id, plan, sources, sunk, latencies } = analysed?;
