@@ -126,7 +126,9 @@ impl Rounds<'_> {
                 Some(lagging) => {
                     let ([own, tie, transfers], floor) = (known?, catalog.floor(query, weights));
                     let gain = HOPED_GAIN.max(HOPED_SHARE * (1.0 - floor / own));
-                    let gain = gain * f64::from(level - lagging) / f64::from(lagging + 1);
+                    // A descent that was cut short may still have far to go.
+                    let doubt = if lagging < DESCENDED { 1 } else { lagging + 1 };
+                    let gain = gain * f64::from(level - lagging) / f64::from(doubt);
                     [(own * (1.0 - gain)).max(floor), tie, transfers]
                 }
                 None => {
