@@ -11,7 +11,7 @@ from hypothesis import given, settings
 
 import fuseplan as fp
 import fuseplan.chip as fc
-from chip.checks import with_room
+from chip.checks import assert_matches_reference, with_room
 from chip.explained import EDGE, chain, decoder, one_by_one, workload_of
 from fuseplan._core.chip import listing
 from fuseplan.chip import testing
@@ -236,3 +236,17 @@ def test_the_command_lists_the_onnx_nodes(tmp_path, monkeypatch):
     assert only.startswith(f"kernel {last}:")
     assert text.endswith(only)
     assert run_cli("explain", saved, "--program", "--json").json["program"] == program.to_json()
+
+
+@pytest.mark.parametrize("singles", [0, 3])
+def test_a_kernel_of_hundreds_of_sites_is_ordered_as_the_reference_does(singles):
+    """Past 128 sites, some share the flag by which Rust looks for waits."""
+    steps = "T{1}[m,n] += T{0}[m,k] * W[k,n]", "T{1}[m,n] = T{0}[m,n] + B{1}[m,n]"
+    einsums = [steps[at % 2].format(at, at + 1) for at in range(40)]
+    inputs = dict.fromkeys(["T0", *(f"B{at}" for at in range(2, 41, 2))], (23, 4))
+    workload = workload_of(inputs | {"W": (4, 4)}, *einsums)
+    names = (name for name in workload.tensors if name != "W")
+    buffers = [fc.Buffer(x, 1 if at % 7 < singles else 2) for at, x in enumerate(names)]
+    rows = fc.Loop("m", 3, [*buffers, *(fc.Compute(op.name) for op in workload.ops)])
+    mapping = fc.Mapping(workload, EDGE, fc.Kernel([fc.Buffer("W"), rows]))
+    assert assert_matches_reference(mapping).macs == 20 * 23 * 4 * 4

@@ -12,10 +12,10 @@
 //! that the site issued last, and 1 the one before that. So a program need not be unrolled. It is
 //! nested repeats, and serves every tiling that has the same pattern of tiles.
 //!
-//! `sites` says what waits for what, `lower` writes the tree out in program order, `order` moves
-//! computes down and loads up, `steps` keeps only what the time depends on, and `timer` finds
-//! when the last instruction ends. `events` plays a
-//! program one instruction at a time, for traces and for `check`.
+//! `sites` says what waits for what, `forms` keeps each list of waits once, `lower` writes the tree
+//! out in program order, `order` moves computes down and loads up, `steps` keeps only what the time
+//! depends on, and `timer` finds when the last instruction ends. `events` plays a program one
+//! instruction at a time, for traces and for `check`.
 
 mod cache;
 pub mod events;
