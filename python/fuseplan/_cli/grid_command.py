@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fuseplan._cli.files import add_output
-from fuseplan._cli.output import DONE, ILLEGAL, print_json, progress_bar
+from fuseplan._cli.output import DONE, ILLEGAL, print_json, progress_bar, write_and_print
 from fuseplan._cli.search_options import search_options
 from fuseplan._core.units import has_unit
-from fuseplan._core.values import printable
 from fuseplan._core.wording import assumed
 from fuseplan._report.text import table
 from fuseplan._studies.plot import plot_format
@@ -110,16 +109,8 @@ def run_grid_command(
     if (text := report(result)) is None:
         parts = [grid_table(result, figures, names), _summary(result, least, names)]
         text = "\n\n".join(filter(None, parts))
-    lines = [text]
-    # A closed pipe must not cost the files, nor a full disk the table.
-    try:
-        for path, write in (args.csv, result.to_csv), (args.plot, result.plot), *writers(result):
-            if path is not None:
-                write(path)
-                lines.append(f"wrote {printable(path)}")
-    finally:
-        if not args.json:
-            print("\n".join(lines), file=args.text)
+    files = (args.csv, result.to_csv), (args.plot, result.plot), *writers(result)
+    write_and_print(args, text, files)
     code, message = result._nothing()
     if args.json:
         error = {"valid": False, "error": {"code": code, "message": message}}

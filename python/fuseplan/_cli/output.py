@@ -1,9 +1,12 @@
 """The commands' exit statuses, the error for wrong usage, their JSON and their progress."""
 
+import argparse
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
+
+from fuseplan._core.values import printable
 
 DONE = 0
 ILLEGAL = 1
@@ -19,6 +22,21 @@ class UsageError(Exception):
 def print_json(data: Mapping[str, Any]) -> None:
     """Prints strict ASCII JSON, so a missing number must be None, never inf or NaN."""
     print(json.dumps(data, allow_nan=False))
+
+
+def write_and_print(
+    args: argparse.Namespace, text: str, files: Iterable[tuple[str | None, Callable[[str], object]]]
+) -> None:
+    """Writes the files that have a path. A closed pipe costs none, nor a full disk the text."""
+    lines = [text]
+    try:
+        for path, write in files:
+            if path is not None:
+                write(path)
+                lines.append(f"wrote {printable(path)}")
+    finally:
+        if not args.json:
+            print("\n".join(lines), file=args.text)
 
 
 def _bar(**options: Any) -> Any:

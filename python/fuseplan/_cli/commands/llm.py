@@ -11,11 +11,10 @@ from fuseplan import chip as fc
 from fuseplan._cli.chip_inputs import add_chip
 from fuseplan._cli.files import add_input, add_output
 from fuseplan._cli.grid_command import split_values
-from fuseplan._cli.output import DONE, ILLEGAL, print_json, progress_bar
+from fuseplan._cli.output import DONE, ILLEGAL, print_json, progress_bar, write_and_print
 from fuseplan._cli.search_options import add_limits, search_options
 from fuseplan._core.errors import FuseplanError
 from fuseplan._core.units import quantity, with_unit
-from fuseplan._core.values import printable
 from fuseplan._report.blocks import Block, Figure, Figures, Table, Text
 from fuseplan._report.text import as_text, duration
 from fuseplan._studies.plot import plot_format
@@ -74,19 +73,10 @@ def run(args: argparse.Namespace) -> int:
         table = fc.llm(args.config, args.chip, batches, chips=chips, progress=progress, **options)
 
     is_served = any(point.status == "ok" for point in table)
-    lines = [as_text(_blocks(table))]
     writers = [(args.csv, table.to_csv), (args.plot, table.plot)]
     if is_served:
         writers += [(path, getattr(table[0], step).mapping.save) for step, path in saved.items()]
-    # A closed pipe must not cost the files, nor a full disk the table.
-    try:
-        for path, write in writers:
-            if path is not None:
-                write(path)
-                lines.append(f"wrote {printable(path)}")
-    finally:
-        if not args.json:
-            print("\n".join(lines), file=args.text)
+    write_and_print(args, as_text(_blocks(table)), writers)
     message = min(table, key=lambda point: point.memory_bytes)._steps
     if args.json:
         error = {"valid": False, "error": {"code": "no_mapping", "message": message}}
