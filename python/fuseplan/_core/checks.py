@@ -195,6 +195,12 @@ def capped(value: float, limit: float, fault: str, error: MakeError = RuntimeErr
     return min(value, limit)
 
 
+def bound_below(bound: float, value: float, fault: str, error: MakeError = RuntimeError) -> float:
+    """As `capped`. A bound that is met may still differ in its last digits, and becomes `value`."""
+    bound = capped(bound, value, fault, error)
+    return value if bound > value * (1 - 1e-12) else bound
+
+
 def index_below(
     index: int, count: int, kind: str, owner: str, error: MakeError = FuseplanError
 ) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fuseplan._core.checks import (
     as_list,
+    bound_below,
     capped,
     real_number,
     shown,
@@ -255,7 +256,6 @@ def sweep_result(points: list[SweepPoint]) -> SweepResult:
             fault = f"the latency {place} is above that with less bandwidth"
             latency = least[line] = capped(point.latency, least.get(line, math.inf), fault)
             fault = f"the lower bound {place} is wrong, since a legal schedule beats it"
-            bound = capped(point.lower_bound, latency, fault, FuseplanError)
-            bound = latency if bound > latency * (1 - 1e-12) else bound
+            bound = bound_below(point.lower_bound, latency, fault, FuseplanError)
             points[at] = replace(point, latency=latency, lower_bound=bound)
     return SweepResult(tuple(points))

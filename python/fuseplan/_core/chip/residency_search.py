@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from fuseplan._core.checks import capped
+from fuseplan._core.checks import bound_below
 from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.errors import NoMappingError
 from fuseplan._core.chip.mapping import Mapping
@@ -109,11 +109,9 @@ class ResidencySearch:
 
     def _keep(self, found: Solution) -> bool:
         if is_better := self._best is None or found.value <= self._best.value:
-            bound = capped(self._bound, found.value, "the lower bound is above a legal mapping")
-            is_met = bound > found.value * (1 - 1e-12)
-            self._best = replace(
-                found, lower_bound=found.value if is_met else bound, stop_reason=None
-            )
+            fault = "the lower bound is above a legal mapping"
+            bound = bound_below(self._bound, found.value, fault)
+            self._best = replace(found, lower_bound=bound, stop_reason=None)
         return is_better
 
     def _offer(self, found: Solution) -> None:

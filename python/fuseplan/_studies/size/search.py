@@ -80,7 +80,7 @@ class Searcher:
         require("pymoo", extra="search", feature="a search of a large grid")
         self._study, self._budget, self._most = study, budget, chips
         # A count of iterations asks for a result that repeats.
-        is_timed = seconds is not None and study.header["settings"]["iterations"] is None
+        is_timed = study.header["settings"]["iterations"] is None
         self._final_seconds = _FINAL_SHARE * (seconds or 0.0) * is_timed
         self._seconds = seconds and seconds - self._final_seconds
         self._axes = {key: _in_order(values) for key, values in axes.items()}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fuseplan._core.checks import capped
+from fuseplan._core.checks import bound_below
 from fuseplan._core.chip.chip import Chip
 from fuseplan._core.chip.cost import Cost
 from fuseplan._core.chip.errors import MappingError, NoMappingError
@@ -139,9 +139,7 @@ class Sizing(Study[Chip, Plan, SizePoint]):
 
         def bound(goal: Any) -> float:
             value, least = objective_value(cost, goal), self.bound(mapping.chip, goal)
-            least = capped(least, value, f"the lower bound on {goal} is above a legal mapping")
-            # A bound that is met may still differ in its last digits.
-            return value if least > value * (1 - 1e-12) else least
+            return bound_below(least, value, f"the lower bound on {goal} is above a legal mapping")
 
         goals = ("latency", "traffic") if cost.energy_uj is None else OBJECTIVES
         bounds = FrozenDict((goal, bound(goal)) for goal in goals)
