@@ -32,6 +32,14 @@ _INFIX = (
     "add:+ sub:- mul:* div:/ equal:== not_equal:!= less:< less_equal:<= greater:> greater_equal:>="
 )
 
+
+def _entry(first: int, count: int) -> str:
+    """One of so many arguments, by the bits of a code. Clang lets a loop's lanes share an array."""
+    if not (half := count // 2):
+        return f"{{{first}}}"
+    return f"((ix){{0}} & {half} ? {_entry(first + half, half)} : {_entry(first, half)})"
+
+
 # `{f}` is the suffix of the functions on floats.
 _TEMPLATES = {
     **{name: f"{name}{{f}}({{0}})" for name in _LIBM.split()},
@@ -64,9 +72,7 @@ _TEMPLATES = {
     "cast": "{0}",
     "silu": "{0} * fp_sigmoid{f}({0})",
     "gelu_tanh": "{0} * fp_sigmoid{f}(1.5957691216057308{f} * {0} * (1 + 0.044715{f} * {0} * {0}))",
-    "codebook": "(const {real}[]){{"
-    + ", ".join(f"{{{x}}}" for x in range(1, 17))
-    + "}}[(ix){0} & 15]",
+    "codebook": _entry(1, 16),
 }
 
 COMBINED = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
@@ -251,9 +257,7 @@ class Loops:
     def call(self, function: str, *arguments: str) -> str:
         if function == "clip":
             return self.call("minimum", self.let(self.call("maximum", *arguments)), arguments[2])
-        return _TEMPLATES[function].format(
-            *arguments, f="f" * (self.real == "float"), real=self.real
-        )
+        return _TEMPLATES[function].format(*arguments, f="f" * (self.real == "float"))
 
     def value(self, expression: Expression, *, is_inside: bool = False) -> str:
         """Writes what it needs, and gives a variable or a literal. `is_inside` tests no bounds."""
