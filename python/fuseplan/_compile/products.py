@@ -13,8 +13,8 @@ from fuseplan._compile.rooms import Rooms
 from fuseplan._compile.views import Read, elements
 from fuseplan._core.chip.expressions import Access, Operand
 
-# Those of runtime/product.c.
-_COLUMNS, _GATHERED_ROWS = 2 * LANES, 48
+# For each width of runtime/product.c's vectors.
+_GATHERED_ROWS = {8: 48, 16: 64}
 
 
 class Arrangement(NamedTuple):
@@ -38,6 +38,8 @@ def arranged(rooms: Rooms, own: Compute) -> Arrangement:
     tile = rooms.plan.busy(own, own.body).tile(own)
     lengths = {rank: int(length.max()) for rank, (_, length) in tile.items()}
     extents = {rank: range(extent) for rank, extent in op.ranks.items()}
+    # The array of `host` is as wide as a panel.
+    lanes = 16 if rooms.chip.array[1] >= 32 else 8
 
     def ranks(*accesses: Access) -> list[str]:
         return [rank for rank in _ranks(*accesses) if lengths[rank] > 1]
@@ -69,13 +71,13 @@ def arranged(rooms: Rooms, own: Compute) -> Arrangement:
 
     def cycles(way: Arrangement) -> float:
         m, n, k = (math.prod(lengths[x] for x in group) for group in way.groups[1:])
-        panels, first = -(-n // _COLUMNS), way.b.parts[0]
+        panels, first = -(-n // (2 * lanes)), way.b.parts[0]
         is_run = is_weight(way.b) or runs_along(first, way.groups[2])
         gathering = k * panels * (3 if is_run else 8 if runs_along(first, way.groups[3]) else 16)
         if not is_plain(way.a):
-            gathering = gathering * -(-m // _GATHERED_ROWS) + m * k
+            gathering = gathering * -(-m // _GATHERED_ROWS[lanes]) + m * k
         writing = m * n * (0.1 if runs_along(op.output, way.groups[2]) else 1.5)
-        return k * max(m, 4) * -(-n // LANES) / 2 + gathering + writing
+        return k * max(m, 4) * -(-n // lanes) / 2 + gathering + writing
 
     return min(arrangement(*op.operands), arrangement(*op.operands[::-1]), key=cycles)
 

@@ -82,14 +82,16 @@ def split(mapping, arrays):
     return ({x: y for x, y in arrays.items() if tensors[x].kind == k} for k in ("weight", "input"))
 
 
-def sanitised(mapping, arrays, folder):
+def sanitised(mapping, arrays, folder, lanes=8):
     """The outputs of the program that `fuseplan compile` writes, and what it counted."""
     weights, inputs = split(mapping, arrays)
     own, _ = generated(mapping, None, weights, {})
     (folder / "weights.bin").write_bytes(own.weights)
     (folder / "inputs.bin").write_bytes(b"".join(encoded_inputs(mapping, own, inputs)))
+    # A processor with narrower vectors runs wide ones in pieces.
+    flags = [*STRICT, f"-DFP_LANES={lanes}", "-Wno-psabi"]
     # The second run meets what the first has left in every memory.
-    command = [build(own.files, STRICT, with_main=True), "2", "inputs.bin", "outputs.bin"]
+    command = [build(own.files, flags, with_main=True), "2", "inputs.bin", "outputs.bin"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     data = np.fromfile(folder / "outputs.bin", np.uint8)
@@ -106,8 +108,8 @@ def priced(mapping):
     return fc.RunCounts(cost.dram_bytes, link, cost.macs + cost.recomputed_macs - cost.skipped_macs)
 
 
-def check(mapping, arrays, folder):
-    outputs, counts = sanitised(mapping, arrays, folder)
+def check(mapping, arrays, folder, lanes=8):
+    outputs, counts = sanitised(mapping, arrays, folder, lanes)
     tolerance = 2e-2 if mapping.chip.float_bits == 16 else 2e-4
     for name, expected in fc.run(mapping, arrays).items():
         scale = max(1, np.abs(expected).max(initial=0))

@@ -82,6 +82,8 @@ def test_a_slip_is_refused_and_writes_nothing(mapped, arguments, message):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's files")
 def test_the_host_counts_a_cores_threads_once_and_divides_a_shared_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(host, "_CPUS", tmp_path)
+    monkeypatch.setattr(host, "_FEATURES", features := tmp_path / "cpuinfo")
+    features.write_text("flags : fma avx2\n")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4))
     with pytest.raises(fc.ChipError, match="does not tell its cores and L2 cache"):
         fc.Chip.load("host")
@@ -98,6 +100,9 @@ def test_the_host_counts_a_cores_threads_once_and_divides_a_shared_cache(tmp_pat
         32,
         False,
     )
+    features.write_text("flags : fma avx2 avx512f\n")
+    widths = [(x.array, x.vector_lanes) for x in (chip, fc.Chip.load("host"))]
+    assert widths == [((24, 16), 8), ((24, 32), 16)]
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -23,6 +24,13 @@ from fuseplan.chip import Buffer, Compute, Kernel, Loop
 CHIP = dataclasses.replace(fc.Chip.load("edge"), float_bits=32)
 
 
+@pytest.fixture(params=["gcc", "clang"])
+def each_compiler(request, monkeypatch):
+    if not shutil.which(request.param):
+        pytest.skip(f"{request.param} is not installed")
+    monkeypatch.setenv("CC", request.param)
+
+
 def op_by_op(workload, chip=CHIP):
     kernels = (
         Kernel([*map(Buffer, (*x.inputs, x.output.tensor)), Compute(x.name)]) for x in workload.ops
@@ -35,12 +43,13 @@ def compiled_run(mapping, arrays, **options):
     return fc.compile(mapping, weights=weights, **options)(inputs)
 
 
-def test_the_product_on_every_way_that_its_operands_lie(tmp_path):
+@pytest.mark.parametrize("lanes", [8, 16])
+def test_the_product_on_every_way_that_its_operands_lie(lanes, tmp_path):
     builder = fc.WorkloadBuilder()
-    for name, shape in {"A": (53, 512), "B": (512, 43), "C": (37, 512), "X": (9, 13, 40)}.items():
+    for name, shape in {"A": (77, 512), "B": (512, 43), "C": (37, 512), "X": (9, 13, 40)}.items():
         builder.input(name, shape)
     builder.weight("W", (20, 9, 3, 3))
-    builder.input("H", (61, 512), bits=16)
+    builder.input("H", (71, 512), bits=16)
     builder.weight("N", (512, 24), bits=4)
     builder.op("rows_clash[m,n] += A[m,k] * B[k,n]")
     builder.op("transposed[m,n] += A[m,k] * C[n,k] / 8")
@@ -52,10 +61,11 @@ def test_the_product_on_every_way_that_its_operands_lie(tmp_path):
     builder.op("strided[k,p,q] += X[c,2*p+r-1,2*q+s-1] * W[k,c,r,s]", {"p": 7, "q": 20})
     builder.op("scattered[k,2*p+r-1,q] += X[c,p,q] * W[k,c,r,0]", shape=(20, 25, 40))
     mapping = tight(op_by_op(builder.build()))
-    check(mapping, arrays_for(mapping), tmp_path)
+    check(mapping, arrays_for(mapping), tmp_path, lanes)
 
 
-def test_windows_and_columns_that_are_done_a_vector_at_a_time(tmp_path):
+@pytest.mark.parametrize("lanes", [8, 16])
+def test_windows_and_columns_that_are_done_a_vector_at_a_time(lanes, tmp_path):
     builder = fc.WorkloadBuilder()
     builder.input("X", (2, 5, 9, 21))
     builder.input("L", (3, 600))
@@ -73,7 +83,7 @@ def test_windows_and_columns_that_are_done_a_vector_at_a_time(tmp_path):
         *buffers, compute = kernels[at].body
         kernels[at] = Kernel([*buffers, Loop("r", 2, compute)])
     mapping = tight(fc.Mapping(workload, CHIP, kernels))
-    check(mapping, arrays_for(mapping), tmp_path)
+    check(mapping, arrays_for(mapping), tmp_path, lanes)
 
 
 def test_causal_attention_streamed_on_three_cores(tmp_path):
@@ -140,6 +150,7 @@ def test_the_optimiser_drops_no_site():
     np.testing.assert_allclose(compiled_run(mapping, arrays)["Y"], expected, 1e-5)
 
 
+@pytest.mark.usefixtures("each_compiler")
 @pytest.mark.parametrize("bits", [32, 64])
 def test_every_function_means_what_numpys_does(bits):
     builder = fc.WorkloadBuilder()
@@ -238,6 +249,7 @@ def test_codes_may_have_a_zero_point_that_the_model_works_out(tmp_path):
     check(mapping, arrays_for(mapping), tmp_path)
 
 
+@pytest.mark.usefixtures("each_compiler")
 def test_an_onnx_model_on_this_computer(tmp_path):
     onnxruntime, model = pytest.importorskip("onnxruntime"), fp.examples.encoder()
     workload = fc.from_onnx(model, {"tokens": 50}).workload

@@ -22,4 +22,4 @@ _ONCE_WRONG = 3, 351
     ],
 )
 def test_a_legal_mapping_computes_what_run_does_and_counts_its_cost(seed, tmp_path):
-    check(*drawn(seed), tmp_path)
+    check(*drawn(seed), tmp_path, lanes=[8, 16][seed % 2])

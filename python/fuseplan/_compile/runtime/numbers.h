@@ -14,7 +14,26 @@
 
 typedef int64_t ix;
 
+// The floats in a vector: 8 or 16.
+#ifndef FP_LANES
+#ifdef __AVX512F__
+#define FP_LANES 16
+#else
+#define FP_LANES 8
+#endif
+#endif
+
 #define FP_INLINE static inline __attribute__((always_inline, unused))
+
+// For a loop of a few trips. Given a count, Clang unrolls it before it knows them, and then keeps
+// its arrays in memory.
+#ifdef __clang__
+#define FP_UNROLLED _Pragma("clang loop unroll(full)")
+// A loop that it cannot unroll or vectorise is no fault.
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
+#define FP_UNROLLED _Pragma("GCC unroll 8")
+#endif
 
 // A kind and a width. Integers of other widths than 8, 16, 32 and 64 are packed from the low bit.
 typedef int fp_type;

@@ -1,25 +1,42 @@
 // A tile's product on the compiler's vector types.
 //
-// 16 columns of `b` are gathered into a panel on the stack, which stands for an array's registers.
-// That is where padding, strides and narrow types are dealt with. All of `a` then goes past the
-// panel, 6 rows at a time, with the 6 x 16 sums in registers.
+// Two vectors' columns of `b` are gathered into a panel on the stack, which stands for an array's
+// registers. That is where padding, strides and narrow types are dealt with. All of `a` then goes past
+// the panel, 6 rows at a time, with their sums in registers.
 #include "hooks.h"
 
-enum { LANES = 8, COLUMNS = 2 * LANES, ROWS = 6, DEPTH = 384, ROWS_OF_A = 48, TAPS = 64 };
+enum { LANES = FP_LANES, COLUMNS = 2 * LANES, ROWS = 6, TAPS = 64 };
+// These keep a product's stack under 128 KiB, which is all that some systems give a thread.
+enum { DEPTH = LANES == 8 ? 384 : 256, ROWS_OF_A = LANES == 8 ? 48 : 64 };
 
-typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
-typedef float pair __attribute__((vector_size(8), aligned(4), may_alias));
-typedef int32_t mask __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+#define VECTOR(type, count) type __attribute__((vector_size(4 * count), aligned(4), may_alias))
+typedef VECTOR(float, LANES) vec;
+typedef VECTOR(int32_t, LANES) mask;
+typedef VECTOR(float, 8) octet;
+typedef VECTOR(int32_t, 8) octet_mask;
+typedef VECTOR(float, 4) quad;
+typedef VECTOR(float, 2) pair;
 typedef float panel[DEPTH][COLUMNS];
+
+#define EIGHT(X, at) X(at), X(at + 1), X(at + 2), X(at + 3), X(at + 4), X(at + 5), X(at + 6), X(at + 7)
+#if FP_LANES == 16
+#define EACH_LANE(X) EIGHT(X, 0), EIGHT(X, 8)
+#else
+#define EACH_LANE(X) EIGHT(X, 0)
+#endif
+#define BIT(lane) 1 << (lane)
+#define TWICE(lane) 2 * (lane)
+#define FIRST_BITS(count) (~0u >> (32 - (count)))
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
-#define UNROLLED _Pragma("GCC unroll 8")
 #ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+// For Intel's cores it would otherwise cut each wide vector in two.
+#define WIDE __attribute__((min_vector_width(32 * LANES)))
+#define SHUFFLE(indices, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (mask){__VA_ARGS__})
+#define WIDE
+#define SHUFFLE(indices, a, b, ...) __builtin_shuffle(a, b, (indices){__VA_ARGS__})
 #endif
 
 // Some neighbouring ranks, counted as one in row-major order.
@@ -51,7 +68,7 @@ FP_INLINE ix dot(const ix *factor, const ix *point, int first, int end) {
     return sum;
 }
 
-// What up to 16 neighbouring points of a group add to a part's offset, and to each of its bounds.
+// What a panel's neighbouring points of a group add to a part's offset, and to each of its bounds.
 typedef struct {
     int count;
     ix pace;  // 1 or 2 if they are floats which lie so far apart within each half, and else 0
@@ -107,7 +124,7 @@ static void begin_edges(const fp_tile *tile, const fp_part *part, const ix *batc
 // A bit for each lane that has an element at `point` of a group. Shortens `steps`, along the last rank,
 // to those for which that stays so.
 FP_INLINE unsigned find_present(const fp_part *part, const lanes *own, edges *seen, group along, const ix *point, ix *steps) {
-    unsigned present = (1u << own->count) - 1;
+    unsigned present = FIRST_BITS(own->count);
     for (int at = 0; at < part->bounds; at++, seen++) {
         const fp_bound *bound = &part->bound[at];
         const ix start = seen->start + dot(bound->factor, point, along.first, along.last + 1), step = bound->factor[along.last];
@@ -124,24 +141,24 @@ FP_INLINE unsigned find_present(const fp_part *part, const lanes *own, edges *se
 
 // Eight runs of eight become eight rows of a panel.
 FP_INLINE void transpose(const float *source, const ix *offset, float (*out)[COLUMNS], int lane) {
-    vec a[8], b[8];
-    UNROLLED for (int i = 0; i < 8; i++) a[i] = *(const vec *)(source + offset[i]);
-    UNROLLED for (int i = 0; i < 8; i += 2) {
-        b[i] = SHUFFLE(a[i], a[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
-        b[i + 1] = SHUFFLE(a[i], a[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+    octet a[8], b[8];
+    FP_UNROLLED for (int i = 0; i < 8; i++) a[i] = *(const octet *)(source + offset[i]);
+    FP_UNROLLED for (int i = 0; i < 8; i += 2) {
+        b[i] = SHUFFLE(octet_mask, a[i], a[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+        b[i + 1] = SHUFFLE(octet_mask, a[i], a[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
     }
-    UNROLLED for (int i = 0; i < 4; i++) {
+    FP_UNROLLED for (int i = 0; i < 4; i++) {
         const int from = i / 2 * 4 + i % 2;
-        a[2 * i] = SHUFFLE(b[from], b[from + 2], 0, 1, 8, 9, 4, 5, 12, 13);
-        a[2 * i + 1] = SHUFFLE(b[from], b[from + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+        a[2 * i] = SHUFFLE(octet_mask, b[from], b[from + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+        a[2 * i + 1] = SHUFFLE(octet_mask, b[from], b[from + 2], 2, 3, 10, 11, 6, 7, 14, 15);
     }
-    UNROLLED for (int i = 0; i < 4; i++) {
-        *(vec *)&out[i][lane] = SHUFFLE(a[i], a[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-        *(vec *)&out[i + 4][lane] = SHUFFLE(a[i], a[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+    FP_UNROLLED for (int i = 0; i < 4; i++) {
+        *(octet *)&out[i][lane] = SHUFFLE(octet_mask, a[i], a[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        *(octet *)&out[i + 4][lane] = SHUFFLE(octet_mask, a[i], a[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
     }
 }
 
-FP_INLINE mask lanes_of(unsigned present) { return ((mask){1, 2, 4, 8, 16, 32, 64, 128} & (int32_t)present) != 0; }
+FP_INLINE mask lanes_of(unsigned present) { return ((mask){EACH_LANE(BIT)} & (int32_t)present) != 0; }
 
 // `steps` rows of a panel, if each half of a row is in one or two vectors that may be read. Lanes that
 // are not `present` get `*fill`, or without one stay as they are.
@@ -150,7 +167,7 @@ static bool gather_runs(const fp_part *part, const lanes *own, unsigned present,
     const ix pace = own->pace, low = at + own->offset[0], high = own->count > LANES ? at + own->offset[LANES] : low;
     const ix reach = (steps - 1) * stride, least = MIN(low, high) + MIN(reach, 0);
     const ix end = MAX(low, high) + MAX(reach, 0) + pace * LANES;
-    if (!pace || least < 0 || end > part->size || !(fill || present == 0xffff)) return false;
+    if (!pace || least < 0 || end > part->size || !(fill || present == FIRST_BITS(COLUMNS))) return false;
     const float *x = (const float *)part->box.base + low, *y = (const float *)part->box.base + high;
     const mask kept[2] = {lanes_of(present), lanes_of(present >> LANES)}, rest = (mask){0} + (int32_t)fp_bits_of(fill ? *fill : 0);
 #define EACH_ROW(first, second) \
@@ -159,50 +176,49 @@ static bool gather_runs(const fp_part *part, const lanes *own, unsigned present,
         *(mask *)out[k] = halves[0], *(mask *)(out[k] + LANES) = halves[1]; \
     }
 #define AT(x) (*(const mask *)(x))
-#define EVEN(x) SHUFFLE(AT(x), AT(x + LANES), 0, 2, 4, 6, 8, 10, 12, 14)
+#define EVEN(x) SHUFFLE(mask, AT(x), AT(x + LANES), EACH_LANE(TWICE))
 #define MASKED(value, half) (((value) & kept[half]) | (rest & ~kept[half]))
     if (pace == 2) EACH_ROW(MASKED(EVEN(x), 0), MASKED(EVEN(y), 1))
-    else if (present != 0xffff) EACH_ROW(MASKED(AT(x), 0), MASKED(AT(y), 1))
+    else if (present != FIRST_BITS(COLUMNS)) EACH_ROW(MASKED(AT(x), 0), MASKED(AT(y), 1))
     else EACH_ROW(AT(x), AT(y))
     return true;
 }
 
-// The same for half a panel, wherever its lanes lie.
-static void gather_half(const fp_part *part, const lanes *own, int half, unsigned present, const float *fill,
-                        ix at, ix stride, ix steps, float (*out)[COLUMNS]) {
-    const int first = half * LANES;
+// The same for eight columns from `first`, wherever they lie.
+static void gather_eight(const fp_part *part, const lanes *own, int first, unsigned present, const float *fill,
+                         ix at, ix stride, ix steps, float (*out)[COLUMNS]) {
     const ix *offset = own->offset + first;
     const float *source = part->box.base;
     const bool is_full = (present = present >> first & 255) == 255;
     ix k = 0;
     if (part->box.type == FP_FLOAT(32) && present && (is_full || fill)) {
         // A lane that is not there reads one that is, and is then masked.
-        const mask kept = lanes_of(present), rest = ~kept & (int32_t)fp_bits_of(fill ? *fill : 0);
-        ix safe[LANES];
-        UNROLLED for (int i = 0; i < LANES; i++) safe[i] = at + offset[present >> i & 1 ? i : __builtin_ctz(present)];
+        const octet_mask kept = ((octet_mask){EIGHT(BIT, 0)} & (int32_t)present) != 0, rest = ~kept & (int32_t)fp_bits_of(fill ? *fill : 0);
+        ix safe[8];
+        FP_UNROLLED for (int i = 0; i < 8; i++) safe[i] = at + offset[present >> i & 1 ? i : __builtin_ctz(present)];
         for (; stride == 1 && k + 8 <= steps; k += 8) transpose(source + k, safe, out + k, first);
-        for (ix done = 0; !is_full && done < k; done++) *(mask *)&out[done][first] = (AT(&out[done][first]) & kept) | rest;
+        for (ix done = 0; !is_full && done < k; done++) *(octet_mask *)&out[done][first] = (*(octet_mask *)&out[done][first] & kept) | rest;
         for (; k < steps; k++) {
             const float *x = source + k * stride;
-            const vec row = {x[safe[0]], x[safe[1]], x[safe[2]], x[safe[3]], x[safe[4]], x[safe[5]], x[safe[6]], x[safe[7]]};
-            *(mask *)&out[k][first] = ((mask)row & kept) | rest;
+            const octet row = {x[safe[0]], x[safe[1]], x[safe[2]], x[safe[3]], x[safe[4]], x[safe[5]], x[safe[6]], x[safe[7]]};
+            *(octet_mask *)&out[k][first] = ((octet_mask)row & kept) | rest;
         }
     }
-    for (; !present && fill && k < steps; k++) *(mask *)&out[k][first] = (mask){0} + (int32_t)fp_bits_of(*fill);
+    for (; !present && fill && k < steps; k++) *(octet_mask *)&out[k][first] = (octet_mask){0} + (int32_t)fp_bits_of(*fill);
     // The common narrow types are widened a vector at a time.
 #define WIDEN(code, name, widened) \
     for (const name *x = part->box.base; is_full && part->box.type == code && k < steps; k++) { \
         const ix row = at + k * stride; \
-        const mask own = {x[row + offset[0]], x[row + offset[1]], x[row + offset[2]], x[row + offset[3]], \
-                          x[row + offset[4]], x[row + offset[5]], x[row + offset[6]], x[row + offset[7]]}; \
-        _Pragma("omp simd") for (int i = 0; i < LANES; i++) out[k][first + i] = widened; \
+        const octet_mask own = {x[row + offset[0]], x[row + offset[1]], x[row + offset[2]], x[row + offset[3]], \
+                                x[row + offset[4]], x[row + offset[5]], x[row + offset[6]], x[row + offset[7]]}; \
+        _Pragma("omp simd") for (int i = 0; i < 8; i++) out[k][first + i] = widened; \
     }
     const float least = part->least, scale = part->scale;
     WIDEN(FP_FLOAT(16), fp_float16, fp_from_half((uint32_t)own[i]))
     WIDEN(FP_INT(8), fp_int8, ((float)own[i] + least) * scale)
     WIDEN(FP_UINT(8), fp_uint8, ((float)own[i] + least) * scale)
     for (; present && k < steps; k++)
-        for (int i = 0; i < LANES; i++) {
+        for (int i = 0; i < 8; i++) {
             if (present >> i & 1)
                 out[k][first + i] = ((float)fp_get(source, part->box.type, at + offset[i] + k * stride) + least) * scale;
             else if (fill) out[k][first + i] = *fill;
@@ -237,8 +253,8 @@ static void gather(const pass *own, const fp_operand *operand, group across, ix 
             const unsigned present = find_present(part, &columns, seen, own->k, point, &steps);
             const ix start = origin + dot(part->box.stride, point, tile->k, tile->ranks);
             if (!gather_runs(part, &columns, present, fill, start, stride, steps, out + k))
-                for (int half = 0; half * LANES < count; half++)
-                    gather_half(part, &columns, half, present, fill, start, stride, steps, out + k);
+                for (int lane = 0; lane < (count + LANES - 1) / LANES * LANES; lane += 8)
+                    gather_eight(part, &columns, lane, present, fill, start, stride, steps, out + k);
         }
     }
 }
@@ -285,11 +301,11 @@ static void put_each(const pass *own, const lanes *columns, rows_of_c c, int row
     } while (0)
     int lane = 0;
     // If `c` runs along the rows, a column is turned into a run.
-    for (; c.stride == 1 && rows >= 4 && lane + LANES <= columns->count; lane += LANES) {
-        static const ix starts[LANES] = {0, COLUMNS, 2 * COLUMNS, 3 * COLUMNS, 4 * COLUMNS, 5 * COLUMNS};
-        float runs[LANES][COLUMNS];
+    for (; c.stride == 1 && rows >= 4 && lane + 8 <= columns->count; lane += 8) {
+        static const ix starts[8] = {0, COLUMNS, 2 * COLUMNS, 3 * COLUMNS, 4 * COLUMNS, 5 * COLUMNS};
+        float runs[8][COLUMNS];
         transpose(sums[0] + lane, starts, runs, 0);
-        UNROLLED for (int i = 0; i < LANES; i++) {
+        FP_UNROLLED for (int i = 0; i < 8; i++) {
             float *out = c.base + columns->offset[lane + i];
             PUT(quad, out, runs[i]);
             if (rows == 5) PUT(float, out + 4, runs[i] + 4);
@@ -310,7 +326,7 @@ FP_INLINE void blocks(const int rows, const int halves, const pass *own, const r
     const ix row_stride = a->row_stride, a_step = a->step, b_step = b->b_step;
     for (; count > 0; count--, row += rows * row_stride, c.first += rows) {
         vec sums[ROWS][2];
-        UNROLLED for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = (vec){0};
+        FP_UNROLLED for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = (vec){0};
         const float *y = b->b;
         const segment *at = a->segments;
         do {
@@ -318,7 +334,7 @@ FP_INLINE void blocks(const int rows, const int halves, const pass *own, const r
             ix k = at->steps;
             do {
                 const vec low = *(const vec *)y, high = *(const vec *)(y + (halves - 1) * LANES);
-                UNROLLED for (int i = 0; i < rows; i++) {
+                FP_UNROLLED for (int i = 0; i < rows; i++) {
                     sums[i][0] += x[i * row_stride] * low;
                     if (halves > 1) sums[i][1] += x[i * row_stride] * high;
                 }
@@ -326,19 +342,19 @@ FP_INLINE void blocks(const int rows, const int halves, const pass *own, const r
             } while (--k);
         } while (++at < a->end);
         if (own->tile->scale != 1)
-            UNROLLED for (int i = 0; i < rows; i++) sums[i][0] *= own->tile->scale, sums[i][1] *= own->tile->scale;
+            FP_UNROLLED for (int i = 0; i < rows; i++) sums[i][0] *= own->tile->scale, sums[i][1] *= own->tile->scale;
         if (is_whole) {
             const bool adds = own->adds;
             const ix offsets[2] = {columns->offset[0], columns->offset[(halves - 1) * LANES]};
-            UNROLLED for (int i = 0; i < rows; i++, c.base += c.stride)
-                UNROLLED for (int half = 0; half < halves; half++) {
+            FP_UNROLLED for (int i = 0; i < rows; i++, c.base += c.stride)
+                FP_UNROLLED for (int half = 0; half < halves; half++) {
                     vec *out = (vec *)(c.base + offsets[half]);
                     if (adds) *out += sums[i][half];
                     else *out = sums[i][half];
                 }
         } else {
             float each[ROWS][COLUMNS];
-            UNROLLED for (int i = 0; i < ROWS; i++)
+            FP_UNROLLED for (int i = 0; i < ROWS; i++)
                 *(vec *)each[i] = sums[i % rows][0], *(vec *)(each[i] + LANES) = sums[i % rows][1];
             put_each(own, columns, c, rows, each);
             if (c.base) c.base += rows * c.stride;
@@ -348,8 +364,8 @@ FP_INLINE void blocks(const int rows, const int halves, const pass *own, const r
 
 // A function for each shape, so that each has all the registers to itself.
 #define BLOCKS(rows, halves) \
-    static void blocks_##rows##_##halves(const pass *own, const rows_of_a *a, const float *row, const columns_of_b *b, \
-                                         rows_of_c c, ix count) { \
+    WIDE static void blocks_##rows##_##halves(const pass *own, const rows_of_a *a, const float *row, \
+                                              const columns_of_b *b, rows_of_c c, ix count) { \
         blocks(rows, halves, own, a, row, b, c, count); \
     }
 #define SHAPES(X) X(1, 1) X(1, 2) X(2, 1) X(2, 2) X(3, 1) X(3, 2) X(4, 1) X(4, 2) X(5, 1) X(5, 2) X(6, 1) X(6, 2)
@@ -503,7 +519,7 @@ static void add_windows(const pass *own, group batch, ix first, int count) {
             }
             sums *= scale;
             if (count == LANES && !adds) *(vec *)out = sums;
-            else UNROLLED for (int i = 0; i < LANES; i++) if (i < count) out[i] = adds ? out[i] + sums[i] : sums[i];
+            else FP_UNROLLED for (int i = 0; i < LANES; i++) if (i < count) out[i] = adds ? out[i] + sums[i] : sums[i];
         }
     }
 }

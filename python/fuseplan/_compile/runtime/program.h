@@ -10,8 +10,6 @@
 #define SITE static __attribute__((noipa))
 #else
 #define SITE static
-// A loop that it cannot vectorise is no fault.
-#pragma clang diagnostic ignored "-Wpass-failed"
 #endif
 
 // A site's function does its instruction number `n`, for one core's tile.
@@ -45,26 +43,26 @@ FP_INLINE void fp_end_kernel(fp_core *core) {
 
 // The greatest of `count` floats and `least`, and their sum. Four vectors are kept, since each step
 // must wait for the one before on the same vector.
-#define FP_REDUCE(first, combine) \
-    float lanes[32]; \
-    ix at = 0; \
-    FP_EACH(32) lanes[i] = first; \
-    for (; at + 32 <= count; at += 32) FP_EACH(32) lanes[i] = combine(lanes[i], x[at + i]); \
-    FP_EACH(16) lanes[i] = combine(lanes[i], lanes[i + 16]); \
-    FP_EACH(8) lanes[i] = combine(lanes[i], lanes[i + 8]); \
-    for (; at + 8 <= count; at += 8) FP_EACH(8) lanes[i] = combine(lanes[i], x[at + i]); \
-    FP_EACH(4) lanes[i] = combine(lanes[i], lanes[i + 4]); \
-    float result = combine(combine(lanes[0], lanes[1]), combine(lanes[2], lanes[3])); \
-    for (ix left = count % 8; left > 0; left--) result = combine(result, x[count - left]); \
+#define FP_REDUCE(first, combine, combine_lanes) \
+    const fp_octet *next = (const fp_octet *)x, start = first - (fp_octet){0}; \
+    fp_octet own[4] = {start, start, start, start}; \
+    for (; count >= 32; count -= 32) FP_UNROLLED for (int i = 0; i < 4; i++) own[i] = combine_lanes(own[i], *next), next++; \
+    for (; count >= 8; count -= 8) own[0] = combine_lanes(own[0], *next), next++; \
+    own[0] = combine_lanes(own[0], own[1]), own[2] = combine_lanes(own[2], own[3]); \
+    const fp_octet all = combine_lanes(own[0], own[2]); \
+    float result = combine(combine(combine(all[0], all[4]), combine(all[1], all[5])), \
+                           combine(combine(all[2], all[6]), combine(all[3], all[7]))); \
+    for (ix i = 0; i < count; i++) result = combine(result, ((const fp_float32 *)next)[i]); \
     return result
-#define FP_EACH(count) _Pragma("GCC unroll 4") for (int i = 0; i < count; i++)
+typedef float fp_octet __attribute__((vector_size(32))) FP_ELEMENT;
+#define FP_GREATER_LANES(a, b) (fp_octet)((((b) > (a)) & (__typeof__(a > a))(b)) | (~((b) > (a)) & (__typeof__(a > a))(a)))
+#define FP_PLUS(a, b) ((a) + (b))
 FP_INLINE float fp_greater(float a, float b) { return b > a ? b : a; }
-FP_INLINE float fp_plus(float a, float b) { return a + b; }
 __attribute__((unused, noinline)) static float fp_greatest(const fp_float32 *x, ix count, float least) {
-    FP_REDUCE(least, fp_greater);
+    FP_REDUCE(least, fp_greater, FP_GREATER_LANES);
 }
 __attribute__((unused, noinline)) static float fp_total(const fp_float32 *x, ix count) {
-    FP_REDUCE(-0.f, fp_plus);  // plain zeros would be written by a slow memset
+    FP_REDUCE(0.f, FP_PLUS, FP_PLUS);
 }
 
 // Leaves of the numbers from `*low` until `*high` those for which `at + step * i` is in `range(size)`.
