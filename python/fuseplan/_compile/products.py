@@ -66,7 +66,10 @@ def arranged(rooms: Rooms, own: Compute) -> Arrangement:
         stored = [*left, *right] if is_weight(b) else [*right, *left]
         k = [x for x in dict.fromkeys([*stored, *lengths]) if x not in kept and lengths[x] > 1]
         if k and lengths[k[-1]] < LANES:
-            k.append(k.pop(k.index(max(reversed(k), key=lengths.__getitem__))))
+            # Along the panel's own axis, each step of a window meets other padding.
+            terms = ([x for x, _ in index.terms] for part in b.parts for index in part.indices)
+            sliding = {x for own in terms if set(n[-1:]) & set(own) for x in own}
+            k.append(k.pop(k.index(max(reversed(k), key=lambda x: (lengths[x], x not in sliding)))))
         return Arrangement(a, b, ([x for x in kept if x not in (*m, *n)], m, n, k))
 
     def cycles(way: Arrangement) -> float:

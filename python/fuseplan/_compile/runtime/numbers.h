@@ -176,6 +176,15 @@ FP_INLINE double fp_tanh(double x) { return tanh(x); }
 FP_INLINE double fp_erf(double x) { return erf(x); }
 FP_INLINE double fp_gelu(double x) { return x * erfc(x * -0.7071067811865476) / 2; }
 
+// Leaves of the numbers from `*low` until `*high` those for which `at + step * i` is in `range(size)`.
+FP_INLINE void fp_narrow(ix at, ix step, ix size, ix *low, ix *high) {
+    if (step < 0) at = size - 1 - at, step = -step;
+    const ix first = at >= 0 ? 0 : step ? (step - 1 - at) / step : *high;
+    const ix end = at >= size ? 0 : step ? (size + step - 1 - at) / step : *high;
+    if (first > *low) *low = first < *high ? first : *high;
+    if (end < *high) *high = end > *low ? end : *low;
+}
+
 // As numpy's: it has the sign of `b`.
 FP_INLINE double fp_mod(double a, double b) {
     const double rest = fmod(a, b);

@@ -69,72 +69,76 @@ FP_INLINE ix dot(const ix *factor, const ix *point, int first, int end) {
 }
 
 // What a panel's neighbouring points of a group add to a part's offset, and to each of its bounds.
+// They lie in runs along the group's last rank, and only each run's first has its indices here.
 typedef struct {
-    int count;
+    int count, runs, last;
     ix pace;  // 1 or 2 if they are floats which lie so far apart within each half, and else 0
-    ix offset[COLUMNS], index[FP_AXES][COLUMNS], least[FP_AXES], most[FP_AXES];
+    ix offset[COLUMNS], start[COLUMNS + 1], index[FP_AXES][COLUMNS], least[FP_AXES], most[FP_AXES];
 } lanes;
 
 static void find_lanes(const fp_tile *tile, const fp_part *part, group own, ix first, int count, lanes *out) {
-    ix point[FP_AXES], pace = count > 1 ? part->box.stride[own.last] : 1;
-    for (int lane = 0; lane < count;) {
-        go_to(tile, own, first + lane, point);
-        const int end = (int)MIN(count, lane + tile->length[own.last] - point[own.last]);
-        for (int bound = -1; bound < part->bounds; bound++) {
-            const ix *factor = bound < 0 ? part->box.stride : part->bound[bound].factor, step = factor[own.last];
-            ix *values = bound < 0 ? out->offset : out->index[bound];
-            ix value = dot(factor, point, own.first, own.last + 1);
-            for (int at = lane; at < end; at++, value += step) values[at] = value;
-            if (bound < 0) continue;
-            const ix least = MIN(values[lane], value - step), most = MAX(values[lane], value - step);
-            out->least[bound] = lane ? MIN(least, out->least[bound]) : least;
-            out->most[bound] = lane ? MAX(most, out->most[bound]) : most;
+    const ix stride = part->box.stride[own.last];
+    ix point[FP_AXES], pace = count > 1 ? stride : 1;
+    go_to(tile, own, first, point);
+    int run = 0;
+    for (ix lane = 0, length; lane < count; lane += length, run++, advance(tile, own, length, point)) {
+        length = MIN(count - lane, tile->length[own.last] - point[own.last]);
+        const ix offset = dot(part->box.stride, point, own.first, own.last + 1);
+        _Pragma("omp simd") for (ix at = 0; at < length; at++) out->offset[lane + at] = offset + at * stride;
+        if (lane % LANES && offset != out->offset[lane - 1] + pace) pace = 0;
+        out->start[run] = lane;
+        for (int at = 0; at < part->bounds; at++) {
+            const ix *factor = part->bound[at].factor, reach = (length - 1) * factor[own.last];
+            const ix index = out->index[at][run] = dot(factor, point, own.first, own.last + 1);
+            out->least[at] = MIN(index + MIN(reach, 0), run ? out->least[at] : INT64_MAX);
+            out->most[at] = MAX(index + MAX(reach, 0), run ? out->most[at] : INT64_MIN);
         }
-        if (lane % LANES && out->offset[lane] != out->offset[lane - 1] + pace) pace = 0;
-        lane = end;
     }
-    out->count = count;
+    out->start[run] = out->count = count, out->runs = run, out->last = own.last;
     out->pace = part->box.type == FP_FLOAT(32) && (pace == 1 || pace == 2) ? pace : 0;
 }
 
-// A bit for each lane that is within a bound, and for how many steps along the last rank that stays so.
-typedef struct { ix start, steps; unsigned inside; } edge;
-
-static edge find_edge(const fp_bound *bound, const ix *index, int count, ix start, ix step) {
-    edge own = {start, DEPTH, 0};
-    for (int lane = 0; lane < count; lane++) own.inside |= (unsigned)((uint64_t)(start + index[lane]) < (uint64_t)bound->size) << lane;
-    for (int lane = 0; step && lane < count; lane++) {
-        // Mirrored, an index that falls is one that rises.
-        const ix rising = step > 0 ? start + index[lane] : bound->size - 1 - start - index[lane];
-        const ix room = rising < 0 ? -rising : bound->size - rising, pace = step > 0 ? step : -step;
-        if (room > 0 && room < own.steps * pace) own.steps = (room + pace - 1) / pace;
+// A bit for each lane that is within a bound, to which the other ranks add `start`.
+static unsigned find_inside(const fp_bound *bound, const lanes *own, const ix *index, ix start) {
+    uint64_t inside = 0;
+    for (int run = 0; run < own->runs; run++) {
+        ix low = 0, high = own->start[run + 1] - own->start[run];
+        fp_narrow(start + index[run], bound->factor[own->last], bound->size, &low, &high);
+        inside |= ((1ull << high) - (1ull << low)) << own->start[run];
     }
-    return own;
+    return (unsigned)inside;
 }
 
 // A window meets the same few edges in every channel, so a panel remembers them.
 enum { EDGES = 8 };
-typedef struct { ix start; unsigned known; edge edges[EDGES]; } edges;
+typedef struct { ix origin, start[EDGES]; unsigned known, inside[EDGES]; } edges;
 
 static void begin_edges(const fp_tile *tile, const fp_part *part, const ix *batch, edges *out) {
     for (int at = 0; at < part->bounds; at++)
-        out[at].start = part->bound[at].at + dot(part->bound[at].factor, batch, 0, tile->m), out[at].known = 0;
+        out[at].origin = part->bound[at].at + dot(part->bound[at].factor, batch, 0, tile->m), out[at].known = 0;
 }
 
 // A bit for each lane that has an element at `point` of a group. Shortens `steps`, along the last rank,
-// to those for which that stays so.
+// to some for which that stays so.
 FP_INLINE unsigned find_present(const fp_part *part, const lanes *own, edges *seen, group along, const ix *point, ix *steps) {
     unsigned present = FIRST_BITS(own->count);
     for (int at = 0; at < part->bounds; at++, seen++) {
         const fp_bound *bound = &part->bound[at];
-        const ix start = seen->start + dot(bound->factor, point, along.first, along.last + 1), step = bound->factor[along.last];
-        const ix reach = (*steps - 1) * step, slot = start & (EDGES - 1);
-        if (start + own->least[at] + MIN(reach, 0) >= 0 && start + own->most[at] + MAX(reach, 0) < bound->size) continue;
-        edge *found = &seen->edges[slot];
-        if (!(seen->known >> slot & 1) || found->start != start) *found = find_edge(bound, own->index[at], own->count, start, step);
+        const ix start = seen->origin + dot(bound->factor, point, along.first, along.last + 1), step = bound->factor[along.last];
+        const ix least = start + own->least[at], most = start + own->most[at], slot = start & (EDGES - 1);
+        const bool is_inside = least >= 0 && most < bound->size;
+        if (step) {
+            // Mirrored, an index that falls is one that rises.
+            const ix front = step > 0 ? most : bound->size - 1 - least, back = front - (most - least);
+            const ix room = back >= bound->size ? INT64_MAX : is_inside ? bound->size - front : front < 0 ? -front : 1;
+            const ix pace = step > 0 ? step : -step;
+            if (room <= (*steps - 1) * pace) *steps = room <= pace ? 1 : (room + pace - 1) / pace;
+        }
+        if (is_inside) continue;
+        if (!(seen->known >> slot & 1) || seen->start[slot] != start)
+            seen->start[slot] = start, seen->inside[slot] = find_inside(bound, own, own->index[at], start);
         seen->known |= 1u << slot;
-        present &= found->inside;
-        *steps = MIN(*steps, found->steps);
+        present &= seen->inside[slot];
     }
     return present;
 }

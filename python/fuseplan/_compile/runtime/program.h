@@ -65,15 +65,6 @@ __attribute__((unused, noinline)) static float fp_total(const fp_float32 *x, ix 
     FP_REDUCE(0.f, FP_PLUS, FP_PLUS);
 }
 
-// Leaves of the numbers from `*low` until `*high` those for which `at + step * i` is in `range(size)`.
-FP_INLINE void fp_narrow(ix at, ix step, ix size, ix *low, ix *high) {
-    if (step < 0) at = size - 1 - at, step = -step;
-    const ix first = at >= 0 ? 0 : step ? (step - 1 - at) / step : *high;
-    const ix end = at >= size ? 0 : step ? (size + step - 1 - at) / step : *high;
-    if (first > *low) *low = first < *high ? first : *high;
-    if (end < *high) *high = end > *low ? end : *low;
-}
-
 // A computed index, which counts from the end if it is negative. One out of range is reported, as
 // the fault of this `number`, and picks the first.
 FP_INLINE ix fp_pick(fp_core *core, double pick, ix size, int number) {
