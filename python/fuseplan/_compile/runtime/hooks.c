@@ -107,28 +107,29 @@ static void copy_row(fp_box to, fp_box from, axis row) {
         fp_put(to.base, to.type, to.at + done * row.to, fp_get(from.base, from.type, from.at + done * row.from));
 }
 
-FP_INLINE void prefetch(fp_box box, ix step, ix bytes) {
-    const char *row = (char *)box.base + (box.at + step) * FP_BITS(box.type) / 8;
-    for (ix at = 0; at < bytes; at += LINE) __builtin_prefetch(row + at);
-    __builtin_prefetch(row + bytes - 1);
+// A short row ends before the processor has learnt to fetch ahead, so that is done here, on the side
+// that has the gaps. All is in bytes.
+static void copy_short_rows(char *to, const char *from, axis rows, ix bytes) {
+    for (ix i = 0; i < rows.length; i++, to += rows.to, from += rows.from) {
+        if (i + AHEAD < rows.length) {
+            const char *later = rows.to > rows.from ? to + AHEAD * rows.to : from + AHEAD * rows.from;
+            for (ix at = 0; at < bytes; at += LINE) __builtin_prefetch(later + at);
+            __builtin_prefetch(later + bytes - 1);
+        }
+        memcpy(to, from, (size_t)bytes);
+    }
 }
 
 static void copy(fp_box to, fp_box from, const axis *own, int inner) {
+    const ix size = FP_BITS(to.type) / 8;
     if (!inner) {
         copy_row(to, from, *own);
-        return;
-    }
-    // A short row ends before the processor has learnt to fetch ahead, so that is done here, on the
-    // side that has the gaps.
-    const bool gaps_in_to = own->to > own->from;
-    const ix bytes = own[1].length * FP_BITS(gaps_in_to ? to.type : from.type) / 8;
-    const bool is_short = inner == 1 && own[1].to == 1 && own[1].from == 1 && bytes && bytes <= SHORT_ROW;
-    for (ix i = 0; i < own->length; i++, to.at += own->to, from.at += own->from) {
-        if (is_short && i + AHEAD < own->length) {
-            if (gaps_in_to) prefetch(to, AHEAD * own->to, bytes);
-            else prefetch(from, AHEAD * own->from, bytes);
-        }
-        copy(to, from, own + 1, inner - 1);
+    } else if (inner == 1 && to.type == from.type && FP_BITS(to.type) % 8 == 0 && own[1].to == 1 && own[1].from == 1 &&
+               own[1].length * size <= SHORT_ROW) {
+        const axis rows = {own->length, own->to * size, own->from * size};
+        copy_short_rows((char *)to.base + to.at * size, (char *)from.base + from.at * size, rows, own[1].length * size);
+    } else {
+        for (ix i = 0; i < own->length; i++, to.at += own->to, from.at += own->from) copy(to, from, own + 1, inner - 1);
     }
 }
 
