@@ -3,9 +3,9 @@
 One core of `host` is fitted by `fc.calibrate` to `fc.time_host`'s kernels. Five other workloads
 then get 40 mappings each: the mapper's own, and 39 from short searches in scratchpads of up to 16
 times less, with each tile then scaled by a random factor from 1/4 to 2. All are compiled, and each
-gets the least of its thread's times in 12 rounds. The model's choice is the mapping with the least
+gets the least of its thread's times in 40 rounds. The model's choice is the mapping with the least
 predicted latency. Last, the four networks of the section above are mapped on the fitted chip and
-timed. `--write` renews the plot of the evidence page.
+timed likewise, in turns. `--write` renews the plot of the evidence page.
 """
 
 import dataclasses
@@ -26,7 +26,7 @@ from fuseplan._studies.calibrate import host
 from fuseplan._studies.plot import new_figure, saved
 from trained_networks import ITERATIONS, NETWORKS
 
-MAPPINGS, ROUNDS = scaled((40, 12), (3, 1))
+MAPPINGS, ROUNDS = scaled((40, 40), (3, 1))
 WORKLOADS = {
     "a product": host.product(384, 768, 512),
     "an MLP": host.mlp(384, 256, 768),
@@ -100,15 +100,14 @@ def main() -> None:
         table(["", "slowest over fastest", "rank correlation", "the choice over the fastest"], rows)
     )
 
-    networks = {}
+    predictions, runs = {}, []
     for name, make in scaled(NETWORKS, {}).items():
         workload = fc.from_onnx((network := make()).path, network.dims).workload
         mapping = fc.solve(workload, chip, iterations=ITERATIONS).mapping
-        run = partial(fc.compile(mapping, network.path), network.inputs)
-        networks[name] = (
-            fc.evaluate(mapping).latency_us / 1e3,
-            host.least_times_us([run], ROUNDS, 1)[0] / 1e3,
-        )
+        predictions[name] = fc.evaluate(mapping).latency_us
+        runs.append(partial(fc.compile(mapping, network.path), network.inputs))
+    times = zip(predictions.items(), host.least_times_us(runs, ROUNDS, 1), strict=True)
+    networks = {name: (predicted / 1e3, measured / 1e3) for (name, predicted), measured in times}
     errors = ([x, *both, f"{both[0] / both[1] - 1:+.0%}"] for x, both in networks.items())
     print(table(["", "predicted, ms", "measured, ms", "error"], errors))
     print(f"The load average was {os.getloadavg()[1]:.1f}.")
