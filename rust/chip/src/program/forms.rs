@@ -20,18 +20,25 @@ struct Note {
     /// By flag: the sites that it waits for, and those whose latest instruction it cannot pass.
     awaited: Flags,
     blocking: Flags,
+    reach: Reach,
     /// The next form of its site, or else 0.
     next: Form,
 }
 
-/// By flag: the sites of some instructions, and those that they may have to heed at any age.
-#[derive(Clone, Copy)]
+/// The sites of some instructions, and those that they may have to heed at any age. It only rules
+/// out, so one word does for the flags.
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Reach {
-    own: Flags,
-    heeded: Flags,
+    own: u64,
+    heeded: u64,
 }
 
 impl Reach {
+    fn new(site: SiteId, heeded: Flags) -> Self {
+        let folded = |flags: Flags| flags as u64 | (flags >> 64) as u64;
+        Self { own: folded(flag(site)), heeded: folded(heeded) }
+    }
+
     /// If not, any of the one can pass any of the other, and no age changes.
     #[inline]
     pub fn meets(self, other: Self) -> bool {
@@ -44,6 +51,7 @@ impl Reach {
     }
 }
 
+#[inline]
 fn flag(site: SiteId) -> Flags {
     1 << (u32::from(site) % Flags::BITS)
 }
@@ -59,17 +67,19 @@ impl Forms {
         for barrier in [BARRIER, SHARED_BARRIER] {
             let note = &mut forms.notes[usize::from(barrier)];
             sites.barrier_waits(barrier).for_each(|wait| note.blocking |= flag(wait.site));
+            note.reach = Reach::new(barrier, note.awaited | note.blocking);
         }
         forms
     }
 
     fn add(&mut self, site: SiteId, waits: &[Wait]) {
-        let mut note = Note { awaited: 0, blocking: flag(site), next: 0 };
+        let (mut awaited, mut blocking) = (0, flag(site));
         for wait in waits {
-            note.awaited |= flag(wait.site);
-            note.blocking |= if wait.age == 0 { flag(wait.site) } else { 0 };
+            awaited |= flag(wait.site);
+            blocking |= if wait.age == 0 { flag(wait.site) } else { 0 };
         }
-        self.notes.push(note);
+        let reach = Reach::new(site, awaited | blocking);
+        self.notes.push(Note { awaited, blocking, reach, next: 0 });
         self.waits.push(waits.iter().copied());
     }
 
@@ -96,8 +106,7 @@ impl Forms {
 
     #[inline]
     pub(super) fn reach(&self, own: Instruction) -> Reach {
-        let note = &self.notes[own.form as usize];
-        Reach { own: flag(own.site), heeded: note.awaited | note.blocking }
+        self.notes[own.form as usize].reach
     }
 
     /// Whether `own` must stay behind `earlier`, which stands just before it.

@@ -43,7 +43,7 @@ enum Direction {
 
 /// One way through an old block.
 struct Crossing {
-    /// In [`Pass::loads`]: what was carried into it, and what came out.
+    /// In [`Pass::noted`]: what was carried into it, and what came out.
     before: Range<usize>,
     after: Range<usize>,
     block: u32,
@@ -65,7 +65,7 @@ struct Pass<'a> {
     /// Those that are being put down together, the last first.
     going: Vec<Instruction>,
     crossings: Vec<Crossing>,
-    loads: Vec<Instruction>,
+    noted: Vec<Instruction>,
     /// For each old block, its latest crossing.
     latest: Vec<Option<usize>>,
     is_general: bool,
@@ -87,7 +87,7 @@ impl Pass<'_> {
             carried: Vec::with_capacity(16),
             going: Vec::with_capacity(8),
             crossings: Vec::with_capacity(3 * blocks),
-            loads: Vec::with_capacity(12 * blocks),
+            noted: Vec::with_capacity(12 * blocks),
             latest: vec![None; blocks],
             is_general: program.is_general,
             effort: 0,
@@ -120,26 +120,26 @@ impl Pass<'_> {
         while let Some(Crossing { before, after, block, earlier }) =
             next.map(|x| &self.crossings[x])
         {
-            if self.loads[before.clone()] == self.carried {
+            if self.noted[before.clone()] == self.carried {
                 self.carried.clear();
-                self.carried.extend_from_slice(&self.loads[after.clone()]);
+                self.carried.extend_from_slice(&self.noted[after.clone()]);
                 return Some((*block, before == after));
             }
             (next, self.effort) = (*earlier, self.effort + 1);
         }
-        let (before, start) = (self.note_load(), self.open.len());
+        let (before, start) = (self.note_carried(), self.open.len());
         self.add_items(old)?;
         let (block, is_steady) =
-            (self.close_block(start, NEAR), self.loads[before.clone()] == self.carried);
-        let after = if is_steady { before.clone() } else { self.note_load() };
+            (self.close_block(start, NEAR), self.noted[before.clone()] == self.carried);
+        let after = if is_steady { before.clone() } else { self.note_carried() };
         let earlier = self.latest[old].replace(self.crossings.len());
         self.crossings.push(Crossing { before, after, block, earlier });
         Some((block, is_steady))
     }
 
-    fn note_load(&mut self) -> Range<usize> {
-        self.loads.extend_from_slice(&self.carried);
-        self.loads.len() - self.carried.len()..self.loads.len()
+    fn note_carried(&mut self) -> Range<usize> {
+        self.noted.extend_from_slice(&self.carried);
+        self.noted.len() - self.carried.len()..self.noted.len()
     }
 
     fn add_items(&mut self, old: usize) -> Option<()> {
@@ -194,29 +194,37 @@ impl Pass<'_> {
         }
     }
 
-    fn is_blocked(&self, at: usize) -> bool {
-        let (own, before) = (self.carried[at], &self.carried[..at]);
-        before.iter().any(|earlier| self.forms.must_follow(own, earlier.site, self.sites))
+    /// By any of the first `at` that are carried. The nearest is the likeliest.
+    fn is_blocked(&self, own: Instruction, at: usize) -> bool {
+        let mut before = self.carried[..at].iter().rev();
+        before.any(|earlier| self.forms.must_follow(own, earlier.site, self.sites))
     }
 
     fn delay(&mut self, own: Instruction) -> Option<()> {
-        let last = self.carried.len();
-        self.carried.push(own);
-        let due = match self.sites.get(own.site).motion {
+        let count = self.carried.len();
+        match self.sites.get(own.site).motion {
             Motion::Late => {
-                self.carried[..last].iter().position(|earlier| earlier.site == own.site)
+                let due = self.carried.iter().position(|earlier| earlier.site == own.site);
+                self.carried.push(own);
+                let Some(due) = due else { return Some(()) };
+                self.put_down(due)?;
             }
-            Motion::Follows | Motion::Clings => Some(last).filter(|&last| !self.is_blocked(last)),
-            Motion::Early | Motion::Fixed => Some(last),
-        };
-        let Some(due) = due else { return Some(()) };
-        self.issue(due)?;
-        // Only the going of one that was carried can free others.
-        let mut at = if (due, self.carried.len()) == (last, last) { last } else { 0 };
-        while at < self.carried.len() {
-            if self.sites.get(self.carried[at].site).motion != Motion::Late && !self.is_blocked(at)
-            {
-                self.issue(at)?;
+            Motion::Follows | Motion::Clings if self.is_blocked(own, count) => {
+                self.carried.push(own);
+                return Some(());
+            }
+            _ => {
+                self.issue(own, count)?;
+                // Only the going of one that was carried can free others.
+                if self.carried.len() == count {
+                    return Some(());
+                }
+            }
+        }
+        let mut at = 0;
+        while let Some(&own) = self.carried.get(at) {
+            if self.sites.get(own.site).motion != Motion::Late && !self.is_blocked(own, at) {
+                self.put_down(at)?;
             } else {
                 at += 1;
             }
@@ -225,16 +233,23 @@ impl Pass<'_> {
     }
 
     fn prefetch(&mut self, own: Instruction) -> Option<()> {
-        let is_early = matches!(self.sites.get(own.site).motion, Motion::Early | Motion::Clings);
-        self.carried.push(own);
-        if is_early { Some(()) } else { self.issue(self.carried.len() - 1) }
+        match self.sites.get(own.site).motion {
+            Motion::Early | Motion::Clings => self.carried.push(own),
+            _ => self.issue(own, self.carried.len())?,
+        }
+        Some(())
     }
 
-    /// Puts down one carried instruction, behind those met before it that it cannot pass.
-    fn issue(&mut self, at: usize) -> Option<()> {
+    fn put_down(&mut self, at: usize) -> Option<()> {
+        let own = self.carried.remove(at);
+        self.issue(own, at)
+    }
+
+    /// Puts down an instruction, behind those of the first `at` carried ones that it cannot pass.
+    fn issue(&mut self, own: Instruction, at: usize) -> Option<()> {
         let Self { carried, going, sites, forms, direction, .. } = self;
-        going.push(carried.remove(at));
-        let mut all = forms.reach(going[0]);
+        going.push(own);
+        let mut all = forms.reach(own);
         for place in (0..at).rev() {
             let other = &mut carried[place];
             if !all.meets(forms.reach(*other)) {
