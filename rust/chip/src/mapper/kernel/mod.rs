@@ -64,14 +64,12 @@ impl Role {
         self.is_resident || self.is_kept
     }
 
-    /// Up to ten, as one number.
-    pub(super) fn packed(roles: &[Self]) -> i32 {
-        roles.iter().fold(0, |all, x| {
-            all << 3
-                | i32::from(x.is_resident)
-                | i32::from(x.is_kept) << 1
-                | i32::from(x.is_needed) << 2
-        })
+    /// Ten to a number.
+    pub(super) fn packed(roles: &[Self]) -> impl Iterator<Item = i32> {
+        let bits = |x: &Self| {
+            i32::from(x.is_resident) | i32::from(x.is_kept) << 1 | i32::from(x.is_needed) << 2
+        };
+        roles.chunks(10).map(move |own| own.iter().fold(0, |all, x| all << 3 | bits(x)))
     }
 }
 
@@ -81,7 +79,7 @@ impl Hash for Role {
     }
 
     fn hash_slice<H: Hasher>(roles: &[Self], state: &mut H) {
-        roles.chunks(10).for_each(|own| state.write_i32(Self::packed(own)));
+        Self::packed(roles).for_each(|own| state.write_i32(own));
     }
 }
 

@@ -142,7 +142,7 @@ impl Kernels {
     ) -> Option<usize> {
         self.key.clear();
         self.key.extend([id.whole, shape as i32]);
-        self.key.extend(roles.chunks(10).map(Role::packed));
+        self.key.extend(Role::packed(roles));
         let start = self.key.len();
         genes.for_each(|own| self.key.extend_from_slice(own));
         let genes = start..self.key.len();

@@ -220,6 +220,7 @@ impl MapSpace {
     /// An op's slots whose tensors the rules let a kernel hold. That of a table is the last.
     fn holdable(&self, op: usize) -> impl Iterator<Item = (usize, usize)> + use<'_> {
         let own = &self.workload.ops[op];
+        // A table is the last input, and only a lookup on the lanes reads it on the chip.
         let may_hold_table = self.constraints.rule(op).allows(ON_LANES);
         let inputs = own.inputs().take(own.reads.len() + usize::from(may_hold_table));
         let slots = [own.output.tensor].into_iter().chain(inputs).enumerate();
