@@ -53,7 +53,8 @@ def dequantised(
         if weight := _weight(op.operands[at], assembly, narrow):
             wide = assembly.tensors[other.parts[0].tensor].bits
             wide = floats if _weight(other, assembly, narrow) else wide
-            if weight.bits and weight.bits < (wide or _FLOAT_BITS):
+            # Packed codes need their blocks' scales however narrow the activations are.
+            if weight.bits and weight.bits < max(wide or _FLOAT_BITS, 8 if block else 0):
                 op = _widened(op, at, weight, wide, assembly, block, scale_bits)
     return op
 
