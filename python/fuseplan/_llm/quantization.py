@@ -12,9 +12,27 @@ from fuseplan._llm.keys import Keys
 from fuseplan._llm.model import FLOATS, Attention, Experts, LatentAttention, Model, Sublayer
 from fuseplan.chip.blocks import Quantization
 
-_METHODS = "awq", "bitsandbytes", "compressed-tensors", "fbgemm_fp8", "fp8", "gptq", "mxfp4"
-_EXCEPTIONS = "modules_to_not_convert", "ignored_layers", "ignore", "llm_int8_skip_modules"
+_METHODS = (
+    *("awq", "bitsandbytes", "compressed-tensors", "fbgemm_fp8"),
+    *("fp8", "gptq", "modelopt", "mxfp4"),
+)
+_EXCEPTIONS = (
+    *("modules_to_not_convert", "ignored_layers", "ignore"),
+    *("llm_int8_skip_modules", "exclude_modules"),
+)
 _SCALE_BITS = 16
+# Those of NVIDIA's Model Optimizer.
+_ALGORITHMS = {
+    "fp8": Quantization(8, activation_bits=8),
+    "fp8_per_channel_per_token": Quantization(8, activation_bits=8, dynamic=True),
+    "nvfp4": Quantization(4, 16, 8, 4, dynamic=True),
+    "w4a16_nvfp4": Quantization(4, 16, 8),
+    "w4a16_awq": Quantization(4, 128, _SCALE_BITS),
+    "w4a8_awq": Quantization(4, 128, _SCALE_BITS, 8),
+    "w8a16": Quantization(8, 0, _SCALE_BITS),
+    "w8a8_sq_per_channel": Quantization(8, activation_bits=8),
+}
+_CACHE_BITS = {"fp8": 8, "int8": 8, "nvfp4": 4}
 # How the codes were chosen and which kernel reads them.
 _FREE = (
     r"_.*|.*(version|backend|format|fmt|exllama.*|cuda.*|dtype|threshold|_name|_path|_id|seqlen)|"
@@ -23,16 +41,18 @@ _FREE = (
     r"cache_block_outputs|block_name_to_quantize|module_name_preceding_first_block|do_fuse|"
     r"fuse_max_seq_len|bnb_4bit_quant_(type|storage)|llm_int8_enable_fp32_cpu_offload|"
     r"global_compression_ratio|quantization_status|enable_(quanted_input|.*_tuning)|iters|"
-    r"(minmax_)?lr|n_?samples|amp|low_gpu_mem_usage|gradient_accumulate_steps|train_bs"
+    r"(minmax_)?lr|n_?samples|amp|low_gpu_mem_usage|gradient_accumulate_steps|train_bs|"
+    r"producer|pre_quant_scale"
 )
 
 
 def quantized(model: Model, keys: Keys | None) -> Model:
     if keys is None:
         return model
-    # The first configs of bitsandbytes named no method.
+    # The first configs of these two named no method.
     is_loaded = keys.flag("load_in_4bit") or keys.flag("load_in_8bit")
-    method = keys.choice("quant_method", _METHODS, "bitsandbytes" if is_loaded else None)
+    implied = "bitsandbytes" if is_loaded else "modelopt" if keys.get("quant_algo") else None
+    method = keys.choice("quant_method", _METHODS, implied)
     form, is_excepted = _format(keys, method), _matcher(keys)
     key = "modules_in_block_to_quantize"
     only = tuple(f".{x}" for own in keys.items(key) for x in as_list(own, f"an entry of {key}"))
@@ -50,13 +70,21 @@ def quantized(model: Model, keys: Keys | None) -> Model:
     # The others never touch the head.
     has_head = keys.flag("lm_head") or (method == "compressed-tensors" and not model.is_tied)
     head = form if has_head and not is_excepted("lm_head") else FLOATS
-    cache = keys.object("kv_cache_scheme")
+    cache_bits = _cache_bits(keys)
     keys.check_rest(_FREE, method)
     return _with_formats(model, of_sublayer)._replace(
         head=head,
         embedding_bits=head.bits if model.is_tied else None,
-        cache_bits=cache.size("num_bits", most=MAX_BITS) if cache else None,
+        cache_bits=cache_bits,
     )
+
+
+def _cache_bits(keys: Keys) -> int | None:
+    scheme, algorithm = "kv_cache_scheme", "kv_cache_quant_algo"
+    if isinstance(keys.get(scheme), str) | (is_named := keys.get(algorithm) is not None):
+        return _CACHE_BITS[keys.choice(algorithm if is_named else scheme, _CACHE_BITS)]
+    cache = keys.object(scheme)
+    return cache.size("num_bits", most=MAX_BITS) if cache else None
 
 
 def with_widths(
@@ -101,6 +129,8 @@ def _format(keys: Keys, method: str) -> Quantization:
         return Quantization(bits, max(group, 0), _SCALE_BITS + bits * has_zeros)
     if method == "compressed-tensors":
         return _compressed(keys)
+    if method == "modelopt":
+        return _optimized(keys)
     if method == "bitsandbytes":
         is_nested, is_8 = keys.flag("bnb_4bit_use_double_quant"), keys.flag("load_in_8bit")
         if keys.flag("load_in_4bit") == is_8:
@@ -133,6 +163,15 @@ def _compressed(keys: Keys) -> Quantization:
     scale = 8 if weights.get("type") == "float" and bits < 8 else _SCALE_BITS
     zeros = 0 if weights.flag("symmetric", True) else bits
     return Quantization(bits, max(size, 0), scale + zeros, taken, is_dynamic)
+
+
+def _optimized(keys: Keys) -> Quantization:
+    """Its `config_groups` only spell its algorithm out, but may alone have a group's size."""
+    form = _ALGORITHMS[keys.choice("quant_algo", _ALGORITHMS)]
+    keys.expect("has_zero_point", False)
+    spelled = keys.get("config_groups") and _compressed(keys).group
+    size = keys.size("group_size", spelled or form.group or 0, least=-1)
+    return replace(form, group=max(size, 0)) if form.group else form
 
 
 def _matcher(keys: Keys) -> Callable[[str], object]:

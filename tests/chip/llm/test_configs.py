@@ -5,6 +5,7 @@ import json
 import sys
 from dataclasses import replace
 
+import huggingface_hub.utils
 import pytest
 
 import fuseplan as fp
@@ -81,6 +82,14 @@ def test_a_window_bounds_its_layers_cache():
         ({"quant_method": "fp8", "ignored_layers": ["model.layers.1"]}, 12),
         ({"quant_method": "fp8", "ignored_layers": ["re:.*"]}, 16),
         ({"quant_method": "fp8", "ignore": ["language_model.model.layers.1"]}, 12),
+        ({"quant_method": "modelopt", "quant_algo": "FP8", "ignore": ["model.layers.1*"]}, 12),
+        ({"quant_algo": "W4A16_AWQ", "group_size": 16, "pre_quant_scale": True}, 5),
+        ({"quant_algo": "NVFP4"}, 4.5),
+        (
+            {"quant_method": "modelopt", "quant_algo": "NVFP4", "producer": {"name": "modelopt"}}
+            | {"config_groups": {"a": {"weights": {"num_bits": 4, "group_size": 8}}}},
+            5,
+        ),
         ({"load_in_8bit": True, "llm_int8_threshold": 6.0}, 8),
         (
             {"quant_method": "gptq", "bits": 4, "group_size": 16, "enable_quanted_input": True}
@@ -160,6 +169,7 @@ def test_widths_replace_the_configs():
         (config("mixtral", num_experts_per_tok=5), "num_experts_per_tok is 5"),
         (config("gemma2", layer_types=["linear_attention"] * 2), r"layer_types\[0\]"),
         (config("gpt2", n_embd=32), "same setting, but they differ"),
+        (config(quantization_config={"quant_algo": "MIXED_PRECISION"}), "quant_algo is .*'MIXED"),
         (config(quantization_config={"quant_method": "aqlm"}), "quant_method is .*'aqlm'"),
         (
             config(quantization_config={"quant_method": "fp8", "ignore": ["q_proj"]}),
@@ -194,6 +204,8 @@ def test_a_file_a_folder_and_a_name_on_the_hub(tmp_path, monkeypatch):
         asked.append((name, file))
         if name != "us/model":
             raise OSError("404\nnot found")
+        if file != path.name:
+            raise huggingface_hub.utils.LocalEntryNotFoundError(file)
         return str(path)
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
@@ -202,10 +214,30 @@ def test_a_file_a_folder_and_a_name_on_the_hub(tmp_path, monkeypatch):
         counted("us/other")
     with pytest.raises(FileNotFoundError):
         counted("models/missing.json")
-    assert asked == [("us/model", "config.json"), ("us/other", "config.json")]
+    assert [name for name, file in asked if file == path.name] == ["us/model", "us/other"]
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(fp.MissingExtraError, match=r"\.\[hub\]"):
         counted("us/model")
     path.write_text(json.dumps(config(hidden_size=-1)))
     with pytest.raises(fp.FuseplanError, match=r"config\.json: hidden_size"):
         fc.llm(path, CHIP)
+
+
+def test_the_model_optimizers_file_beside_a_config(tmp_path, monkeypatch):
+    settings = {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8", "exclude_modules": ["lm_head"]}
+    files = {
+        "config.json": config(),
+        "hf_quant_config.json": {"producer": {"name": "modelopt"}, "quantization": settings},
+    }
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda _, name: save_json(tmp_path / name, files[name])
+    )
+    own, plain = counted("us/model"), counted(config())
+    assert own == counted(tmp_path) == counted(tmp_path / "config.json")
+    assert plain.weight_bytes - own.weight_bytes == MATRICES
+    same = {"quant_method": "fp8", "kv_cache_scheme": {"num_bits": 8}}
+    assert own == counted(config(quantization_config=same))
+    assert counted(save_json(tmp_path / "other.json", config())) == plain
+    save_json(tmp_path / "hf_quant_config.json", {"quantization": {"quant_algo": "FP6"}})
+    with pytest.raises(fp.FuseplanError, match=r"quant_config.json: quantization.quant_algo is"):
+        counted(tmp_path)
