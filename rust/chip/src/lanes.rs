@@ -77,6 +77,16 @@ pub trait Lanes: Copy + Debug + Default {
         self.each(|own| -i64::from(own > value))
     }
 
+    /// For a loop over a list of these. Without it the compiler may give each trip a lane, by
+    /// gathers, which is several times slower.
+    #[inline(always)]
+    fn in_turn(self) -> Self {
+        if Self::IS_WIDE {
+            std::hint::black_box(());
+        }
+        self
+    }
+
     /// Of a mask.
     #[inline(always)]
     fn choose(self, set: Self, unset: Self) -> Self {

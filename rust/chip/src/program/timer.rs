@@ -67,7 +67,7 @@ impl Timer {
     ) -> Option<T> {
         clocks.now.resize(self.clock_count, T::default());
         for (at, time) in clocks.now.iter_mut().enumerate() {
-            *time = T::splat(if at < FIRST_OF_SITES as usize { 0 } else { NEVER });
+            *time = T::splat(if at < FIRST_OF_SITES as usize { 0 } else { NEVER }).in_turn();
         }
         clocks.seen.clear();
         clocks.kept.clear();
@@ -79,7 +79,7 @@ impl Timer {
         Timing { timer: self, trips, clocks }.play(self.blocks.len() - 1, &live)?;
         let mut end = T::splat(0);
         for &time in &clocks.now {
-            end = end.later(time);
+            end = end.later(time).in_turn();
         }
         Some(end)
     }
@@ -311,7 +311,7 @@ impl<T: Lanes> Timing<'_, T> {
         };
         let (first, mut apart) = (now[block.clocks[0] as usize].minus(then[0]), T::splat(0));
         for (&clock, &then) in block.clocks.iter().zip(then) {
-            apart = apart.or(now[clock as usize].minus(then).minus(first));
+            apart = apart.or(now[clock as usize].minus(then).minus(first)).in_turn();
         }
         let trips = left.and(*known).and(apart.equals(T::splat(0)));
         if trips.any() {
@@ -358,7 +358,7 @@ impl<T: Lanes> Timing<'_, T> {
             let (new, old) = (after(0), after(1));
             let (first, mut uneven) = (new[0].minus(old[0]), zero);
             for (&new, &old) in new.iter().zip(old) {
-                uneven = uneven.or(new.minus(old).minus(first));
+                uneven = uneven.or(new.minus(old).minus(first)).in_turn();
             }
             let even = open.and(uneven.equals(zero));
             open = open.without(even);
@@ -368,7 +368,8 @@ impl<T: Lanes> Timing<'_, T> {
                 let mut bend = zero;
                 let older = after(2);
                 for at in 0..width {
-                    bend = bend.or(new[at].minus(old[at]).minus(old[at].minus(older[at])));
+                    bend =
+                        bend.or(new[at].minus(old[at]).minus(old[at].minus(older[at]))).in_turn();
                 }
                 on_line = on_line.and(bend.equals(zero));
             }
@@ -406,7 +407,9 @@ impl<T: Lanes> Timing<'_, T> {
                 for ((&clock, &new), &old) in own.iter().zip(latest).zip(before) {
                     kept.push(now[clock as usize]);
                     kept.push(new.minus(old));
-                    steepest = steepest.zip(new.minus(old), |most, x| most.max(x.wrapping_abs()));
+                    steepest = steepest
+                        .zip(new.minus(old), |most, x| most.max(x.wrapping_abs()))
+                        .in_turn();
                 }
                 let mut most = most.zip(steepest, |most, gain| {
                     if most.checked_mul(gain).is_some_and(|x| x <= 1 << 61) {
@@ -428,7 +431,8 @@ impl<T: Lanes> Timing<'_, T> {
                     let mut holds = trying;
                     for (&clock, line) in own.iter().zip(kept[first..].chunks_exact(2)) {
                         holds = holds
-                            .and(now[clock as usize].equals(line[0].plus(line[1].times(most))));
+                            .and(now[clock as usize].equals(line[0].plus(line[1].times(most))))
+                            .in_turn();
                     }
                     (found, most) =
                         (found.or(most.and(holds)), most.each(|x| x / 2).without(holds));
