@@ -36,7 +36,9 @@ class Memory:
         """Where elements lie in `values`. Those that are not `wanted` get some valid place."""
         digits: list[Array] = []
         for at, sizes in zip(indices, self.split, strict=True):
-            digits += [at] if len(sizes) == 1 else np.unravel_index(at % math.prod(sizes), sizes)
+            # numpy 2.4's unravel_index is wrong on a large array whose last axis has length 1.
+            own = (at // math.prod(sizes[x + 1 :]) % size for x, size in enumerate(sizes))
+            digits += [at] if len(sizes) == 1 else own
         found = []
         for at, run in zip(digits, self.box, strict=True):
             place, skipped = np.divmod(at - run.start, run.step)
