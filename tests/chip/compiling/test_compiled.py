@@ -86,6 +86,36 @@ def test_windows_and_columns_that_are_done_a_vector_at_a_time(lanes, tmp_path):
     check(mapping, arrays_for(mapping), tmp_path, lanes)
 
 
+@pytest.mark.parametrize("lanes", [8, 16])
+def test_a_long_sum_is_narrowed_only_at_its_end(lanes, tmp_path):
+    builder, chance = fc.WorkloadBuilder(), np.random.default_rng(0)
+    # Half of the way, each sum is too large for 16 bits.
+    arrays = {"A": chance.integers(195, 205, (70, 1024)), "B": np.repeat([1, -1], 512)}
+    arrays |= {"C": np.outer(arrays["B"], chance.integers(1, 3, 70))}
+    for name, array in arrays.items():
+        builder.input(name, array.shape)
+    builder.op("rows[m] += A[m,k] * B[k]", bits=16)
+    builder.op("both[m,n] += A[m,k] * C[k,n]", bits=16)
+    workload = builder.build()
+    kernels = (
+        Kernel([*x.body[:-1], Compute(x.body[-1].op, unit="vector")])
+        for x in op_by_op(workload).kernels
+    )
+    chip = dataclasses.replace(CHIP, vector_matmul=True)
+    check(fc.Mapping(workload, chip, list(kernels)), arrays, tmp_path, lanes)
+
+
+def test_large_tiles_whose_output_axis_has_two_ranks(tmp_path):
+    builder = fc.WorkloadBuilder()
+    builder.input("A", (4, 3, 128))
+    builder.input("B", (4, 5, 2, 3))
+    builder.input("C", (64, 200, 2))
+    builder.op("Y[k,p+3*r,q+s] += A[c,p,q] * B[c,k,r,s]", shape=(5, 6, 130))
+    builder.op("Z[64*p+h] = sum(C[h,p,k])")
+    mapping = op_by_op(builder.build())
+    check(mapping, arrays_for(mapping), tmp_path)
+
+
 def test_causal_attention_streamed_on_three_cores(tmp_path):
     einsums = [op.einsum for op in attention(2, 70, 24).ops]
     einsums[1] = "P[h,m,t] = softmax(where(t <= m, S[h,m,t] / 4, -inf), t)"

@@ -7,7 +7,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-enum { SPINS = 2000, LINE = 64, SHORT_ROW = 2048, AHEAD = 6 };
+enum { SPINS = 2000, LINE = 64, SHORT_ROW = 2048, AHEAD = 6, STACK_BYTES = 1 << 20 };
 
 typedef struct {
     void (*program)(fp_core *);
@@ -34,12 +34,15 @@ fp_report fp_launch(fp_core first, void (*program)(fp_core *)) {
     team all = {.program = program};
     fp_core cores[first.cores];
     pthread_t threads[first.cores];
+    pthread_attr_t roomy;  // some systems give a thread less stack than a product takes
+    if (pthread_attr_init(&roomy) || pthread_attr_setstacksize(&roomy, STACK_BYTES)) return (fp_report){.fault = FP_NO_THREADS};
     int made = 0;
     for (first.team = &all; made < first.cores; made++) {
         first.id = made;
         cores[made] = first;
-        if (made && pthread_create(&threads[made], NULL, work, &cores[made])) break;
+        if (made && pthread_create(&threads[made], &roomy, work, &cores[made])) break;
     }
+    pthread_attr_destroy(&roomy);
     all.start = made == first.cores ? 1 : -1;
     work(&cores[0]);
     fp_report total = {.fault = made == first.cores ? 0 : FP_NO_THREADS};

@@ -6,7 +6,7 @@
 #include "hooks.h"
 
 enum { LANES = FP_LANES, COLUMNS = 2 * LANES, ROWS = 6, TAPS = 64 };
-// These keep a product's stack under 128 KiB, which is all that some systems give a thread.
+// A panel should stay in the first cache. With those of `a`, a product takes about 130 KiB of stack.
 enum { DEPTH = LANES == 8 ? 384 : 256, ROWS_OF_A = LANES == 8 ? 48 : 64 };
 
 #define VECTOR(type, count) type __attribute__((vector_size(4 * count), aligned(4), may_alias))
@@ -235,6 +235,8 @@ typedef struct {
     group m, n, k;
     ix batch[FP_AXES];  // 0 for the other ranks
     ix first, depth;
+    ix m_first, m_end, n_first, n_end;
+    float (*carried)[COLUMNS];  // the sums between passes, if `c` is too narrow to keep them
     bool adds;
 } pass;
 
@@ -273,6 +275,13 @@ typedef struct { const float *b; ix b_step; lanes of_c; } columns_of_b;
 static void scatter(const pass *own, const lanes *columns, ix first, int rows, float sums[ROWS][COLUMNS]) {
     const fp_tile *tile = own->tile;
     const fp_part *c = &tile->c;
+    if (own->carried) {
+        float (*before)[COLUMNS] = own->carried + (first - own->m_first);
+        for (int row = 0; row < rows; row++)
+            for (int lane = 0; lane < columns->count; lane++)
+                sums[row][lane] = before[row][lane] = sums[row][lane] + (own->first ? before[row][lane] : 0);
+        if (own->first + own->depth < own->k.size) return;
+    }
     ix point[FP_AXES], one = 1;
     memcpy(point, own->batch, sizeof point);
     edges seen[FP_AXES];
@@ -432,14 +441,14 @@ static void add_pass(const pass *own) {
     for (int rank = own->m.first; rank < own->m.last; rank++)
         is_one_run &= tile->c.box.stride[rank] == tile->c.box.stride[rank + 1] * tile->length[rank + 1];
 
-    for (ix m_first = 0, m_end; m_first < own->m.size; m_first = m_end) {
-        m_end = gathers_a || spreads_a ? MIN(own->m.size, m_first + ROWS_OF_A) : own->m.size;
+    for (ix m_first = own->m_first, m_end; m_first < own->m_end; m_first = m_end) {
+        m_end = gathers_a || spreads_a ? MIN(own->m_end, m_first + ROWS_OF_A) : own->m_end;
         for (ix m = m_first; spreads_a && m < m_end; m++)
             memcpy(of_a.rows[m - m_first], (float *)a_box.base + a_start + m * a_stride, (size_t)own->depth * sizeof(float));
         for (ix m = m_first; gathers_a && m < m_end; m += COLUMNS)
             gather(own, &tile->a, own->m, m, (int)MIN(COLUMNS, m_end - m), of_a.panels[(m - m_first) / COLUMNS]);
-        for (ix n = 0; n < own->n.size; n += COLUMNS) {
-            const int count = (int)MIN(COLUMNS, own->n.size - n);
+        for (ix n = own->n_first; n < own->n_end; n += COLUMNS) {
+            const int count = (int)MIN(COLUMNS, own->n_end - n);
             columns_of_b b;
             find_lanes(tile, &tile->c, own->n, n, count, &b.of_c);
             if (may_stay && count % LANES == 0) {
@@ -528,6 +537,15 @@ static void add_windows(const pass *own, group batch, ix first, int count) {
     }
 }
 
+static void add_passes(pass *own) {
+    const ix passes = (own->k.size + DEPTH - 1) / DEPTH, depth = (own->k.size + passes - 1) / passes;
+    for (own->first = 0; own->first < own->k.size; own->first += depth) {
+        own->depth = MIN(depth, own->k.size - own->first);
+        own->adds = own->tile->adds || (own->first > 0 && !own->carried);
+        add_pass(own);
+    }
+}
+
 void fp_portable_product(const fp_tile *tile) {
     const group batch = group_of(tile, 0, tile->m);
     pass own = {.tile = tile, .m = group_of(tile, tile->m, tile->n), .n = group_of(tile, tile->n, tile->k),
@@ -538,13 +556,17 @@ void fp_portable_product(const fp_tile *tile) {
             for (ix at = 0; at < width; at += LANES) add_windows(&own, batch, row + at, (int)MIN(LANES, width - at));
         return;
     }
-    const ix passes = (own.k.size + DEPTH - 1) / DEPTH, depth = (own.k.size + passes - 1) / passes;
+    float carried[ROWS_OF_A][COLUMNS];
+    own.carried = FP_BITS(tile->c.box.type) < 32 && own.k.size > DEPTH ? carried : NULL;
+    const ix rows = own.carried ? ROWS_OF_A : own.m.size, columns = own.carried ? COLUMNS : own.n.size;
     for (ix number = 0; number < batch.size; number++) {
         go_to(tile, batch, number, own.batch);
-        for (own.first = 0; own.first < own.k.size; own.first += depth) {
-            own.depth = MIN(depth, own.k.size - own.first);
-            own.adds = tile->adds || own.first > 0;
-            add_pass(&own);
+        for (own.m_first = 0; own.m_first < own.m.size; own.m_first = own.m_end) {
+            own.m_end = MIN(own.m_first + rows, own.m.size);
+            for (own.n_first = 0; own.n_first < own.n.size; own.n_first = own.n_end) {
+                own.n_end = MIN(own.n_first + columns, own.n.size);
+                add_passes(&own);
+            }
         }
     }
 }
