@@ -61,7 +61,7 @@ _FREE_IN = {
 }
 
 
-def read_model(data: object) -> Model:
+def read_model(data: object, *, with_quantization: bool = True) -> Model:
     outer = keys = Keys(data)
     if (family := keys.get("model_type")) is None:
         raise FuseplanError("the config has no 'model_type'; is it a Hugging Face config.json?")
@@ -82,7 +82,8 @@ def read_model(data: object) -> Model:
             **keys.defaults,
             "tie_word_embeddings": outer.flag("tie_word_embeddings", True),
         }
-    model = quantized(_model(keys, family), outer.object("quantization_config|compression_config"))
+    quantization = outer.object("quantization_config|compression_config")
+    model = quantized(_model(keys, family), quantization if with_quantization else None)
     keys.check_rest(f"{_FREE}|architectures|{_FREE_IN.get(family, '')}", family)
     if keys is not outer:
         outer.check_rest(f"{_FREE}|vision_config|mm_tokens_per_image", "gemma3")

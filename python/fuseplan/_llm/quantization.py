@@ -32,7 +32,8 @@ _ALGORITHMS = {
     "w8a16": Quantization(8, 0, _SCALE_BITS),
     "w8a8_sq_per_channel": Quantization(8, activation_bits=8),
 }
-_CACHE_BITS = {"fp8": 8, "int8": 8, "nvfp4": 4}
+_CACHE_ALGORITHM = "kv_cache_quant_algo"
+_CACHE_BITS = {"fp8": 8, "int8": 8}
 # How the codes were chosen and which kernel reads them.
 _FREE = (
     r"_.*|.*(version|backend|format|fmt|exllama.*|cuda.*|dtype|threshold|_name|_path|_id|seqlen)|"
@@ -42,7 +43,7 @@ _FREE = (
     r"fuse_max_seq_len|bnb_4bit_quant_(type|storage)|llm_int8_enable_fp32_cpu_offload|"
     r"global_compression_ratio|quantization_status|enable_(quanted_input|.*_tuning)|iters|"
     r"(minmax_)?lr|n_?samples|amp|low_gpu_mem_usage|gradient_accumulate_steps|train_bs|"
-    r"producer|pre_quant_scale"
+    r"producer|quant_library|pre_quant_scale"
 )
 
 
@@ -51,7 +52,8 @@ def quantized(model: Model, keys: Keys | None) -> Model:
         return model
     # The first configs of these two named no method.
     is_loaded = keys.flag("load_in_4bit") or keys.flag("load_in_8bit")
-    implied = "bitsandbytes" if is_loaded else "modelopt" if keys.get("quant_algo") else None
+    is_optimized = keys.get("quant_algo") or keys.get(_CACHE_ALGORITHM)
+    implied = "bitsandbytes" if is_loaded else "modelopt" if is_optimized else None
     method = keys.choice("quant_method", _METHODS, implied)
     form, is_excepted = _format(keys, method), _matcher(keys)
     key = "modules_in_block_to_quantize"
@@ -80,11 +82,15 @@ def quantized(model: Model, keys: Keys | None) -> Model:
 
 
 def _cache_bits(keys: Keys) -> int | None:
-    scheme, algorithm = "kv_cache_scheme", "kv_cache_quant_algo"
-    if isinstance(keys.get(scheme), str) | (is_named := keys.get(algorithm) is not None):
-        return _CACHE_BITS[keys.choice(algorithm if is_named else scheme, _CACHE_BITS)]
-    cache = keys.object(scheme)
-    return cache.size("num_bits", most=MAX_BITS) if cache else None
+    scheme = "kv_cache_scheme"
+    key = scheme if keys.get(_CACHE_ALGORITHM) is None else _CACHE_ALGORITHM
+    if isinstance(keys.get(scheme), str) or key != scheme:
+        return _CACHE_BITS[keys.choice(key, _CACHE_BITS)]
+    if (cache := keys.object(scheme)) is None:
+        return None
+    # A cache has no room for the scales of groups.
+    cache.expect("group_size", 0, -1)
+    return cache.size("num_bits", most=MAX_BITS)
 
 
 def with_widths(
@@ -167,6 +173,8 @@ def _compressed(keys: Keys) -> Quantization:
 
 def _optimized(keys: Keys) -> Quantization:
     """Its `config_groups` only spell its algorithm out, but may alone have a group's size."""
+    if keys.get("quant_algo") is None and keys.get(_CACHE_ALGORITHM):
+        return FLOATS
     form = _ALGORITHMS[keys.choice("quant_algo", _ALGORITHMS)]
     keys.expect("has_zero_point", False)
     spelled = keys.get("config_groups") and _compressed(keys).group

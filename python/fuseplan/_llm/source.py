@@ -1,10 +1,10 @@
 """A config from a dict, a file, a model's folder or the Hugging Face hub."""
 
-import contextlib
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 from fuseplan._core.checks import shown
@@ -34,9 +34,10 @@ def load_model(config: Config) -> Model:
         path = os.path.join(path, _FILE)
     elif isinstance(config, str) and not os.path.exists(path) and _HUB_NAME.fullmatch(path):
         path = _downloaded(path)
-    model, beside = read_json_as(path, read_model, FuseplanError), Path(path).with_name(_BESIDE)
-    if Path(path).name != _FILE or not beside.exists():
-        return model
+    folder, file = os.path.split(path)
+    if file != _FILE or not os.path.lexists(beside := os.path.join(folder, _BESIDE)):
+        return read_json_as(path, read_model, FuseplanError)
+    model = read_json_as(path, partial(read_model, with_quantization=False), FuseplanError)
     return read_json_as(beside, lambda x: quantized(model, _settings(Keys(x))), FuseplanError)
 
 
@@ -49,12 +50,25 @@ def _downloaded(name: str) -> str:
     hub = require("huggingface_hub", extra="hub", feature=feature)
     try:
         path = str(hub.hf_hub_download(name, _FILE))
-        with contextlib.suppress(hub.utils.EntryNotFoundError):
-            hub.hf_hub_download(name, _BESIDE)
-        return path
     # Its errors have no common base, and differ with its HTTP client.
     except Exception as error:
-        why = " ".join(str(error).split()) or type(error).__name__
         raise FuseplanError(
-            f"{name} is no file, and the hub gave no {_FILE} for it: {why}"
+            f"{name} is no file, and the hub gave no {_FILE} for it: {_reason(error)}"
         ) from error
+    try:
+        hub.hf_hub_download(name, _BESIDE)
+    except Exception as error:
+        # A mirror's 404 comes within an error that says that the hub could not be reached.
+        response = getattr(error.__cause__ or error, "response", None)
+        is_absent = getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND
+        # The cache remembers that a file is absent.
+        if not is_absent and hub.try_to_load_from_cache(name, _BESIDE) is None:
+            raise FuseplanError(
+                f"the hub did not say whether {name} has an {_BESIDE}, which would change its "
+                f"widths; if it has none, give the path {path}. The cause: {_reason(error)}"
+            ) from error
+    return path
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(str(error).split()) or type(error).__name__

@@ -4,8 +4,8 @@ import csv
 import json
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
-import huggingface_hub.utils
 import pytest
 
 import fuseplan as fp
@@ -84,7 +84,8 @@ def test_a_window_bounds_its_layers_cache():
         ({"quant_method": "fp8", "ignore": ["language_model.model.layers.1"]}, 12),
         ({"quant_method": "modelopt", "quant_algo": "FP8", "ignore": ["model.layers.1*"]}, 12),
         ({"quant_algo": "W4A16_AWQ", "group_size": 16, "pre_quant_scale": True}, 5),
-        ({"quant_algo": "NVFP4"}, 4.5),
+        ({"quant_algo": "NVFP4", "quant_library": "modelopt"}, 4.5),
+        ({"quant_algo": None, "kv_cache_quant_algo": "FP8"}, 16),
         (
             {"quant_method": "modelopt", "quant_algo": "NVFP4", "producer": {"name": "modelopt"}}
             | {"config_groups": {"a": {"weights": {"num_bits": 4, "group_size": 8}}}},
@@ -170,6 +171,7 @@ def test_widths_replace_the_configs():
         (config("gemma2", layer_types=["linear_attention"] * 2), r"layer_types\[0\]"),
         (config("gpt2", n_embd=32), "same setting, but they differ"),
         (config(quantization_config={"quant_algo": "MIXED_PRECISION"}), "quant_algo is .*'MIXED"),
+        (config(quantization_config={"kv_cache_quant_algo": "NVFP4"}), "cache_quant_algo is"),
         (config(quantization_config={"quant_method": "aqlm"}), "quant_method is .*'aqlm'"),
         (
             config(quantization_config={"quant_method": "fp8", "ignore": ["q_proj"]}),
@@ -199,13 +201,15 @@ def test_a_key_that_says_nothing_of_the_model_is_only_a_warning():
 
 def test_a_file_a_folder_and_a_name_on_the_hub(tmp_path, monkeypatch):
     path, asked = save_json(tmp_path / "config.json", config()), []
+    cause = OSError()
+    cause.response = SimpleNamespace(status_code=404)
 
     def download(name, file):
         asked.append((name, file))
         if name != "us/model":
             raise OSError("404\nnot found")
         if file != path.name:
-            raise huggingface_hub.utils.LocalEntryNotFoundError(file)
+            raise OSError(file) from cause
         return str(path)
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
@@ -215,6 +219,11 @@ def test_a_file_a_folder_and_a_name_on_the_hub(tmp_path, monkeypatch):
     with pytest.raises(FileNotFoundError):
         counted("models/missing.json")
     assert [name for name, file in asked if file == path.name] == ["us/model", "us/other"]
+    cause.response.status_code = 503
+    with pytest.raises(fp.FuseplanError, match="did not say whether us/model has an hf_quant"):
+        counted("us/model")
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: object())
+    assert counted("us/model") == counted(path)
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(fp.MissingExtraError, match=r"\.\[hub\]"):
         counted("us/model")
@@ -226,7 +235,7 @@ def test_a_file_a_folder_and_a_name_on_the_hub(tmp_path, monkeypatch):
 def test_the_model_optimizers_file_beside_a_config(tmp_path, monkeypatch):
     settings = {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8", "exclude_modules": ["lm_head"]}
     files = {
-        "config.json": config(),
+        "config.json": config(quantization_config={"quant_method": "modelopt_fp4"}),
         "hf_quant_config.json": {"producer": {"name": "modelopt"}, "quantization": settings},
     }
     monkeypatch.setattr(
