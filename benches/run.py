@@ -50,10 +50,11 @@ CPU time, as the best of several rounds, unless its section says otherwise.
 
 def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    model, vectors = re.search(r"model name\s*: (.*)", text), " with AVX-512" * ("avx512f" in text)
     return (
         f"fuseplan {fp.__version__}, Python {platform.python_version()}, "
-        f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores"
+        f"{model[1] if model else platform.machine()}{vectors}, {os.cpu_count()} cores"
     )
 
 

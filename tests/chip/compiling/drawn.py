@@ -15,7 +15,8 @@ from fuseplan._core.dice import Dice
 from fuseplan.chip.testing._mappings import legal_mapping
 from fuseplan.chip.testing._workloads import random_workload
 
-STRICT = ["-O1", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsanitize=address", "-DFP_COUNT"]
+STRICT = ["-O1", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-DFP_COUNT"]
+STRICT += ["-fsanitize=address,alignment", "-fno-sanitize-recover=all"]
 _MEMORIES = {
     "scratchpad": "scratchpad_bytes",
     "shared": "shared_bytes",

@@ -9,7 +9,7 @@ enum { LANES = FP_LANES, COLUMNS = 2 * LANES, ROWS = 6, TAPS = 64 };
 // A panel should stay in the first cache. With those of `a`, a product takes about 130 KiB of stack.
 enum { DEPTH = LANES == 8 ? 384 : 256, ROWS_OF_A = LANES == 8 ? 48 : 64 };
 
-#define VECTOR(type, count) type __attribute__((vector_size(4 * count), aligned(4), may_alias))
+#define VECTOR(type, count) type __attribute__((vector_size(4 * count))) FP_ELEMENT
 typedef VECTOR(float, LANES) vec;
 typedef VECTOR(int32_t, LANES) mask;
 typedef VECTOR(float, 8) octet;
@@ -124,7 +124,8 @@ FP_INLINE unsigned find_present(const fp_part *part, const lanes *own, edges *se
     unsigned present = FIRST_BITS(own->count);
     for (int at = 0; at < part->bounds; at++, seen++) {
         const fp_bound *bound = &part->bound[at];
-        const ix start = seen->origin + dot(bound->factor, point, along.first, along.last + 1), step = bound->factor[along.last];
+        const ix start = seen->origin + dot(bound->factor, point, along.first, along.last + 1);
+        const ix step = bound->factor[along.last];
         const ix least = start + own->least[at], most = start + own->most[at], slot = start & (EDGES - 1);
         const bool is_inside = least >= 0 && most < bound->size;
         if (step) {
@@ -144,7 +145,7 @@ FP_INLINE unsigned find_present(const fp_part *part, const lanes *own, edges *se
 }
 
 // Eight runs of eight become eight rows of a panel.
-FP_INLINE void transpose(const float *source, const ix *offset, float (*out)[COLUMNS], int lane) {
+FP_INLINE void transpose(const fp_float32 *source, const ix *offset, float (*out)[COLUMNS], int lane) {
     octet a[8], b[8];
     FP_UNROLLED for (int i = 0; i < 8; i++) a[i] = *(const octet *)(source + offset[i]);
     FP_UNROLLED for (int i = 0; i < 8; i += 2) {
@@ -172,8 +173,9 @@ static bool gather_runs(const fp_part *part, const lanes *own, unsigned present,
     const ix reach = (steps - 1) * stride, least = MIN(low, high) + MIN(reach, 0);
     const ix end = MAX(low, high) + MAX(reach, 0) + pace * LANES;
     if (!pace || least < 0 || end > part->size || !(fill || present == FIRST_BITS(COLUMNS))) return false;
-    const float *x = (const float *)part->box.base + low, *y = (const float *)part->box.base + high;
-    const mask kept[2] = {lanes_of(present), lanes_of(present >> LANES)}, rest = (mask){0} + (int32_t)fp_bits_of(fill ? *fill : 0);
+    const fp_float32 *x = (const fp_float32 *)part->box.base + low, *y = (const fp_float32 *)part->box.base + high;
+    const mask kept[2] = {lanes_of(present), lanes_of(present >> LANES)};
+    const mask rest = (mask){0} + (int32_t)fp_bits_of(fill ? *fill : 0);
 #define EACH_ROW(first, second) \
     _Pragma("GCC unroll 4") for (ix k = 0; k < steps; k++, x += stride, y += stride) { \
         const mask halves[2] = {first, second}; \
@@ -192,18 +194,20 @@ static bool gather_runs(const fp_part *part, const lanes *own, unsigned present,
 static void gather_eight(const fp_part *part, const lanes *own, int first, unsigned present, const float *fill,
                          ix at, ix stride, ix steps, float (*out)[COLUMNS]) {
     const ix *offset = own->offset + first;
-    const float *source = part->box.base;
+    const fp_float32 *source = part->box.base;
     const bool is_full = (present = present >> first & 255) == 255;
     ix k = 0;
     if (part->box.type == FP_FLOAT(32) && present && (is_full || fill)) {
         // A lane that is not there reads one that is, and is then masked.
-        const octet_mask kept = ((octet_mask){EIGHT(BIT, 0)} & (int32_t)present) != 0, rest = ~kept & (int32_t)fp_bits_of(fill ? *fill : 0);
+        const octet_mask kept = ((octet_mask){EIGHT(BIT, 0)} & (int32_t)present) != 0;
+        const octet_mask rest = ~kept & (int32_t)fp_bits_of(fill ? *fill : 0);
         ix safe[8];
         FP_UNROLLED for (int i = 0; i < 8; i++) safe[i] = at + offset[present >> i & 1 ? i : __builtin_ctz(present)];
         for (; stride == 1 && k + 8 <= steps; k += 8) transpose(source + k, safe, out + k, first);
-        for (ix done = 0; !is_full && done < k; done++) *(octet_mask *)&out[done][first] = (*(octet_mask *)&out[done][first] & kept) | rest;
+        for (ix done = 0; !is_full && done < k; done++)
+            *(octet_mask *)&out[done][first] = (*(octet_mask *)&out[done][first] & kept) | rest;
         for (; k < steps; k++) {
-            const float *x = source + k * stride;
+            const fp_float32 *x = source + k * stride;
             const octet row = {x[safe[0]], x[safe[1]], x[safe[2]], x[safe[3]], x[safe[4]], x[safe[5]], x[safe[6]], x[safe[7]]};
             *(octet_mask *)&out[k][first] = ((octet_mask)row & kept) | rest;
         }
@@ -269,7 +273,7 @@ static void gather(const pass *own, const fp_operand *operand, group across, ix 
 typedef struct { ix at, steps; } segment;
 typedef struct { ix row_stride, step; const segment *segments, *end; } rows_of_a;
 
-typedef struct { const float *b; ix b_step; lanes of_c; } columns_of_b;
+typedef struct { const fp_float32 *b; ix b_step; lanes of_c; } columns_of_b;
 
 // For sums that are not whole vectors of floats.
 static void scatter(const pass *own, const lanes *columns, ix first, int rows, float sums[ROWS][COLUMNS]) {
@@ -299,7 +303,7 @@ static void scatter(const pass *own, const lanes *columns, ix first, int rows, f
 }
 
 // Where the sums of some rows go. `base` is NULL unless they are floats with no bounds.
-typedef struct { float *base; ix stride, first; } rows_of_c;
+typedef struct { fp_float32 *base; ix stride, first; } rows_of_c;
 
 static void put_each(const pass *own, const lanes *columns, rows_of_c c, int rows, float sums[ROWS][COLUMNS]) {
     if (!c.base) {
@@ -319,20 +323,20 @@ static void put_each(const pass *own, const lanes *columns, rows_of_c c, int row
         float runs[8][COLUMNS];
         transpose(sums[0] + lane, starts, runs, 0);
         FP_UNROLLED for (int i = 0; i < 8; i++) {
-            float *out = c.base + columns->offset[lane + i];
+            fp_float32 *out = c.base + columns->offset[lane + i];
             PUT(quad, out, runs[i]);
-            if (rows == 5) PUT(float, out + 4, runs[i] + 4);
+            if (rows == 5) PUT(fp_float32, out + 4, runs[i] + 4);
             if (rows == 6) PUT(pair, out + 4, runs[i] + 4);
         }
     }
     for (; columns->pace == 1 && lane + 4 <= columns->count; lane += 4)
         for (int row = 0; row < rows; row++) PUT(quad, c.base + row * c.stride + columns->offset[lane], &sums[row][lane]);
     for (; lane < columns->count; lane++)
-        for (int row = 0; row < rows; row++) PUT(float, c.base + row * c.stride + columns->offset[lane], &sums[row][lane]);
+        for (int row = 0; row < rows; row++) PUT(fp_float32, c.base + row * c.stride + columns->offset[lane], &sums[row][lane]);
 }
 
 // `count` blocks of so many rows, and so many halves of a panel.
-FP_INLINE void blocks(const int rows, const int halves, const pass *own, const rows_of_a *a, const float *row,
+FP_INLINE void blocks(const int rows, const int halves, const pass *own, const rows_of_a *a, const fp_float32 *row,
                       const columns_of_b *b, rows_of_c c, ix count) {
     const lanes *columns = &b->of_c;
     const bool is_whole = c.base && columns->count == halves * LANES && columns->pace == 1;
@@ -340,10 +344,10 @@ FP_INLINE void blocks(const int rows, const int halves, const pass *own, const r
     for (; count > 0; count--, row += rows * row_stride, c.first += rows) {
         vec sums[ROWS][2];
         FP_UNROLLED for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = (vec){0};
-        const float *y = b->b;
+        const fp_float32 *y = b->b;
         const segment *at = a->segments;
         do {
-            const float *x = row + at->at;
+            const fp_float32 *x = row + at->at;
             ix k = at->steps;
             do {
                 const vec low = *(const vec *)y, high = *(const vec *)(y + (halves - 1) * LANES);
@@ -377,7 +381,7 @@ FP_INLINE void blocks(const int rows, const int halves, const pass *own, const r
 
 // A function for each shape, so that each has all the registers to itself.
 #define BLOCKS(rows, halves) \
-    WIDE static void blocks_##rows##_##halves(const pass *own, const rows_of_a *a, const float *row, \
+    WIDE static void blocks_##rows##_##halves(const pass *own, const rows_of_a *a, const fp_float32 *row, \
                                               const columns_of_b *b, rows_of_c c, ix count) { \
         blocks(rows, halves, own, a, row, b, c, count); \
     }
@@ -387,12 +391,12 @@ SHAPES(BLOCKS)
 static __typeof__(blocks_1_1) *const BY_SHAPE[] = {SHAPES(NAME)};
 
 // `count` rows from number `first`, which lie evenly in `a` from `row`, and in `c`.
-static void multiply(const pass *own, const rows_of_a *a, const float *row, const columns_of_b *b, ix first, ix count,
+static void multiply(const pass *own, const rows_of_a *a, const fp_float32 *row, const columns_of_b *b, ix first, ix count,
                      const ix *point) {
     const fp_part *part = &own->tile->c;
     rows_of_c c = {NULL, part->box.stride[own->m.last], first};
     if (part->box.type == FP_FLOAT(32) && !part->bounds)
-        c.base = (float *)part->box.base + part->box.at + dot(part->box.stride, point, 0, own->tile->n);
+        c.base = (fp_float32 *)part->box.base + part->box.at + dot(part->box.stride, point, 0, own->tile->n);
     while (count) {
         // Fewer than four rows would wait for each other's sums, so the last two blocks share them.
         const ix full = count / ROWS - (count > ROWS && count % ROWS && count % ROWS < 4);
@@ -434,8 +438,8 @@ static void add_pass(const pass *own) {
     const rows_of_a a = {spreads_a ? DEPTH + COLUMNS : a_stride, a_step, segments, end};
     // A panel gains nothing if few blocks of rows read it, or if `b` is nearly one already.
     const ix b_step = b_box.stride[own->k.last];
-    const bool may_stay = own->m.size <= (b_step < 256 ? 12 * ROWS : ROWS) && is_plain(&tile->b) && own->k.first == own->k.last &&
-                          own->n.first == own->n.last && b_box.stride[own->n.last] == 1;
+    const bool may_stay = own->m.size <= (b_step < 256 ? 12 * ROWS : ROWS) && is_plain(&tile->b) &&
+                          own->k.first == own->k.last && own->n.first == own->n.last && b_box.stride[own->n.last] == 1;
     // Gathered rows lie evenly whatever their ranks, so only `c` can end a run of them.
     bool is_one_run = gathers_a;
     for (int rank = own->m.first; rank < own->m.last; rank++)
@@ -444,7 +448,8 @@ static void add_pass(const pass *own) {
     for (ix m_first = own->m_first, m_end; m_first < own->m_end; m_first = m_end) {
         m_end = gathers_a || spreads_a ? MIN(own->m_end, m_first + ROWS_OF_A) : own->m_end;
         for (ix m = m_first; spreads_a && m < m_end; m++)
-            memcpy(of_a.rows[m - m_first], (float *)a_box.base + a_start + m * a_stride, (size_t)own->depth * sizeof(float));
+            memcpy(of_a.rows[m - m_first], (fp_float32 *)a_box.base + a_start + m * a_stride,
+                   (size_t)own->depth * sizeof(float));
         for (ix m = m_first; gathers_a && m < m_end; m += COLUMNS)
             gather(own, &tile->a, own->m, m, (int)MIN(COLUMNS, m_end - m), of_a.panels[(m - m_first) / COLUMNS]);
         for (ix n = own->n_first; n < own->n_end; n += COLUMNS) {
@@ -453,7 +458,8 @@ static void add_pass(const pass *own) {
             find_lanes(tile, &tile->c, own->n, n, count, &b.of_c);
             if (may_stay && count % LANES == 0) {
                 b.b_step = b_step;
-                b.b = (float *)b_box.base + b_box.at + dot(b_box.stride, own->batch, 0, tile->m) + n + own->first * b.b_step;
+                b.b = (fp_float32 *)b_box.base + b_box.at + dot(b_box.stride, own->batch, 0, tile->m);
+                b.b += n + own->first * b_step;
             } else {
                 gather(own, &tile->b, own->n, n, count, of_b);
                 b.b = of_b[0], b.b_step = COLUMNS;
@@ -463,9 +469,9 @@ static void add_pass(const pass *own) {
                 rows = is_one_run ? m_end - m : MIN(m_end - m, tile->length[own->m.last] - point[own->m.last]);
                 const ix lane = (m - m_first) % COLUMNS;
                 if (gathers_a) rows = MIN(rows, COLUMNS - lane);
-                const float *row = gathers_a   ? &of_a.panels[(m - m_first) / COLUMNS][0][lane]
+                const fp_float32 *row = gathers_a   ? &of_a.panels[(m - m_first) / COLUMNS][0][lane]
                                    : spreads_a ? of_a.rows[m - m_first]
-                                               : (float *)a_box.base + a_box.at + dot(a_box.stride, point, 0, tile->n);
+                                               : (fp_float32 *)a_box.base + a_box.at + dot(a_box.stride, point, 0, tile->n);
                 multiply(own, &a, row, &b, m, rows, point);
             }
         }
@@ -509,12 +515,13 @@ static void add_windows(const pass *own, group batch, ix first, int count) {
     go_to(tile, own->n, first, point);
     const ix c_start = c->box.at + dot(c->box.stride, point, tile->n, tile->k), channels = tile->length[batch.last];
     const ix a_step = a->box.stride[batch.last], b_step = b->box.stride[batch.last], c_step = c->box.stride[batch.last];
-    const float scale = tile->scale, *x = b->box.base;
+    const float scale = tile->scale;
+    const fp_float32 *x = b->box.base;
     const bool adds = tile->adds;
     for (ix number = 0; number < batch.size; number += channels) {
         go_to(tile, batch, number, point);
-        const float *weights = (const float *)a->box.base + a->box.at + dot(a->box.stride, point, 0, tile->m);
-        float *out = (float *)c->box.base + c_start + dot(c->box.stride, point, 0, tile->m);
+        const fp_float32 *weights = (const fp_float32 *)a->box.base + a->box.at + dot(a->box.stride, point, 0, tile->m);
+        fp_float32 *out = (fp_float32 *)c->box.base + c_start + dot(c->box.stride, point, 0, tile->m);
         ix start = b->box.at + columns.offset[0] + dot(b->box.stride, point, 0, tile->m);
         for (ix left = channels; left--; weights += a_step, start += b_step, out += c_step) {
             vec sums = {0};
