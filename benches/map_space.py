@@ -8,12 +8,14 @@ the whole networks are those of the mapper's benchmark.
 - The GA is `examples/chip_genetic.py`, and its rate counts all its work. The mapper has its default
   time.
 - The chips differ in bandwidth and scratchpad, and no two are equal. The mapping is the mapper's.
+  A first batch also waits for the system to give memory for its results, so a second is timed too.
 - A full search is the mapper's default time on one thread, and the short one a fiftieth of that,
   by the wall clock. The short one has five seeds, and the table their median and their worst.
 """
 
 import dataclasses
 import time
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -59,18 +61,19 @@ def random_rows(workload: fc.Workload, count: int) -> list[list[object]]:
     return rows
 
 
-def chips_a_second(workload: fc.Workload, count: int) -> list[object]:
+def chips_a_second(workload: fc.Workload, count: int) -> Iterator[list[object]]:
     space = fc.MapSpace(workload, CHIP)
     mapping = fc.solve(workload, CHIP, iterations=scaled(500_000, 1000)).mapping
     row, random = space.encode(mapping), np.random.default_rng(0)
-    chips = {
-        "dram_bytes_per_second": random.uniform(2e10, 4e11, count),
-        "scratchpad_bytes": random.integers(2, 16, count) * 2**20,
-    }
-    costs, seconds = timed(lambda: space.evaluate(row, chips, threads=1))
-    last = dataclasses.replace(CHIP, **{key: values[-1].item() for key, values in chips.items()})
-    assert np.isclose(costs.latency_us[-1], fc.evaluate(mapping.with_chip(last)).latency_us)
-    return ["chips for a fixed mapping of ResNet-50", round(count / seconds)]
+    for batch in "first", "second":
+        chips = {
+            "dram_bytes_per_second": random.uniform(2e10, 4e11, count),
+            "scratchpad_bytes": random.integers(2, 16, count) * 2**20,
+        }
+        found, seconds = timed(lambda x=chips: space.evaluate(row, x, threads=1).latency_us[-1])
+        last = dataclasses.replace(CHIP, **{key: own[-1].item() for key, own in chips.items()})
+        assert np.isclose(found, fc.evaluate(mapping.with_chip(last)).latency_us)
+        yield [f"chips for a fixed mapping of ResNet-50, {batch} batch", round(count / seconds)]
 
 
 def searches(name: str, workload: fc.Workload) -> list[object]:
@@ -98,7 +101,7 @@ def main() -> None:
     rows = [searches(name, workload) for name, workload in workloads.items()]
     print(table(["workload", "mapper, µs", *heads, "short search, ms"], rows))
     rates = random_rows(workloads["attention"], scaled(100_000, 100))
-    rates.append(chips_a_second(workloads["ResNet-50"], scaled(20_000, 10)))
+    rates += chips_a_second(workloads["ResNet-50"], scaled(20_000, 10))
     print(table(["`MapSpace.evaluate`", "a second"], rates))
 
 
