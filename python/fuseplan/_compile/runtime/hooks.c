@@ -7,7 +7,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-enum { SPINS = 2000, LINE = 64, SHORT_ROW = 2048, AHEAD = 6, STACK_BYTES = 1 << 20 };
+enum { SPINS = 2000, LINE = 64, SHORT_ROW = 2048, AHEAD = 6, STACK_BYTES = 8 << 20 };
 
 typedef struct {
     void (*program)(fp_core *);
