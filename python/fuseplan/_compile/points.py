@@ -23,7 +23,7 @@ from fuseplan._compile.views import (
 from fuseplan._core.chip.expressions import Access, Call, Expression, Index, Operand, distinct_parts
 
 LANES = 8
-"""The floats in a vector."""
+"""The floats in the narrowest vector that the runtime uses."""
 
 _STRETCH = 256
 _MOST_EXACT_FLOAT = 2**24

@@ -82,11 +82,12 @@ def quantized(model: Model, keys: Keys | None) -> Model:
 
 
 def _cache_bits(keys: Keys) -> int | None:
-    scheme = "kv_cache_scheme"
-    key = scheme if keys.get(_CACHE_ALGORITHM) is None else _CACHE_ALGORITHM
-    if isinstance(keys.get(scheme), str) or key != scheme:
+    scheme = keys.get(key := "kv_cache_scheme")
+    if keys.get(_CACHE_ALGORITHM) is not None:
+        return _CACHE_BITS[keys.choice(_CACHE_ALGORITHM, _CACHE_BITS)]
+    if isinstance(scheme, str):
         return _CACHE_BITS[keys.choice(key, _CACHE_BITS)]
-    if (cache := keys.object(scheme)) is None:
+    if (cache := keys.object(key)) is None:
         return None
     # A cache has no room for the scales of groups.
     cache.expect("group_size", 0, -1)

@@ -14,15 +14,6 @@
 
 typedef int64_t ix;
 
-// The floats in a vector: 8 or 16.
-#ifndef FP_LANES
-#ifdef __AVX512F__
-#define FP_LANES 16
-#else
-#define FP_LANES 8
-#endif
-#endif
-
 #define FP_INLINE static inline __attribute__((always_inline, unused))
 
 // For a loop of a few trips. Given a count, Clang unrolls it before it knows them, and then keeps
@@ -55,6 +46,10 @@ typedef uint8_t fp_uint8 FP_ELEMENT;
 typedef uint16_t fp_uint16 FP_ELEMENT;
 typedef uint32_t fp_uint32 FP_ELEMENT;
 typedef uint64_t fp_uint64 FP_ELEMENT;
+
+#define FP_VECTOR_OF(type, count) type __attribute__((vector_size(sizeof(type) * count))) FP_ELEMENT
+typedef FP_VECTOR_OF(float, 8) fp_octet;
+typedef FP_VECTOR_OF(int32_t, 8) fp_octet_mask;
 
 FP_INLINE uint32_t fp_bits_of(float x) { return (union { float x; uint32_t bits; }){x}.bits; }
 FP_INLINE float fp_float_of(uint32_t bits) { return (union { uint32_t bits; float x; }){bits}.x; }

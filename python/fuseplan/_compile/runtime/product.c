@@ -5,17 +5,23 @@
 // the panel, 6 rows at a time, with their sums in registers.
 #include "hooks.h"
 
+// The floats in a vector: 8 or 16.
+#ifndef FP_LANES
+#ifdef __AVX512F__
+#define FP_LANES 16
+#else
+#define FP_LANES 8
+#endif
+#endif
+
 enum { LANES = FP_LANES, COLUMNS = 2 * LANES, ROWS = 6, TAPS = 64 };
 // A panel should stay in the first cache. With those of `a`, a product takes about 130 KiB of stack.
 enum { DEPTH = LANES == 8 ? 384 : 256, ROWS_OF_A = LANES == 8 ? 48 : 64 };
 
-#define VECTOR(type, count) type __attribute__((vector_size(4 * count))) FP_ELEMENT
-typedef VECTOR(float, LANES) vec;
-typedef VECTOR(int32_t, LANES) mask;
-typedef VECTOR(float, 8) octet;
-typedef VECTOR(int32_t, 8) octet_mask;
-typedef VECTOR(float, 4) quad;
-typedef VECTOR(float, 2) pair;
+typedef FP_VECTOR_OF(float, LANES) vec;
+typedef FP_VECTOR_OF(int32_t, LANES) mask;
+typedef FP_VECTOR_OF(float, 4) quad;
+typedef FP_VECTOR_OF(float, 2) pair;
 typedef float panel[DEPTH][COLUMNS];
 
 #define EIGHT(X, at) X(at), X(at + 1), X(at + 2), X(at + 3), X(at + 4), X(at + 5), X(at + 6), X(at + 7)
@@ -146,20 +152,20 @@ FP_INLINE unsigned find_present(const fp_part *part, const lanes *own, edges *se
 
 // Eight runs of eight become eight rows of a panel.
 FP_INLINE void transpose(const fp_float32 *source, const ix *offset, float (*out)[COLUMNS], int lane) {
-    octet a[8], b[8];
-    FP_UNROLLED for (int i = 0; i < 8; i++) a[i] = *(const octet *)(source + offset[i]);
+    fp_octet a[8], b[8];
+    FP_UNROLLED for (int i = 0; i < 8; i++) a[i] = *(const fp_octet *)(source + offset[i]);
     FP_UNROLLED for (int i = 0; i < 8; i += 2) {
-        b[i] = SHUFFLE(octet_mask, a[i], a[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
-        b[i + 1] = SHUFFLE(octet_mask, a[i], a[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+        b[i] = SHUFFLE(fp_octet_mask, a[i], a[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+        b[i + 1] = SHUFFLE(fp_octet_mask, a[i], a[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
     }
     FP_UNROLLED for (int i = 0; i < 4; i++) {
         const int from = i / 2 * 4 + i % 2;
-        a[2 * i] = SHUFFLE(octet_mask, b[from], b[from + 2], 0, 1, 8, 9, 4, 5, 12, 13);
-        a[2 * i + 1] = SHUFFLE(octet_mask, b[from], b[from + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+        a[2 * i] = SHUFFLE(fp_octet_mask, b[from], b[from + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+        a[2 * i + 1] = SHUFFLE(fp_octet_mask, b[from], b[from + 2], 2, 3, 10, 11, 6, 7, 14, 15);
     }
     FP_UNROLLED for (int i = 0; i < 4; i++) {
-        *(octet *)&out[i][lane] = SHUFFLE(octet_mask, a[i], a[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-        *(octet *)&out[i + 4][lane] = SHUFFLE(octet_mask, a[i], a[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+        *(fp_octet *)&out[i][lane] = SHUFFLE(fp_octet_mask, a[i], a[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        *(fp_octet *)&out[i + 4][lane] = SHUFFLE(fp_octet_mask, a[i], a[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
     }
 }
 
@@ -199,26 +205,26 @@ static void gather_eight(const fp_part *part, const lanes *own, int first, unsig
     ix k = 0;
     if (part->box.type == FP_FLOAT(32) && present && (is_full || fill)) {
         // A lane that is not there reads one that is, and is then masked.
-        const octet_mask kept = ((octet_mask){EIGHT(BIT, 0)} & (int32_t)present) != 0;
-        const octet_mask rest = ~kept & (int32_t)fp_bits_of(fill ? *fill : 0);
+        const fp_octet_mask kept = ((fp_octet_mask){EIGHT(BIT, 0)} & (int32_t)present) != 0;
+        const fp_octet_mask rest = ~kept & (int32_t)fp_bits_of(fill ? *fill : 0);
         ix safe[8];
         FP_UNROLLED for (int i = 0; i < 8; i++) safe[i] = at + offset[present >> i & 1 ? i : __builtin_ctz(present)];
         for (; stride == 1 && k + 8 <= steps; k += 8) transpose(source + k, safe, out + k, first);
         for (ix done = 0; !is_full && done < k; done++)
-            *(octet_mask *)&out[done][first] = (*(octet_mask *)&out[done][first] & kept) | rest;
+            *(fp_octet_mask *)&out[done][first] = (*(fp_octet_mask *)&out[done][first] & kept) | rest;
         for (; k < steps; k++) {
             const fp_float32 *x = source + k * stride;
-            const octet row = {x[safe[0]], x[safe[1]], x[safe[2]], x[safe[3]], x[safe[4]], x[safe[5]], x[safe[6]], x[safe[7]]};
-            *(octet_mask *)&out[k][first] = ((octet_mask)row & kept) | rest;
+            const fp_octet row = {x[safe[0]], x[safe[1]], x[safe[2]], x[safe[3]], x[safe[4]], x[safe[5]], x[safe[6]], x[safe[7]]};
+            *(fp_octet_mask *)&out[k][first] = ((fp_octet_mask)row & kept) | rest;
         }
     }
-    for (; !present && fill && k < steps; k++) *(octet_mask *)&out[k][first] = (octet_mask){0} + (int32_t)fp_bits_of(*fill);
+    for (; !present && fill && k < steps; k++) *(fp_octet_mask *)&out[k][first] = (fp_octet_mask){0} + (int32_t)fp_bits_of(*fill);
     // The common narrow types are widened a vector at a time.
 #define WIDEN(code, name, widened) \
     for (const name *x = part->box.base; is_full && part->box.type == code && k < steps; k++) { \
         const ix row = at + k * stride; \
-        const octet_mask own = {x[row + offset[0]], x[row + offset[1]], x[row + offset[2]], x[row + offset[3]], \
-                                x[row + offset[4]], x[row + offset[5]], x[row + offset[6]], x[row + offset[7]]}; \
+        const fp_octet_mask own = {x[row + offset[0]], x[row + offset[1]], x[row + offset[2]], x[row + offset[3]], \
+                                   x[row + offset[4]], x[row + offset[5]], x[row + offset[6]], x[row + offset[7]]}; \
         _Pragma("omp simd") for (int i = 0; i < 8; i++) out[k][first + i] = widened; \
     }
     const float least = part->least, scale = part->scale;
@@ -469,9 +475,10 @@ static void add_pass(const pass *own) {
                 rows = is_one_run ? m_end - m : MIN(m_end - m, tile->length[own->m.last] - point[own->m.last]);
                 const ix lane = (m - m_first) % COLUMNS;
                 if (gathers_a) rows = MIN(rows, COLUMNS - lane);
-                const fp_float32 *row = gathers_a   ? &of_a.panels[(m - m_first) / COLUMNS][0][lane]
-                                   : spreads_a ? of_a.rows[m - m_first]
-                                               : (fp_float32 *)a_box.base + a_box.at + dot(a_box.stride, point, 0, tile->n);
+                const fp_float32 *row =
+                    gathers_a   ? &of_a.panels[(m - m_first) / COLUMNS][0][lane]
+                    : spreads_a ? of_a.rows[m - m_first]
+                                : (fp_float32 *)a_box.base + a_box.at + dot(a_box.stride, point, 0, tile->n);
                 multiply(own, &a, row, &b, m, rows, point);
             }
         }

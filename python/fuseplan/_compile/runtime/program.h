@@ -54,8 +54,7 @@ FP_INLINE void fp_end_kernel(fp_core *core) {
                            combine(combine(all[2], all[6]), combine(all[3], all[7]))); \
     for (ix i = 0; i < count; i++) result = combine(result, ((const fp_float32 *)next)[i]); \
     return result
-typedef float fp_octet __attribute__((vector_size(32))) FP_ELEMENT;
-#define FP_GREATER_LANES(a, b) (fp_octet)((((b) > (a)) & (__typeof__(a > a))(b)) | (~((b) > (a)) & (__typeof__(a > a))(a)))
+#define FP_GREATER_LANES(a, b) (fp_octet)((((b) > (a)) & (fp_octet_mask)(b)) | (~((b) > (a)) & (fp_octet_mask)(a)))
 #define FP_PLUS(a, b) ((a) + (b))
 FP_INLINE float fp_greater(float a, float b) { return b > a ? b : a; }
 __attribute__((unused, noinline)) static float fp_greatest(const fp_float32 *x, ix count, float least) {

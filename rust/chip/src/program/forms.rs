@@ -27,7 +27,7 @@ struct Note {
 
 /// The sites of some instructions, and those that they may have to heed at any age. It only rules
 /// out, so one word does for the flags.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Reach {
     own: u64,
     heeded: u64,
