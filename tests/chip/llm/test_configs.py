@@ -218,7 +218,11 @@ def test_a_file_a_folder_and_a_name_on_the_hub(tmp_path, monkeypatch):
         counted("us/other")
     with pytest.raises(FileNotFoundError):
         counted("models/missing.json")
-    assert [name for name, file in asked if file == path.name] == ["us/model", "us/other"]
+    assert asked == [
+        ("us/model", "config.json"),
+        ("us/model", "hf_quant_config.json"),
+        ("us/other", "config.json"),
+    ]
     cause.response.status_code = 503
     with pytest.raises(fp.FuseplanError, match="did not say whether us/model has an hf_quant"):
         counted("us/model")
